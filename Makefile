@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-slow lint lock install
+
+## Train a small model on two local nodes, then print text from it.
+demo: install
+	ansible-playbook playbooks/train.yml -i inventories/local -e train_workload=smoke
+	ansible-playbook playbooks/sample.yml -i inventories/local
+
+test: install .venv/.dev
+	pytest -m "not slow" -n 2 --dist loadfile $(ARGS)
+
+test-slow: install .venv/.dev
+	pytest -m slow $(ARGS)
+
+lint: install .venv/.dev
+	ruff check .
+	ruff format --check .
+	mypy
+	ansible-lint
+
+## Put ansible-core in .venv.
+install: .venv/.run
+
+.venv/.run: requirements.lock
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+.venv/.dev: requirements-dev.lock | .venv/.run
+	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+## Resolve pyproject.toml again. Needs uv.
+COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+lock:
+	$(COMPILE) --group dev -o requirements-dev.lock
+	$(COMPILE) --constraint requirements-dev.lock -o requirements.lock

@@ -1,0 +1,26 @@
+---
+namespace: muster
+name: cluster
+version: 0.1.0
+readme: README.md
+authors:
+  - The Muster maintainers
+description: Take rented GPU nodes to a checked, running multi-node PyTorch job with one command.
+license:
+  - Apache-2.0
+tags:
+  - infrastructure
+  - linux
+  - gpu
+  - infiniband
+  - pytorch
+dependencies: {}
+build_ignore:
+  - .*
+  - collections
+  - molecule
+  - runs
+  - tests
+  - "*.lock"
+  - Makefile
+  - ansible.cfg

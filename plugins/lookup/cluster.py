@@ -1,0 +1,47 @@
+"""The `hosts:` of our plays."""
+
+from typing import Any
+
+from ansible import context
+from ansible.errors import AnsibleError
+from ansible.plugins.lookup import LookupBase
+
+from ..plugin_utils.naming import natural_key
+
+DOCUMENTATION = """
+name: cluster
+short_description: The hosts of the group C(cluster), or an error when there are none
+description:
+  - Ansible skips a play that matches no host and exits 0. As a play's C(hosts), this lookup fails instead.
+  - The hosts come in natural order, so node 0 is normally the first to be started.
+author: The Muster maintainers
+"""
+
+EXAMPLES = """
+- name: Train
+  hosts: "{{ query('muster.cluster.cluster') }}"
+  roles: [muster.cluster.launch]
+"""
+
+RETURN = """
+_list:
+  description: The names of the hosts in the group C(cluster) that C(--limit) leaves.
+  type: list
+  elements: str
+"""
+
+
+class LookupModule(LookupBase):
+    def run(self, terms: list[Any], variables: dict[str, Any], **kwargs: Any) -> list[str]:
+        if context.CLIARGS.get("syntax"):
+            return ["cluster"]
+        members = list(variables["groups"].get("cluster", ()))
+        if not members:
+            raise AnsibleError(
+                "The inventory has no hosts in the group 'cluster'. Pass one with -i, such as -i inventories/local; "
+                "if a warning above says that an inventory could not be read, mend that first."
+            )
+        chosen = set(members) & set(variables["ansible_play_hosts_all"])
+        if not chosen:
+            raise AnsibleError("--limit leaves no host of the group 'cluster'. Name at least one of its hosts.")
+        return sorted(chosen, key=natural_key)

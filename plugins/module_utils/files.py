@@ -1,0 +1,63 @@
+"""Files that stay whole through a crash and through other nodes working in the same shared folder."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from .errors import Refusal
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o644) -> Iterator[IO[bytes]]:
+    """Yield a new file that takes the place of `path` only if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as out:
+            yield out
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, text: str, mode: int = 0o644) -> None:
+    with replacing(path, mode) as out:
+        out.write(text.encode("utf-8", "surrogateescape"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomic(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: Path, default: Any = None) -> Any:
+    """The file's value, or `default` where it is missing or a power cut left it torn."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return default
+
+
+def read_versioned(path: Path, newest: int) -> Any:
+    """Like `read_json`, for a stored format that a later release may have changed."""
+    value = read_json(path)
+    if value is not None and value["format_version"] > newest:
+        raise Refusal(
+            f"{path} has format version {value['format_version']}, and this Muster reads up to {newest}. "
+            "Upgrade Muster."
+        )
+    return value
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold an exclusive lock, which NFS honours across nodes and the kernel drops if we die."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "a") as handle:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield

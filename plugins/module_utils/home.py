@@ -1,0 +1,44 @@
+"""Where everything of ours lies on a node."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+# The options by which a module is told about the home. `NodeAction.home_args` supplies them.
+HOME_OPTIONS: dict[str, dict[str, Any]] = {
+    "home": {"type": "str", "required": True},
+    "scratch": {"type": "str"},
+    "node": {"type": "str", "required": True},
+}
+
+# A folder that set-up builds holds this file once it is whole.
+READY = ".muster-ready"
+
+
+def node_path(text: str) -> Path:
+    """A path as a user gives it for a node: absolute, or starting at the login's home folder."""
+    return Path.home() / Path(text).expanduser()
+
+
+class Home:
+    """`muster_home` and `muster_scratch` as one node sees them. Other nodes may share both folders."""
+
+    def __init__(self, home: str, scratch: str | None, node: str) -> None:
+        self.root = node_path(home)
+        self.scratch = node_path(scratch) if scratch else self.root / "scratch"
+        self.node = node
+        self.envs = self.root / "envs"
+        self.runs = self.root / "runs"
+        self.work = self.root / "work"
+        self.caches = self.scratch / "cache"
+
+    @classmethod
+    def of(cls, params: dict[str, Any]) -> Home:
+        return cls(params["home"], params["scratch"], params["node"])
+
+    def run_folder(self, name: str) -> Path:
+        return self.runs / name / self.node
+
+    def checkpoint_store(self, name: str) -> Path:
+        return self.scratch / "checkpoints" / name

@@ -1,0 +1,121 @@
+"""The base of our action plugins."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+from ansible import constants
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from ..module_utils.errors import Refusal
+from .settings import Settings, read_settings
+
+Result = dict[str, Any]
+
+# Without these, a call to a node that has been unplugged waits for ever on the shared SSH connection.
+KEEP_ALIVE = "-o ServerAliveInterval=5 -o ServerAliveCountMax=6"
+
+
+class Unreachable(Refusal):
+    """The node did not answer."""
+
+
+class NodeAction(ActionBase):
+    """An action whose `step` argument names one of its `step_*` methods.
+
+    A step returns the task's result or raises Refusal. Steps that run for each host leave what they learn on the
+    desk, and a `run_once` step then judges all hosts together.
+    """
+
+    _VALID_ARGS = frozenset({"step"})
+    _supports_check_mode = True
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
+        super().run(tmp, task_vars)
+        self.variables: dict[str, Any] = task_vars or {}
+        self.host = str(self._task.delegate_to or self.variables["inventory_hostname"])
+        self._facts: dict[str, Any] = {}
+        try:
+            result: Result = getattr(self, f"step_{self._task.args['step']}")()
+        except Refusal as refusal:
+            result = {"failed": True, "msg": str(refusal)}
+        finally:
+            with contextlib.suppress(AnsibleConnectionFailure):
+                self._remove_tmp_path(self._connection._shell.tmpdir)
+        if self._facts and not self._task.run_once:
+            result["ansible_facts"] = self._facts  # the interpreter, so that later tasks need not discover it again
+        return result
+
+    @property
+    def hosts(self) -> list[str]:
+        """The hosts of this play that have not failed."""
+        return [str(name) for name in self.variables["ansible_play_batch"]]
+
+    def settings(self, *roles: str) -> Settings:
+        return read_settings(roles, self.variables, self._templar.template)
+
+    def variable(self, name: str) -> Any:
+        return self._templar.template(self.variables.get(name))
+
+    def home_args(self, settings: Settings) -> dict[str, Any]:
+        return {"home": settings["muster_home"], "scratch": settings["muster_scratch"], "node": self.host}
+
+    def say(self, text: str, color: str | None = None) -> None:
+        Display().display(text, color=color)
+
+    def warn(self, text: str) -> None:
+        Display().warning(text)
+
+    def call(self, module: str, args: dict[str, Any], *, timeout: float = 0, secret: bool = False) -> Result:
+        """Run one of our modules on this task's host. With `secret`, its arguments never touch a disk."""
+        # An inventory source sets this on a node that it lists but that cannot be used yet, with the reason.
+        if reason := self.variable("muster_unavailable"):
+            raise Unreachable(str(reason))
+        self._tune_connection(secret)
+        try:
+            with _deadline(timeout):
+                result: Result = self._execute_module(f"muster.cluster.{module}", args, task_vars=self.variables)
+        except AnsibleConnectionFailure as error:
+            raise Unreachable(" ".join(error.message.split())) from error
+        self._facts.update(result.pop("ansible_facts", {}))
+        if result.get("failed"):
+            raise Refusal(f"{result.get('msg', '')} {result.get('module_stderr', '')}".strip())
+        result.pop("invocation", None)
+        return result
+
+    def _tune_connection(self, secret: bool) -> None:
+        """Get the speed and the safety of a tuned ansible.cfg for users who have none."""
+        connection = self._connection
+        # Some sudo set-ups need a terminal, which rules out pipelining, so under `become` the user's setting stands.
+        if connection.has_option("pipelining") and (secret or not connection.become):
+            connection.set_option("pipelining", True)
+        if secret and not self._is_pipelining_enabled("new"):
+            raise Refusal(
+                "launch_secrets needs pipelining, or Ansible would write the secrets to a file on the node. "
+                "Use the ssh connection without -t, and unset ANSIBLE_KEEP_REMOTE_FILES."
+            )
+        if connection.transport == "ssh" and KEEP_ALIVE not in (given := connection.get_option("ssh_common_args")):
+            connection.set_option("ssh_common_args", f"{given} {KEEP_ALIVE}")
+        if constants.config.get_config_value("INTERPRETER_PYTHON", variables=self.variables) == "auto":
+            self.variables["ansible_python_interpreter"] = "auto_silent"  # any Python from 3.9 on will do
+
+
+@contextlib.contextmanager
+def _deadline(seconds: float) -> Iterator[None]:
+    if not seconds:
+        yield
+        return
+
+    def expire(*_: object) -> None:
+        raise AnsibleConnectionFailure(f"No answer within {seconds:g} s.")
+
+    before = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

@@ -1,0 +1,23 @@
+"""What to type next."""
+
+import os
+import shlex
+
+from ansible import constants, context
+
+
+def next_command(playbook: str, *extra: str) -> str:
+    """The command line for another of our playbooks, in the form and with the inventory of the one that is running."""
+    folder = os.path.dirname(str((context.CLIARGS.get("args") or [""])[-1]))
+    beside = os.path.join(folder, f"{playbook}.yml")
+    ours = os.path.basename(folder) == "playbooks" and os.path.exists(beside)
+    words = ["ansible-playbook", beside if ours else f"muster.cluster.{playbook}"]
+    for source in context.CLIARGS.get("inventory") or ():
+        if source not in constants.DEFAULT_HOST_LIST:
+            words += ["-i", short_path(source)]
+    return shlex.join([*words, *extra])
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    """A controller path as the user would type it from here."""
+    return os.fspath(path).removeprefix(os.getcwd() + "/")

@@ -1,0 +1,37 @@
+"""Users' variables, checked against the roles' argument specs, which hold the only copy of each default."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.common.yaml import yaml_load
+
+from ..module_utils.errors import Refusal
+
+ROLES = Path(__file__).parents[2] / "roles"
+
+Settings = dict[str, Any]
+
+
+@functools.cache
+def options(role: str) -> dict[str, dict[str, Any]]:
+    return yaml_load((ROLES / role / "meta" / "argument_specs.yml").read_bytes())["argument_specs"]["main"]["options"]
+
+
+def read_settings(roles: tuple[str, ...], variables: Mapping[str, Any], template: Callable[[Any], Any]) -> Settings:
+    """Every option of the roles, as plain values of the declared types. An option that is not set is None."""
+    spec = {name: option for role in roles for name, option in options(role).items()}
+    given = {name: template(variables[name]) for name in spec if name in variables}
+    result = ArgumentSpecValidator(spec).validate({name: value for name, value in given.items() if value is not None})
+    if result.error_messages:
+        raise Refusal("\n".join(result.error_messages))
+    # The round trip sheds Ansible's tags and lazy containers, so nothing is templated a second time.
+    return json.loads(json.dumps(result.validated_parameters, default=str))
+
+
+def controller_path(text: str) -> Path:
+    """A path as a user gives it for the controller: relative ones start where the command was typed."""
+    return Path(text).expanduser().absolute()

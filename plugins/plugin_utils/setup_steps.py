@@ -1,0 +1,19 @@
+"""What a node must have before a job can start there."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class SetupStep:
+    """One module call that builds one folder.
+
+    The folder's name holds a hash of what was asked for, and it gets the file `home.READY` last. So a launch learns
+    from its first call whether the step is needed, and a warm launch never makes it.
+    """
+
+    what: str  # for people: "the Python environment"
+    folder: str  # relative to muster_home
+    module: str
+    args: dict[str, Any]  # without the options of the home
+    secret: bool = False  # the arguments hold credentials
