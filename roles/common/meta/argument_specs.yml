@@ -1,0 +1,19 @@
+---
+argument_specs:
+  main:
+    short_description: The variables that all of Muster's roles read
+    description: This role has no tasks. It is the one place where these variables are defined.
+    options:
+      muster_home:
+        description: Holds everything of Muster's on a node. Nodes may share it.
+        type: str
+        default: ~/.muster
+      muster_scratch:
+        description: >-
+          A local disk on the node for the uv, Hugging Face and Triton caches and for checkpoint copies.
+          By default it is C(scratch) inside O(muster_home).
+        type: str
+      muster_output:
+        description: Holds records and reports on the controller.
+        type: str
+        default: ./runs
