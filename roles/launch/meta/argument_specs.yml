@@ -1,0 +1,125 @@
+---
+argument_specs:
+  main:
+    short_description: Check the nodes, set them up, and run one job on all of them
+    description: Times are in seconds. Relative controller paths start where the command was typed.
+    options:
+      train_workload:
+        description: What to train when neither O(launch_script) nor O(launch_command) is set.
+        type: str
+        choices: [nanogpt, smoke]
+        default: nanogpt
+      launch_name:
+        description: Names the run and its working folder. By default it is made from the job and the time.
+        type: str
+      launch_script:
+        description: Your Python script, relative to the working folder or absolute on the nodes, or C(-m module).
+        type: str
+      launch_args:
+        description: The script's arguments, as a list or as a string that is split as a shell would split it.
+        type: raw
+      launch_command:
+        description: A shell line, run once per node with no launcher.
+        type: str
+      launch_env:
+        description: Environment variables for the job. They win over Muster's own.
+        type: dict
+      launch_secrets:
+        description: Names of variables for the job, taken from Ansible's variables or the controller's environment.
+        type: list
+        elements: str
+        default: []
+      launch_src:
+        description: A controller folder to sync into the working folder, less what C(.gitignore) leaves out.
+        type: str
+      launch_src_limit:
+        description: The largest O(launch_src) that is accepted, in MB.
+        type: float
+        default: 500
+      launch_workdir:
+        description: The working folder on the nodes. By default it is C(work/<launch_name>) in C(muster_home).
+        type: str
+      launch_venv:
+        description: A Python environment that is already on the nodes. None is built then.
+        type: str
+      launch_launcher:
+        description: C(direct) starts one process per GPU by itself, and needs no torch.
+        type: str
+        choices: [torchrun, direct]
+        default: torchrun
+      launch_backend:
+        description: How the nodes are reached.
+        type: str
+        choices: [ssh]
+        default: ssh
+      launch_gpus:
+        description: The indices of the GPUs to use on each node. By default all are used.
+        type: raw
+      launch_allow_busy_gpus:
+        description: Start although another process holds a GPU.
+        type: bool
+        default: false
+      launch_nproc_per_node:
+        description: Workers on each node. By default one per GPU, or one where there is none.
+        type: int
+      launch_port:
+        description: The port on node 0 at which the workers meet. By default a free one is chosen.
+        type: int
+      launch_preflight:
+        description: Run the quick checks before the start.
+        type: bool
+        default: true
+      launch_prepare:
+        description: A shell line, run once per node before the start, with the job's folder and environment.
+        type: str
+      launch_start_timeout:
+        description: How long a prepared node waits for the others. It is renewed while the controller is attached.
+        type: float
+        default: 120
+      launch_detach:
+        description: Return once the job runs.
+        type: bool
+        default: false
+      launch_require_rdma:
+        description: Stop a job whose NCCL chose sockets. By default on for two or more nodes that all have RDMA devices.
+        type: bool
+      launch_grace:
+        description: The time from SIGTERM to SIGKILL after a failure.
+        type: float
+        default: 15
+      launch_save_grace:
+        description: The time from SIGTERM to SIGKILL after C(stop) or the time limit.
+        type: float
+        default: 300
+      launch_peer_timeout:
+        description: The silence after which a node counts as lost.
+        type: float
+        default: 120
+      launch_time_limit:
+        description: Stop the job this long after its first start. Off by default.
+        type: float
+      launch_hang_timeout:
+        description: Fail the job when no node has printed or saved anything for this long. Off by default.
+        type: float
+      launch_max_restarts:
+        description: How often the whole job may restart after a failure.
+        type: int
+        default: 0
+      launch_spares:
+        description: How many of the last nodes are held back, to replace nodes that are lost or faulty.
+        type: int
+        default: 0
+      launch_checkpoint_dir:
+        description: The folder in which the job saves, relative to the working folder.
+        type: str
+      launch_resume_args:
+        description: Arguments that are added when O(launch_checkpoint_dir) holds a checkpoint.
+        type: raw
+      launch_replicate:
+        description: Copy finished checkpoints to other nodes while the job runs.
+        type: bool
+        default: true
+      launch_log_limit:
+        description: The most output that a node keeps for one name, in MB. The oldest goes first.
+        type: float
+        default: 256
