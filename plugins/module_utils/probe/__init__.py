@@ -1,0 +1,1 @@
+"""Reads what a node is and has. It judges nothing and changes nothing."""

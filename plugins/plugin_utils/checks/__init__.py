@@ -1,0 +1,1 @@
+"""Verdicts on nodes, as pure functions of their facts."""

@@ -1,0 +1,28 @@
+"""Every check, under the name by which users know it."""
+
+from collections.abc import Iterator, Sequence
+
+from . import gpus, host, rdma
+from .model import Check, Cluster, Finding, Subject
+
+CHECKS = (
+    Check("ib_device_count", rdma.devices, rdma=True),
+    Check("ib_port_state", rdma.port_state, rdma=True),
+    Check("ib_link_rate", rdma.link_rate, rdma=True, stops_launch=False),
+    Check("ib_verbs_library", rdma.verbs_library, rdma=True),
+    Check("ib_device_files", rdma.device_files, rdma=True),
+    Check("ipoib_address", rdma.ipoib_address, rdma=True),
+    Check("memlock_limit", rdma.memlock, rdma=True),
+    Check("gpu_driver", gpus.driver),
+    Check("gpu_count", gpus.count),
+    Check("gpu_busy", gpus.busy),
+    Check("open_files_limit", host.open_files),
+    Check("shm_size", host.shared_memory),
+)
+
+
+def judge(subject: Subject, cluster: Cluster, checks: Sequence[Check]) -> Iterator[tuple[Check, Finding]]:
+    """The findings of those checks that apply to this node."""
+    for check in checks:
+        if outcome := check.judge(subject, cluster):
+            yield check, Finding(check.name, outcome.verdict, outcome.detail, outcome.advice)

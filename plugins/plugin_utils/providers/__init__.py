@@ -1,0 +1,1 @@
+"""Where lists of nodes come from: one file per `source` of the inventory plugin."""
