@@ -1,0 +1,6 @@
+"""Hosts in namespaces, each with a real sshd. See docs/testing.md."""
+
+from .cluster import Lab, unavailable
+from .host import Host, Process
+
+__all__ = ["Host", "Lab", "Process", "unavailable"]
