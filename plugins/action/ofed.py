@@ -1,0 +1,70 @@
+"""The steps of the ofed role."""
+
+from collections import defaultdict
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils import desk
+from ..plugin_utils.action import NodeAction, Result
+from ..plugin_utils.checks.preflight import Finding, check_rdma
+from ..plugin_utils.fabric import HOST_VARIABLES, place_nodes
+from ..plugin_utils.naming import listed
+
+INSTALLED_PACKAGES = "dpkg-query --show --showformat '${db:Status-Status} ${Package}\\n'"
+
+
+class ActionModule(NodeAction):
+    def step_install(self) -> Result:
+        settings = self.settings("ofed")
+        if not settings["ofed_install"]:
+            return {"changed": False}
+        if self.call("probe", {})["facts"]["rdma"]["vendor_stack"]:
+            self.say(f"{self.host} has MLNX_OFED or DOCA, so the distribution's RDMA packages are not installed.")
+            return {"changed": False}
+        # Asking dpkg spares a finished node `apt-get update`, and works in check mode without package lists.
+        listing = self._low_level_execute_command(INSTALLED_PACKAGES)
+        if listing["rc"]:
+            raise Refusal(
+                f"{self.host} has no working dpkg, and ofed_install is for Debian and Ubuntu. "
+                "Install rdma-core with the node's own package manager."
+            )
+        installed = {line.split()[-1] for line in listing["stdout_lines"] if line.startswith("installed ")}
+        missing = [package for package in settings["ofed_packages"] if package not in installed]
+        if not missing:
+            return {"changed": False}
+        if self._task.check_mode:
+            self.say(f"{self.host} would get {listed(missing, 12)}.")
+            return {"changed": True}
+        wanted = {"name": missing, "update_cache": True, "install_recommends": False, "lock_timeout": 300}
+        return self._execute_module("ansible.builtin.apt", wanted, task_vars=self.variables)
+
+    def step_read(self) -> Result:
+        given = {name: self.variable(name) for name in HOST_VARIABLES}
+        desk.put("ofed", (self.call("probe", {})["facts"], given), self.host)
+        return {"changed": False}
+
+    def step_judge(self) -> Result:
+        read = {host: desk.get("ofed", host) for host in self.hosts}
+        facts = {host: facts for host, (facts, _) in read.items()}
+        nodes = place_nodes(facts, {host: given for host, (_, given) in read.items()}, need_network=False)
+        lines: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for host, findings in check_rdma(facts, nodes).items():
+            for line in _lines(findings):
+                lines[line].append(host)
+        failures = []
+        for (verdict, text), hosts in lines.items():
+            line = f"{listed(hosts)}: {text}"
+            if verdict == "fail":
+                failures.append(line)
+            else:
+                (self.warn if verdict == "warn" else self.say)(line)
+        if failures:
+            raise Refusal("\n".join(failures))
+        return {"changed": False}
+
+
+def _lines(findings: list[Finding]) -> list[tuple[str, str]]:
+    """Each problem, or else one line of what passed. Nodes that are alike get the same lines, to be shown once."""
+    lines = [(own.verdict, f"{own.detail} ({own.check}). {own.advice}") for own in findings if own.verdict != "pass"]
+    if all(verdict == "unknown" for verdict, _ in lines):
+        return [("pass", "; ".join(own.detail for own in findings if own.verdict == "pass") + "."), *lines]
+    return [*lines]
