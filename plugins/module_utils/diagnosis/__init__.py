@@ -1,0 +1,1 @@
+"""Reads job logs: why a job failed, and which network NCCL used."""

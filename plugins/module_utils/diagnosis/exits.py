@@ -1,0 +1,93 @@
+"""Reads how workers ended from what launchers, schedulers and shells print."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .signs import compiled
+
+# In lower case. Every line that ends a worker holds one.
+NEEDLES = (
+    *(b"exit code", b"exitcode", b"exit status", b"return code", b"with code", b"signal ", b"local_rank: "),
+    *(b"killed", b"terminated", b"aborted", b"segmentation fault", b"bus error", b"illegal instruction"),
+    *(b"root cause (", b"forcefully exiting"),
+)
+
+_SIGNALS = {"HUP": 1, "INT": 2, "QUIT": 3, "ILL": 4, "ABRT": 6, "BUS": 7, "FPE": 8, "KILL": 9, "SEGV": 11, "TERM": 15}
+_WORDS = {
+    "Illegal instruction": 4,
+    "Aborted": 6,
+    "Bus error": 7,
+    "Killed": 9,
+    "Segmentation fault": 11,
+    "Terminated": 15,
+}
+_IDS = {
+    **dict.fromkeys((129, 130, 131, 143), "terminated"),
+    **dict.fromkeys((132, 136, 139), "segfault"),
+    135: "shm_too_small",
+    137: "host_oom",
+}
+_OURS = r"\[muster\] rank (\d{1,7}) ended with exit code (-?\d{1,3})\b"
+_CODE = (
+    r"(?:failed \(exitcode: |exitcode +: |exits with return code = |(?:exited|terminated|failed) with (?:exit )?code "
+    r"|returned non-zero exit status )(-?\d{1,3})\b"
+)
+_SIGNAL = r"(?:exited on signal |\bSignal (?=\d+ \(SIG\w+\) received))(\d\d?)\b"
+_NAMED = rf"(?:terminated with signal |died with <Signals\.)SIG({'|'.join(_SIGNALS)})"
+_SHELL = rf"(?-i:(?:^|: +\d+ |\btasks? [\d,-]+: |\d\]\+? +)({'|'.join(_WORDS)})(?:$| +\(core dumped\)|  ))"
+
+
+class Exit(NamedTuple):
+    id: str
+    code: int  # as a shell gives it: 128 plus the signal
+    rank: int | None
+    line: str
+
+
+class Exits:
+    def __init__(self) -> None:
+        self.first: dict[str, Exit] = {}  # by cause id
+        self._stopping = False  # from here on, workers end because they were told to
+        self._listed: int | None = None  # in torchrun's summary, a rank's line comes before its exit code
+        self._root = False
+
+    def read(self, line: str) -> Exit | None:
+        if found := compiled(_OURS).search(line):
+            ended = self._note(int(found[2]), int(found[1]), found[0])
+            self._stopping = self._stopping or ended.id == "terminated"
+            return ended
+        if compiled(r"death signal, shutting down|forcefully exiting via").search(line):
+            self._stopping = True
+        elif "Root Cause (first observed failure)" in line:
+            self._root = True
+        elif found := compiled(r"\brank +: (\d{1,7}) \(local_rank").search(line):
+            self._listed = int(found[1])
+        elif code := _code(line):
+            rank, self._listed = self._listed, None
+            return self._note(code, rank, line)
+        return None
+
+    def _note(self, code: int, rank: int | None, line: str) -> Exit:
+        code = 128 - code if code < 0 else code
+        ended = Exit(_IDS.get(code, "unknown"), code, rank, line)
+        # torchrun reports the failure that made it stop the others only after it has killed them.
+        if self._stopping and not self._root and "failed (exitcode" not in line:
+            ended = ended._replace(id="terminated")
+        known = self.first.setdefault(ended.id, ended)
+        if rank is not None and (known.rank is None or (self._root and "[muster]" not in known.line)):
+            self.first[ended.id] = known._replace(rank=rank) if known.code == code else ended
+        self._root = False
+        return ended
+
+
+def _code(line: str) -> int:
+    if found := compiled(_CODE).search(line):
+        return int(found[1])
+    if found := compiled(_SIGNAL).search(line):
+        return 128 + int(found[1])
+    if found := compiled(_NAMED).search(line):
+        return 128 + _SIGNALS[found[1].upper()]
+    if found := compiled(_SHELL).search(line):
+        return 128 + _WORDS[found[1]]
+    return 0

@@ -1,0 +1,248 @@
+"""Names the first cause of a failure, in one log and among the logs of several nodes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from . import exits, signs, stream, tracebacks, transport
+from .causes import TABLE, Cause
+from .rows import Row, Standing
+from .signs import Sign, compiled
+from .tracebacks import Raised
+
+_LAST_LINES = 5
+# An error that this many lines of progress follow did not end the job.
+_SURVIVAL = 30
+_PROGRESS = rb"(?:(?:loss|step|iter|iteration|epoch)['\"]?[ :=]+\[?\d|it/s|s/it|init complete).*"
+_WARNING = (
+    r"(?-i:Warning\b|(?<!NCCL )\bWARN|\[W[ \d]|\bW\d{4} |\bINFO\b|\bDEBUG\b)|\bwarning[:\]]"
+    r"|\bretrying\b|will retry|trying again|falling back|\bskipping\b"
+)
+_FAILURE = (
+    r"\b(fatal|panic(ked)?|abort(ed|ing)?|crashed|failed|failure)\b(?!\W{1,3}0)|\berror(: (?![\d.]+)|\]| -)|(?-i:ERROR)"
+)
+
+
+class _Finding(NamedTuple):
+    row: Row
+    evidence: str
+    rank: int | None
+    final: bool = False  # the process certainly ended here
+
+
+def diagnose(lines: Iterable[str], failed: bool = False) -> Cause:
+    """The first cause that a log shows. With `failed`, the job is known to have failed and the id is never `none`."""
+    return _read(stream.encoded(lines), failed)
+
+
+def diagnose_file(path: str | os.PathLike[str], failed: bool = False) -> Cause:
+    with open(path, "rb") as log:
+        return _read(iter(lambda: log.read(stream.BLOCK), b""), failed)
+
+
+def first_cause(causes: Sequence[Cause]) -> int:
+    """The index of the cause to blame. Of equals the earliest wins, so put nodes that ended by themselves first."""
+
+    def weight(index: int) -> float:
+        cause = causes[index]
+        if cause.get("silent") and index > 0:
+            return Standing.PEER + 0.5
+        standing = TABLE[cause["id"]].standing if cause["id"] in TABLE else Standing.CAUSE
+        # A kill is as much a start as an exception is. Only inside one log does a message say more than a signal.
+        return Standing.CAUSE if standing == Standing.KILLED else standing
+
+    return max(range(len(causes)), key=weight)
+
+
+def _read(chunks: Iterable[bytes], failed: bool) -> Cause:
+    log = _Log()
+    for block in stream.blocks(chunks):
+        log.read(block)
+    return log.verdict(failed)
+
+
+def _strongest(findings: Iterable[_Finding]) -> _Finding | None:
+    return max(findings, key=lambda finding: finding.row.standing, default=None)
+
+
+class _Log:
+    """What has been seen so far: at most one finding of each kind, so memory does not grow with the log."""
+
+    def __init__(self) -> None:
+        self.findings: dict[str, _Finding] = {}  # in the order seen
+        self.hints: dict[str, _Finding] = {}
+        self.survived: _Finding | None = None
+        self.vague: _Finding | None = None
+        self.previous: _Finding | None = None  # the latest exception, to which the next may be chained
+        self.echo_ranks: set[int] = set()
+        self.progress = 0
+        self.tail: deque[str] = deque(maxlen=_LAST_LINES)
+        self.tracebacks = tracebacks.Tracebacks()
+        self.exits = exits.Exits()
+        self.transport = transport.TransportReader()
+
+    def read(self, block: bytes) -> None:
+        lowered = block.lower()
+        present = signs.present(lowered)
+        endings = stream.lines_with(lowered, exits.NEEDLES)
+        starts = {sign.start.encode() for sign in present if sign.kind != "raised"}
+        hits = endings | stream.lines_with(lowered, starts) | stream.lines_with(block, tracebacks.NEEDLES)
+        done = 0
+        for hit in (*sorted(hits), len(block)):
+            while done <= hit and done < len(block):
+                if not self.tracebacks.active and hit == len(block):
+                    break
+                start, end = stream.line_at(block, done if self.tracebacks.active else hit)
+                self._count_progress(lowered, done, end)
+                self._read_line(block[max(start, done) : end].decode(errors="replace").rstrip(), present)
+                done = end + block.startswith(b"\n", end)
+        self._count_progress(lowered, done, len(block))
+        self.transport.feed_block(block)
+        last = block[-8 * stream.REACH :].decode(errors="replace").split("\n")
+        self.tail.extend(line for line in last if _worth_showing(line))
+
+    def _count_progress(self, lowered: bytes, start: int, end: int) -> None:
+        if not (self.hints or (self.progress < _SURVIVAL and (self.findings or self.vague))):
+            return
+        count = len(list(islice(re.compile(_PROGRESS).finditer(lowered, start, end), _SURVIVAL)))
+        if count:
+            self.hints.clear()
+            self.progress += count
+        if count and self.progress >= _SURVIVAL:
+            passed = [finding for finding in self.findings.values() if not finding.final]
+            self.survived = _strongest(passed) or self.survived
+            self.findings = {key: finding for key, finding in self.findings.items() if finding.final}
+            self.vague = None
+
+    def _read_line(self, line: str, present: list[Sign]) -> None:
+        if line.startswith("[muster] ") and " ended with exit code " not in line:
+            return
+        rank = tracebacks.rank_of(line)
+        traced = self.tracebacks.read(line, rank)
+        if traced is True:
+            return
+        if isinstance(traced, Raised):
+            self._read_exception(line, rank, traced, present)
+            return
+        warning = compiled(_WARNING).search(line)
+        for sign, at in signs.matches(present, line, None):
+            finding = _Finding(sign.row, stream.excerpt(line, at), rank)
+            # Launchers report a lost peer or a signal as a warning.
+            echo = sign.row.standing <= Standing.WAITED and not compiled(r"retry|\bINFO\b").search(line)
+            if sign.kind == "proofs" and (echo or not warning):
+                self._add(finding)
+                break
+            if sign.kind == "hints" or (sign.row.explains and "NCCL INFO" not in line):
+                self.hints.setdefault(sign.row.id, finding)
+                break
+        if self.exits.read(line):
+            # What stood when a worker ended stays, whatever the others go on to print.
+            self.findings = {key: finding._replace(final=True) for key, finding in self.findings.items()}
+
+    def _read_exception(self, line: str, rank: int | None, raised: Raised, present: list[Sign]) -> None:
+        if raised.survived:
+            return
+        found = signs.matches(present, line, f"{raised.text}\n{raised.frames}")
+        fallback = TABLE["unknown" if raised.launcher else "user_exception"]
+        row, at = next(((s.row, at) for s, at in found if s.kind != "hints"), (fallback, len(line) - len(raised.text)))
+        if raised.launcher:
+            self.exits.read(line)
+        # PyTorch puts the rank in front of a traceback only from its hook for uncaught exceptions.
+        finding = _Finding(row, stream.excerpt(line, at), rank, final=rank is not None)
+        previous, self.previous = self.previous, finding
+        if raised.chained and previous and previous.rank == rank and row.id == "user_exception":
+            if previous.row.id not in ("user_exception", "unknown"):
+                self.previous = previous  # a handler that fails as well adds nothing
+                return
+            if self.findings.get(row.id) == previous:
+                self.findings[row.id] = finding
+        elif raised.chained and previous and self.findings.get("user_exception") == previous:
+            # The outer exception names what the inner one only suffered, unless it is a clean-up that met no peer.
+            if row.standing >= Standing.KILLED or raised.launcher:
+                del self.findings["user_exception"]
+        self._add(finding)
+
+    def _add(self, finding: _Finding) -> None:
+        self.progress = 0
+        if finding.row.id == "unknown":
+            self.vague = self.vague or finding
+            return
+        self.findings.setdefault(finding.row.id, finding)
+        if finding.row.standing <= Standing.LINK and finding.rank is not None and len(self.echo_ranks) < 100_000:
+            self.echo_ranks.add(finding.rank)
+
+    def verdict(self, failed: bool) -> Cause:
+        finding = self._ending(failed)
+        died = self.exits.first.get("unknown")
+        vague = " ".join(filter(None, (self.vague and self.vague.evidence, died and died.line)))
+        if finding is None or finding.row.id != "user_exception" or "cuda" in finding.evidence.lower():
+            said = finding.evidence if finding else vague
+            explaining = (h for h in self.hints.values() if h.row.explains and compiled(h.row.explains).search(said))
+            finding = next((hint for hint in explaining if not finding or hint.row != finding.row), finding)
+        if finding is None and not vague:
+            finding = _strongest(hint for hint in self.hints.values() if failed or hint.row.id != "peer_lost")
+        if finding:
+            ended = self.exits.first.get(finding.row.id) or died
+            rank = ended.rank if finding.rank is None and ended else finding.rank
+            return _cause(finding.row.id, finding.evidence, rank)
+        troubled = any(compiled(_FAILURE).search(line) and not compiled(_WARNING).search(line) for line in self.tail)
+        if vague or failed or troubled:
+            return self._unknown(silent=not (vague or troubled))
+        network = self.transport.result()
+        if network["transport"] == "socket" and network["nodes"] != 1:
+            cause = _cause("socket_fallback", network["evidence"], None)
+            cause["advice"] = network["reason"] or cause["advice"]
+            return cause
+        return _cause("none", "", None)
+
+    def _ending(self, failed: bool) -> _Finding | None:
+        """The finding that best accounts for the end of the log; None if that is an exit with no known reason."""
+        died = self.exits.first.get("unknown")
+        signalled = (
+            _Finding(TABLE[ended.id], stream.excerpt(ended.line), ended.rank)
+            for ended in self.exits.first.values()
+            if ended is not died
+        )
+        best = _strongest((*self.findings.values(), *signalled))
+        if best and best.row.standing > Standing.UNEXPLAINED:
+            return best
+        if best and died and self._died_first(died, best):
+            best = None
+        if self.survived and (best is None or not failed) and (died or not failed):
+            return _strongest(filter(None, (best, self.survived)))
+        return best
+
+    def _died_first(self, died: exits.Exit, echo: _Finding) -> bool:
+        """Whether a worker ended for a reason of its own, and not of the echo."""
+        if echo.row.standing == Standing.STOPPED:
+            return True
+        # An uncaught exception gives 1, and NCCL's watchdog aborts.
+        if died.code not in (1, 134):
+            return died.rank is not None and died.rank not in self.echo_ranks
+        return bool(self.echo_ranks) and died.rank is not None and died.rank not in self.echo_ranks
+
+    def _unknown(self, silent: bool) -> Cause:
+        died = self.exits.first.get("unknown")
+        lines = [stream.excerpt(line[-stream.REACH :], limit=200) for line in self.tail]
+        for proof in (died and died.line, self.vague and self.vague.evidence):
+            if proof and not any(proof.strip()[:100] in line for line in lines) and _worth_showing(proof):
+                lines.insert(0, stream.excerpt(proof, limit=200))
+        rank = died.rank if died and died.rank is not None else self.vague.rank if self.vague else None
+        cause = _cause("unknown", "\n".join(lines) or "The log is empty.", rank)
+        if silent:
+            cause["silent"] = True
+        return cause
+
+
+def _worth_showing(line: str) -> bool:
+    note = line.startswith("[muster] ") and " ended with exit code " not in line
+    return bool(line.strip(" \t=-*")) and not note and not transport.is_chatter(line)
+
+
+def _cause(cause_id: str, evidence: str, rank: int | None) -> Cause:
+    return {"id": cause_id, "evidence": evidence, "advice": TABLE[cause_id].advice, "rank": rank}

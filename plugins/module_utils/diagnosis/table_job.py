@@ -1,0 +1,204 @@
+"""Causes in the job itself: its code, arguments, packages and checkpoints."""
+
+from __future__ import annotations
+
+from .rows import Row, Standing
+
+ROWS = (
+    Row(
+        "duplicate_gpu",
+        Standing.CAUSE,
+        "none",
+        "Ranks and GPUs do not pair up. Start no more processes than the node has GPUs (launch_nproc_per_node), and "
+        "have each call torch.cuda.set_device with its LOCAL_RANK.",
+        proofs=r"""
+            Duplicate GPU detected
+            Multiple Ranks are using the same GPU
+            Multiple ranks detected using the same GPU
+            invalid device ordinal
+            cudaErrorInvalidDevice\b
+        """,
+        raised=r"""
+            device >= 0 && device < num_gpus
+            Invalid device id
+            device_id cuda:\d+ is out of range
+        """,
+    ),
+    Row(
+        "missing_rank_env",
+        Standing.CAUSE,
+        "none",
+        "The script needs the variables that a launcher sets, such as RANK. Start it with launch_script, or call "
+        "torchrun in launch_command.",
+        proofs=r"environment variable \w+ expected, but not set",
+        raised=r"KeyError: b?['\"]((LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))(?-i:(?<=[A-Z]))['\"]",
+    ),
+    Row(
+        "missing_module",
+        Standing.CAUSE,
+        "none",
+        "A package, library or program is missing on this node, or has the wrong version. Add it to venv_packages or "
+        "venv_requirements; if it is your own code, check launch_src.",
+        proofs=r"""
+            : No module named(?<=[\dn]: no module named) [\w.]+$
+            Error while finding module specification for
+            error while loading shared libraries
+            execve\(\): .*No such file or directory
+            torchrun: (command )?not found
+            torchrun: No such file or directory
+            python[\d.]*: ((command )?not found|No such file or directory)
+            accelerate: (command )?not found
+            deepspeed: (command )?not found
+            mpirun: (command )?not found
+        """,
+        raised=r"""
+            ModuleNotFoundError
+            ImportError
+            PackageNotFoundError
+            DistributionNotFound
+            cannot open shared object file
+        """,
+        hints=r": (command )?not found$",
+        explains=r"code:? 127",
+    ),
+    Row(
+        "wrong_build",
+        Standing.CAUSE,
+        "none",
+        "PyTorch, NCCL or an extension was not built for these GPUs, or differs between nodes. Install one CUDA build "
+        "that supports them on every node, with venv_packages.",
+        proofs=r"""
+            no kernel image is available for execution
+            Mismatched NCCL version detected
+            NCCL version mismatch with remote peer
+        """,
+        raised=r"""
+            Torch not compiled with CUDA enabled
+            Distributed package doesn't have NCCL built in
+            has no attribute '_cuda_setDevice'
+        """,
+    ),
+    Row(
+        "script_not_found",
+        Standing.CAUSE,
+        "none",
+        "Python cannot open the script. Check launch_script, which is relative to the working folder, and launch_src.",
+        proofs=r"""
+            : can't open file '.*\[Errno
+            can't find '__main__' module in
+        """,
+    ),
+    Row(
+        "bad_arguments",
+        Standing.CAUSE,
+        "none",
+        "The script or its launcher refused its arguments. Correct launch_args or launch_resume_args.",
+        proofs=r"""
+            : error: (unrecognized arguments|the following arguments are required|ambiguous option)
+            : error: (argument \S+: |one of the arguments)
+            Error: (No such option|Missing (option|argument) '|Got unexpected extra argument|Invalid value for '-)
+            FATAL Flags parsing error
+        """,
+        raised=r"Some specified arguments are not used by the HfArgumentParser",
+    ),
+    Row(
+        "syntax_error",
+        Standing.CAUSE,
+        "none",
+        "Python cannot parse a file. Correct it, or choose the Python that it was written for with venv_python.",
+        raised=r"""
+            SyntaxError(?<!\wSyntaxError): (?!not a \w+ file|broken PNG)(?!(?s:.*)(in literal_eval|"<string>"))
+            IndentationError:
+            TabError:
+        """,
+    ),
+    Row(
+        "bad_checkpoint",
+        Standing.CAUSE,
+        "retry",
+        "A checkpoint cannot be loaded: it is cut short, damaged or incomplete. Resume from an earlier one, and save "
+        "to a temporary name that is renamed when whole.",
+        raised=r"""
+            PytorchStreamReader failed
+            UnpicklingError: (?!Weights only load failed)
+            unexpected EOF, expected \d+ more bytes
+            Invalid magic number; corrupt file
+            storage has wrong (byte )?size
+            Error while deserializing header
+            EOFError(?s:.*)torch/(serialization|_weights_only_unpickler).py
+            EOFError: Ran out of input(?!(?s:.*)multiprocessing)
+            Invalid argument(?s:.*)torch/serialization.py
+            No such file or directory.*(\.distcp|/\.metadata|-of-\d+\.(safetensors|bin)|_(model|optim)_states\.pt)
+            No such file or directory.*(rank|shard)(?s:.*)torch/serialization.py
+            Unable to load weights from pytorch checkpoint
+            Can't find a valid checkpoint at
+        """,
+    ),
+    Row(
+        "device_assert",
+        Standing.CAUSE,
+        "retry",
+        "A GPU kernel failed an assertion, most often on a token or label that is out of range. Set "
+        "CUDA_LAUNCH_BLOCKING=1 in launch_env to get the true line.",
+        proofs=r"""
+            device-side assert triggered
+            ], thread: \[[\d,]+\] Assertion .* failed
+        """,
+    ),
+    Row(
+        "cuda_fault",
+        Standing.CAUSE,
+        "retry",
+        "A GPU kernel crashed. Set CUDA_LAUNCH_BLOCKING=1 in launch_env to find it. If it is always the same GPU, "
+        "suspect the hardware and run the health playbook.",
+        proofs=r"""
+            an illegal memory access was encountered
+            an illegal instruction was encountered
+            unspecified launch failure
+            CUDA error: (misaligned address|unknown error|the launch timed out)
+            NVRM: Xid \([^)]*\): (13|31|43|109),
+        """,
+    ),
+    Row(
+        "collective_mismatch",
+        Standing.CAUSE,
+        "retry",
+        "Ranks made different collective calls, or passed tensors of different sizes. Set "
+        "TORCH_DISTRIBUTED_DEBUG=DETAIL in launch_env to see which.",
+        proofs=r"""
+            Detected mismatch between collectives on ranks
+            Mismatched collective detected
+            collective mismatch error
+            op.preamble.length <= op.nbytes
+        """,
+    ),
+    Row(
+        "user_exception",
+        Standing.CAUSE,
+        "retry",
+        "The job's code raised an exception. Its traceback is in this node's log.",
+    ),
+    Row(
+        "unknown",
+        Standing.UNEXPLAINED,
+        "retry",
+        "The job failed in a way that Muster does not recognise. Read this node's log from the end.",
+        # These say that something failed and leave the reason to another line.
+        proofs=r"""
+            NCCL error( in)?:
+            ncclSystemError
+            ncclInternalError
+            ncclUnhandledCudaError
+            ncclInvalidUsage
+            Test NCCL failure
+            NCCL WARN Cuda failure
+            terminate called (after|without)
+            Fatal Python error:
+        """,
+        raised=r"""
+            DistBackendError
+            DataLoader worker \(pid.*exited unexpectedly
+        """,
+    ),
+    Row("none", Standing.HEALTHY, "retry", "The log shows no failure."),
+)

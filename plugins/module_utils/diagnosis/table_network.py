@@ -1,0 +1,195 @@
+"""Causes between nodes, and the echoes that one process's end makes in the others."""
+
+from __future__ import annotations
+
+from .rows import Row, Standing
+
+ROWS = (
+    Row(
+        "port_in_use",
+        Standing.CAUSE,
+        "retry",
+        "Another process holds the port, often an earlier job. Find it with `ss -ltnp`, or leave launch_port unset so "
+        "that a free port is chosen.",
+        proofs=r"""
+            Address already in use
+            EADDRINUSE
+            server socket has failed to listen on any local network address
+        """,
+        explains=r"server socket",
+    ),
+    Row(
+        "wrong_interface",
+        Standing.CAUSE,
+        "none",
+        "NCCL or Gloo chose a network interface that is missing or that the other nodes cannot reach. Set "
+        "fabric_interface for this node, and remove any NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME that disagrees.",
+        proofs=r"""
+            no socket interface found
+            NET/Socket ?: no interface found
+            NET/IB ?: No IP interface found
+            No usable listening interface found
+            No interface found in the same subnet
+            is neither AF_INET
+            Unable to find address for:
+            Unable to find interface for:
+            connectFullMesh failed.*(\[127\.|\[::1\]|unreachable|No route)
+            gloo/transport/tcp.*connect.*(\[127\.0\.1\.1\]|Network is unreachable|No route to host)
+            ss1.ss_family == ss2.ss_family
+            connect(:| to|\b).{0,120}<\d+> (failed|returned).{0,30}(No route to host|Network is unreachable|timed out)
+            Connect to (fe80:|169\.254\.|172\.17\.0\.1<)\S* (failed|returned)
+            socketStartConnect: exceeded timeouts
+            socketPollConnect: exceeded timeouts
+        """,
+        hints=r"Call to connect returned (Connection timed out|No route to host)",
+        explains=r"system error|ncclSystemError|Connect to",
+    ),
+    Row(
+        "name_resolution",
+        Standing.CAUSE,
+        "retry",
+        "A host name does not resolve on this node. Use a literal address for the rendezvous (fabric_address), or add "
+        "the name to DNS or /etc/hosts on every node.",
+        proofs=r"error encountered when getting address info",
+        raised=r"""
+            gaierror(?s:.*)torch/distributed
+            gaierror(?!(?s:.*)(urllib|http|create_connection))
+            gai error
+            gloo.*(Name or service not known|failure in name resolution)
+            ValueError: host not found
+        """,
+        hints=r"""
+            cannot be retrieved \(gai error: -?[2358]\b
+            Could not resolve hostname
+        """,
+        explains=r"client socket|C10d store",
+    ),
+    Row(
+        "ib_transport_error",
+        Standing.LINK,
+        "retry",
+        "An RDMA transfer or connection failed. Status 12 means that the peer did not answer: if it was alive, run the "
+        "health and benchmark playbooks on both nodes, and on RoCE check NCCL_IB_GID_INDEX. Status 4 is a local memory "
+        "fault: check nvidia-peermem, ACS and the IOMMU. If link types are mixed, list one kind in ib_devices.",
+        proofs=r"""
+            Got completion (from peer|with error)
+            Got CQE with error
+            async fatal event
+            communicator encountered a fatal error
+            Call to ibv_(modify_qp|reg_\w*mr\w*|create_[cq][qp]|poll_cq)\S* (failed|returned -)
+            ibv_post_(send|recv)\(\) failed
+            device is incompatible with the local
+            Attempted to connect incompatible devices
+            connect net devices with different link_layer
+            Transport retry count exceeded
+            IBV_WC_RETRY_EXC_ERR
+            RETRY EXCEEDED ERROR
+            NET/OFI Request \S+ completed with error
+        """,
+        hints=r"Got async (error )?event ?: (port error|.*catastrophic|.*fatal)",
+        explains=r"Watchdog caught",
+    ),
+    Row(
+        "rendezvous_timeout",
+        Standing.WAITED,
+        "retry",
+        "The nodes did not all meet at the start. Check that every node started, with the same node count, and that "
+        "each can reach node 0's address and port through any firewall.",
+        proofs=r"""
+            client socket has timed out after
+            client socket has failed to connect to any network address
+            waiting for clients. \d+/\d+ clients joined
+            Timed out initializing process group in store based barrier
+            RendezvousTimeoutError(:|$)
+            Timed out waiting for all nodes to join
+            connect\(\) timed out. Original timeout
+        """,
+        raised=r"""
+            Socket Timeout(?s:.*)(rendezvous|init_process_group|_new_process_group_helper|elastic/utils/store)
+            wait timeout after(?s:.*)(rendezvous|init_process_group|_new_process_group_helper|elastic/utils/store)
+            timed out(?s:.*)in _create_(c10d|tcp)_store
+            Connection refused(?s:.*)in (_create_(c10d|tcp)_store|_env_rendezvous_handler)
+        """,
+    ),
+    Row(
+        "collective_timeout",
+        Standing.WAITED,
+        "retry",
+        "Ranks waited in vain for the others in a collective. The rank at fault is usually one that reports no "
+        "time-out: look for a rank that skips a call, or that saves or loads for too long. With launch_hang_timeout "
+        "set, Muster saves every rank's stack.",
+        proofs=r"""
+            Watchdog caught collective operation timeout
+            ran for \d+ milliseconds before timing out
+            Timed out waiting \d+ ?ms for (recv|send) operation
+            Timeout at NCCL work
+            watchdog got stuck for
+            Heartbeat monitor timed out
+            failed to pass monitoredBarrier
+            Operation timed out!
+            gloo/transport/tcp.*(Read|Write) timeout
+            from c10d key-value store.*(Socket Timeout|wait timeout)
+        """,
+        raised=r"""
+            Socket Timeout
+            wait timeout after \d+ ?ms
+        """,
+    ),
+    Row(
+        "peer_lost",
+        Standing.PEER,
+        "retry",
+        "Another process of the job went away, and this one only noticed. Read the other nodes' logs; if none shows a "
+        "cause, check whether a node rebooted or lost its network.",
+        proofs=r"""
+            Connection closed by (remote )?peer
+            gloo.*(Connection reset by peer|Broken pipe|Socket (unexpectedly )?closed|Connection refused)
+            connectFullMesh failed
+            remote process exited or there was a network error
+            ncclRemoteError
+            Call to (recv|send|write|read)\b.{0,120} failed ?: (Broken pipe|Connection reset)
+            Connect to \S+<\d+> (failed|returned).{0,30}(Connection refused|connection abort|reset)(?!.*retrying)
+            socketStartConnect: exceeded retries
+            socketPollConnect: exceeded retries
+            Socket recv failed while polling
+            NCCL communicator was aborted
+            failed to send a keep-alive heartbeat
+            RendezvousConnectionError(:|\.|$)
+            RendezvousClosedError(:|$)
+            dump signal from (another rank|rank)
+        """,
+        raised=r"""
+            DistNetworkError
+            failed to recv, got 0 bytes
+            Connection reset by peer(?s:.*)torch/(distributed|nn/parallel)
+            Broken pipe(?s:.*)torch/(distributed|nn/parallel)
+            RuntimeError: (Connection reset by peer|Broken pipe)
+        """,
+        # Jobs that end well print these when node 0 leaves first.
+        hints=r"""
+            failed to recv, got 0 bytes
+            TCPStore server has shut down too early
+        """,
+    ),
+    Row(
+        "terminated",
+        Standing.STOPPED,
+        "retry",
+        "A signal from outside stopped the job: a person, a scheduler, a closed terminal, or the launcher after a "
+        "failure elsewhere. Read the other nodes' logs.",
+        proofs=r"""
+            death signal, shutting down workers
+            SignalException: Process \d+ got signal
+            CANCELLED AT \d
+            is killed by signal: Terminated
+        """,
+        raised=r"KeyboardInterrupt",
+    ),
+    Row(
+        "socket_fallback",
+        Standing.WARNING,
+        "none",
+        "NCCL sends its data over TCP, which is far slower than RDMA. If the nodes have InfiniBand or RoCE, run the "
+        "health playbook, and check libibverbs, NCCL_IB_DISABLE and NCCL_IB_HCA.",
+    ),
+)

@@ -1,0 +1,124 @@
+"""Follows Python tracebacks through a log in which several processes write at once, behind any prefix."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from .signs import compiled
+
+# A line with one of these may begin a traceback or name an exception.
+NEEDLES = (b"Traceback (most", b'File "', b"Error", b"Exception", b"Interrupt", b"Logging error")
+
+_PATIENCE = 40  # lines without a frame before open tracebacks are given up
+_MAX_OPEN = 256
+_OPENING = r'(?-i:(Original |\+ Exception Group )?Traceback \(most recent call last\)|(  )?File "[^"]*", line \d+.*)'
+_USUAL = r"(?-i:(?:[A-Za-z_]\w{0,60}\.){0,9}(?:[A-Z_]\w{0,60})?(?:Error|Exception|Interrupt)(?:: |:?$))"
+_ANY = r"(?-i:(?:[\w<>]+\.)*_?[A-Z]\w*[a-z]\w*|(?:\w+\.)+(?:\w*error|timeout))(?:: |:?$)"
+_PREFIX = r"(?:\[[^\]]{0,80}\](?:<std\w+>)?:? ?|\([^)]{0,80}pid=[^)]{0,80}\) |[\d:.,/TZ+-]{1,40} |[\w.-]{0,60}\d: )*"
+_LAUNCHER = r"torch/distributed/(run|launch|launcher/api)\.py|accelerate/commands/|deepspeed/launcher/"
+_RELAYED = r"\S*(ChildFailedError|SignalException|ProcessRaisedException|ProcessExitedException)\b"
+_SURVIVED = r"Exception ignored (in|on|while)|--- Logging error ---|Exception in thread"
+_LOGGED = r"(?-i:\b[WIV]\d{4} |WARN|INFO|DEBUG)"
+_CHAINED = r"During handling of the above exception|The above exception was the direct cause"
+_ZEROS = str.maketrans("123456789", "000000000")
+
+
+class Raised(NamedTuple):
+    text: str  # from the exception's name on
+    frames: str  # the innermost ones
+    launcher: bool  # the launcher's own, not the job's
+    survived: bool  # printed by a process that went on
+    chained: bool  # raised while the same process handled its previous one
+
+
+class _Trace:
+    def __init__(self, survived: bool, chained: bool) -> None:
+        self.survived, self.chained = survived, chained
+        self.frames: list[str] = []
+        self.launcher = False
+        self.writers = 1  # processes with the same prefix that are in a traceback
+        self.in_frame = False
+
+
+def rank_of(line: str) -> int | None:
+    """The global rank that a line is marked with. `[default3]` is a local rank, and `[Rank 3]` that of any group."""
+    found = compiled(r"(?-i:\[rank:? ?(\d{1,7})\]|\(default_pg\) Rank (\d{1,7})\])").search(line)
+    return int(found[1] or found[2]) if found else None
+
+
+class Tracebacks:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, int | None], _Trace] = {}  # by prefix, its digits levelled, and rank
+        self._announced: dict[int | None, str] = {}
+        self._patience = 0
+
+    @property
+    def active(self) -> bool:
+        """Whether the next line matters even if it holds none of NEEDLES."""
+        return self._patience > 0
+
+    def read(self, line: str, rank: int | None) -> Raised | bool:
+        """The exception that a line names; else whether it is part of a traceback, whose source code proves nothing."""
+        self._patience -= 1
+        if self._patience <= 0 or max(len(self._open), len(self._announced)) > _MAX_OPEN:
+            self._open.clear()
+            self._announced.clear()
+        if found := compiled(f"(?P<survived>{_SURVIVED})|(?P<chained>{_CHAINED})").search(line):
+            self._announced[rank] = str(found.lastgroup)
+            self._patience = _PATIENCE
+            return True
+        # A traceback quoted inside JSON has "\n" written out, and is read as the one line that it is.
+        if "\\n" not in line and (found := compiled(_OPENING).search(line)):
+            self._enter(line[: found.start()], found, rank)
+            return True
+        shape = line.translate(_ZEROS)
+        key = max((key for key in self._open if key[1] == rank and shape.startswith(key[0])), default=None)
+        if key is None:
+            return self._outside(line, rank)
+        trace, body = self._open[key], line[len(key[0]) :]
+        if body.startswith(("    ", "\t")):
+            return True
+        named = compiled(_USUAL).match(body) or (trace.in_frame and compiled(_ANY).match(body))
+        trace.in_frame = trace.in_frame and not body
+        return self._close(key, body) if named else self._outside(line, rank)
+
+    def _enter(self, prefix: str, opening: re.Match[str], rank: int | None) -> None:
+        self._patience = _PATIENCE
+        header = "Traceback" in opening[0][:40]
+        # A header may follow an unfinished progress bar, or another process's half line.
+        key = ("" if "%|" in prefix else prefix.translate(_ZEROS), rank)
+        if key not in self._open:
+            said = self._announced.pop(rank, "")
+            survived = said == "survived" or bool(compiled(_LOGGED).search(prefix))
+            self._open[key] = _Trace(survived, said == "chained" or opening[1] == "Original ")
+        elif header:
+            self._open[key].writers += 1
+        trace = self._open[key]
+        if not header:
+            trace.frames = [*trace.frames[-7:], opening[0]]
+            trace.launcher = trace.launcher or bool(compiled(_LAUNCHER).search(opening[0]))
+            trace.in_frame = True
+
+    def _close(self, key: tuple[str, int | None], text: str) -> Raised:
+        trace = self._open[key]
+        trace.writers -= 1
+        if not trace.writers:
+            del self._open[key]
+        launcher = trace.launcher or bool(compiled(_RELAYED).match(text))
+        raised = Raised(text, "\n".join(trace.frames), launcher, trace.survived, trace.chained)
+        trace.launcher = False
+        return raised
+
+    def _outside(self, line: str, rank: int | None) -> Raised | bool:
+        """An exception whose traceback was cut away, or whose prefix differs from that of its frames."""
+        if not any(word in line for word in ("Error", "Exception", "Interrupt")):
+            return False
+        found = compiled(rf" *{_PREFIX} *(?={_USUAL})").match(line)
+        key = next((key for key in reversed(self._open) if key[1] == rank), None)
+        if key and not compiled(_LOGGED).search(line[:80]):
+            found = found or compiled(rf"[\]:|)] +(?={_USUAL})").search(line)
+        if not found or line.startswith(("Error", "Exception"), found.end()):
+            return False
+        text = line[found.end() :]
+        return self._close(key, text) if key else Raised(text, "", bool(compiled(_RELAYED).match(text)), False, False)
