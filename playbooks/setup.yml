@@ -1,0 +1,14 @@
+---
+- name: Prepare the nodes for a job, and start nothing
+  hosts: "{{ query('muster.cluster.cluster') }}"
+  gather_facts: false
+  strategy: linear
+  tasks:
+    - name: The settings are valid
+      muster.cluster.node_setup:
+        step: plan_job
+      run_once: true
+
+    - name: The nodes have what the job needs
+      muster.cluster.node_setup:
+        step: build

@@ -1,0 +1,49 @@
+"""The steps of setup.yml and of the roles venv, nanogpt and smoke."""
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils import desk
+from ..plugin_utils.action import NodeAction, Result
+from ..plugin_utils.naming import listed
+from ..plugin_utils.setup import ROLES, environment_steps, setup_steps
+from ..plugin_utils.setup_steps import SetupStep
+
+
+class ActionModule(NodeAction):
+    def step_plan_job(self) -> Result:
+        return self._plan(setup_steps(self.settings(*ROLES)))
+
+    def step_plan_venv(self) -> Result:
+        return self._plan(environment_steps(self.settings(*ROLES)))
+
+    def step_plan_nanogpt(self) -> Result:
+        return self._plan_workload("nanogpt")
+
+    def step_plan_smoke(self) -> Result:
+        return self._plan_workload("smoke")
+
+    def step_build(self) -> Result:
+        """Ask the node what it lacks, and build only that."""
+        steps: list[SetupStep] = desk.get("setup")
+        if not steps:
+            return {"changed": False, "folders": [], "msg": "launch_venv is set, so there is nothing to build."}
+        home = self.home_args(self.settings("common"))
+        try:
+            found = self.call("node_setup", {**home, "folders": [step.folder for step in steps]})
+            missing = [step for step in steps if step.folder in found["missing"]]
+            if missing:
+                verb = "would build" if self._task.check_mode else "building"
+                self.say(f"{self.host}: {verb} {listed(step.what for step in missing)}")
+            changed = bool(missing and self._task.check_mode)
+            for step in [] if self._task.check_mode else missing:
+                changed |= self.call(step.module, {**home, **step.args}, secret=step.secret)["changed"]
+        except Refusal as refusal:
+            raise Refusal(f"{self.host}: {refusal}") from None
+        return {"changed": changed, "folders": found["paths"]}
+
+    def _plan_workload(self, name: str) -> Result:
+        chosen = {"train_workload": name, "launch_script": None, "launch_command": None}
+        return self._plan(setup_steps(self.settings(*ROLES) | chosen))
+
+    def _plan(self, steps: list[SetupStep]) -> Result:
+        desk.put("setup", steps)
+        return {"changed": False}

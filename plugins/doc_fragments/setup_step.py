@@ -1,0 +1,31 @@
+"""The options that all set-up modules share."""
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = """
+options:
+  home:
+    description: C(muster_home).
+    type: str
+    required: true
+  scratch:
+    description: C(muster_scratch).
+    type: str
+  node:
+    description: The name of this node in the inventory.
+    type: str
+    required: true
+  folder:
+    description: The folder to build, relative to O(home). One that is ready is never changed.
+    type: str
+    required: true
+  logins:
+    description: The credentials that were taken out of URLs, by site.
+    type: dict
+    default: {}
+  secrets:
+    description: Every password or token in the other options, for Ansible to mask.
+    type: list
+    elements: str
+    default: []
+"""

@@ -1,0 +1,1 @@
+"""What the bundled workloads need on a node."""

@@ -1,0 +1,147 @@
+"""A copy of nanoGPT that is ready to train: its code, made to run without GPUs too, and its prepared data."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import os
+import re
+import shutil
+import tarfile
+from pathlib import Path
+from typing import Any, TypedDict
+
+from ..environments.download import download
+from ..environments.folders import build_once, output_of
+from ..environments.logins import Logins, git_environment, masking
+from ..errors import Refusal
+from ..home import node_path
+
+# train.py takes a GPU for granted once it is distributed. Each change keeps its line, so tracebacks match upstream's,
+# and does nothing while `device` is a GPU. A fork that has changed these lines is left as it is.
+CPU_CHANGES = {
+    r"""^( +device = f['"]cuda:\{\w+\}['"])(?= *(#|$))""": r"\1 if 'cuda' in device else device",
+    r"^( +)(torch\.cuda\.set_device\(device\))": r"\1if 'cuda' in device: \2",
+    r"(\bdevice_ids=\[\w+\])(?=[,)])": r"\1 if 'cuda' in device else None",
+}
+
+# prepare.py imports requests even when it has nothing to download, and a user's own environment may lack it.
+RUN_PREPARE = """
+import importlib.util, os, runpy, sys, types
+if not importlib.util.find_spec("requests"):
+    sys.modules["requests"] = types.ModuleType("requests")
+sys.argv = sys.argv[1:]
+sys.path[0] = os.path.dirname(sys.argv[0])
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+class Origin(TypedDict):
+    """Where the code or the text comes from: the controller sent it, or the node fetches it."""
+
+    content: str  # in base64, or empty; the code is a tar archive
+    place: str  # a URL without its login, or a path on the node
+    pin: str  # the code's git revision or the text's SHA-256, or empty
+
+
+def ensure_tree(
+    folder: Path, python: Path, code: Origin, text: Origin | None, dataset: str, logins: Logins
+) -> dict[str, Any]:
+    def fill() -> dict[str, Any]:
+        if code["content"]:
+            _unpack(code["content"], folder)
+        else:
+            _check_out(code, folder, logins)
+        _allow_cpu(folder / "train.py")
+        data = folder / "data" / dataset
+        if not data.is_dir():
+            raise Refusal(f"This nanoGPT has no folder data/{dataset}. Check dataset in nanogpt_args.")
+        if text:
+            (data / "input.txt").write_bytes(checked_text(_read(text, logins), text["pin"]).encode())
+        if text or not (data / "train.bin").exists():
+            _prepare(python, folder, data)
+        return {"repository": code["place"], "revision": code["pin"]}
+
+    with masking([]):
+        return {"changed": build_once(folder, fill), "path": str(folder)}
+
+
+def checked_text(content: bytes, sha256: str) -> str:
+    """The text, once it is known to be the one that was meant."""
+    if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
+        raise Refusal(
+            f"nanogpt_data has the SHA-256 {found}, not {sha256}. Its {len(content):,} bytes may be an error page or "
+            "a download that was cut short. If it is the text that you mean, set nanogpt_data_sha256 to match."
+        )
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Refusal(f"nanogpt_data is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+    if not text.strip():
+        raise Refusal("nanogpt_data is empty. Give it a text to train on.")
+    return text
+
+
+def _unpack(content: str, folder: Path) -> None:
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(content))) as archive:
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # older Pythons have no filters
+        archive.extractall(folder)
+
+
+def _check_out(code: Origin, folder: Path, logins: Logins) -> None:
+    if not shutil.which("git"):
+        raise Refusal("This node has no git. Install it, or clone nanoGPT on the controller and set nanogpt_src.")
+    env = git_environment(logins, os.environ)
+    place = str(node_path(code["place"])) if code["place"].startswith(("/", "~")) else code["place"]
+
+    def git(*words: str) -> None:
+        failure = (
+            f"Could not get {code['pin']} of {place} (nanogpt_ref, nanogpt_repo). If the nodes cannot reach it, "
+            "clone it on the controller and set nanogpt_repo to that folder. git says"
+        )
+        output_of(["git", "-c", "advice.detachedHead=false", *words], failure, cwd=folder, env=env)
+
+    git("init", "--quiet")
+    try:
+        git("fetch", "--quiet", "--depth=1", "--", place, code["pin"])
+        revision = "FETCH_HEAD"
+    except Refusal:  # a short commit id, or a server that hands out only branches and tags
+        git("fetch", "--quiet", "--tags", "--", place, "+refs/heads/*:refs/remotes/origin/*")
+        revision = code["pin"]
+    git("checkout", "--quiet", revision, "--")
+    shutil.rmtree(folder / ".git")
+
+
+def _allow_cpu(script: Path) -> None:
+    if not script.is_file():
+        raise Refusal("nanogpt_repo or nanogpt_src has no train.py at its top. Name a copy of nanoGPT.")
+    source = script.read_text("utf-8", "surrogateescape")
+    if re.search(r"^device *=", source, re.MULTILINE):
+        for pattern, change in CPU_CHANGES.items():
+            source = re.sub(pattern, change, source, flags=re.MULTILINE)
+        script.write_text(source, "utf-8", "surrogateescape")
+
+
+def _read(text: Origin, logins: Logins) -> bytes:
+    if text["content"]:
+        return base64.b64decode(text["content"])
+    if "://" not in text["place"]:
+        if not node_path(text["place"]).is_file():
+            raise Refusal(f"nanogpt_data: {text['place']} is a file neither on the controller nor on this node.")
+        return node_path(text["place"]).read_bytes()
+    try:
+        return download(text["place"], logins)[0]
+    except Refusal as problem:
+        raise Refusal(
+            f"Could not download the text from {problem}\nIf the nodes cannot reach it, save it on the controller "
+            "and set nanogpt_data to that file."
+        ) from None
+
+
+def _prepare(python: Path, folder: Path, data: Path) -> None:
+    if not python.exists():
+        raise Refusal(f"{python} does not exist. Set launch_venv to a virtual environment on the nodes.")
+    script = data / "prepare.py"
+    command: list[str | Path] = [python, "-B", "-X", "utf8", "-c", RUN_PREPARE, script]
+    output_of(command, f"{script.relative_to(folder)} failed", cwd=folder)

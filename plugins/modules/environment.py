@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.entry import answer
+from ..module_utils.environments.build import ensure_environment
+from ..module_utils.environments.folders import STEP_OPTIONS, is_ready
+from ..module_utils.home import Home
+
+DOCUMENTATION = """
+module: environment
+short_description: Build one Python environment with a pinned uv
+description:
+  - The role C(muster.cluster.venv) and a launch call this. Use those, which work out its options.
+options:
+  request:
+    description: The Python, the torch build and the requirements that were asked for.
+    type: dict
+    required: true
+  indexes:
+    description: The index settings of the requirements, then those of the controller. The node's own are added.
+    type: list
+    elements: dict
+    required: true
+  check_cuda:
+    description: On a node with GPUs, fail if torch cannot use them.
+    type: bool
+    default: true
+extends_documentation_fragment: muster.cluster.setup_step
+author: The Muster maintainers
+"""
+
+EXAMPLES = """
+- name: The Python environment is ready
+  ansible.builtin.import_role:
+    name: muster.cluster.venv
+"""
+
+RETURN = """
+path:
+  description: The environment's folder.
+  type: str
+  returned: success
+"""
+
+OPTIONS = {
+    **STEP_OPTIONS,
+    "request": {"type": "dict", "required": True},
+    "indexes": {"type": "list", "elements": "dict", "required": True},
+    "check_cuda": {"type": "bool", "default": True},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(OPTIONS, supports_check_mode=True)
+
+    def build(params: dict[str, Any]) -> dict[str, Any]:
+        home = Home.of(params)
+        folder = home.root / params["folder"]
+        if module.check_mode:
+            return {"changed": not is_ready(folder), "path": str(folder)}
+        request, indexes = params["request"], params["indexes"]
+        return ensure_environment(home, folder, request, indexes, params["logins"], params["check_cuda"])
+
+    answer(module, build)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.entry import answer
+from ..module_utils.environments.folders import STEP_OPTIONS, is_ready
+from ..module_utils.home import Home, node_path
+from ..module_utils.workloads.nanogpt import ensure_tree
+
+DOCUMENTATION = """
+module: nanogpt_tree
+short_description: Build a copy of nanoGPT with its data prepared
+description:
+  - The role C(muster.cluster.nanogpt) and a launch call this. Use those, which work out its options.
+options:
+  code:
+    description: The code itself, or the repository and revision to fetch.
+    type: dict
+    required: true
+  text:
+    description: The text itself, or its place and checksum. Without it the dataset brings its own.
+    type: dict
+  dataset:
+    description: The folder in nanoGPT's C(data) to prepare.
+    type: str
+    required: true
+  environment:
+    description: The environment that prepares the data, relative to O(home).
+    type: str
+  venv:
+    description: The user's own environment, in place of O(environment).
+    type: str
+extends_documentation_fragment: muster.cluster.setup_step
+author: The Muster maintainers
+"""
+
+EXAMPLES = """
+- name: The nodes are ready to train nanoGPT
+  ansible.builtin.import_role:
+    name: muster.cluster.nanogpt
+"""
+
+RETURN = """
+path:
+  description: The folder that holds nanoGPT.
+  type: str
+  returned: success
+"""
+
+OPTIONS = {
+    **STEP_OPTIONS,
+    "code": {"type": "dict", "required": True},
+    "text": {"type": "dict"},
+    "dataset": {"type": "str", "required": True},
+    "environment": {"type": "str"},
+    "venv": {"type": "str"},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(OPTIONS, supports_check_mode=True, required_one_of=[["environment", "venv"]])
+
+    def build(params: dict[str, Any]) -> dict[str, Any]:
+        root = Home.of(params).root
+        folder = root / params["folder"]
+        if module.check_mode:
+            return {"changed": not is_ready(folder), "path": str(folder)}
+        python = (node_path(params["venv"]) if params["venv"] else root / params["environment"]) / "bin" / "python"
+        return ensure_tree(folder, python, params["code"], params["text"], params["dataset"], params["logins"])
+
+    answer(module, build)
+
+
+if __name__ == "__main__":
+    main()

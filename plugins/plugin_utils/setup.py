@@ -1,0 +1,37 @@
+"""What the nodes need for the job that the settings describe."""
+
+from .environment import TORCH, environment_step
+from .settings import Settings
+from .setup_steps import SetupStep
+from .workloads.base import Workload
+from .workloads.table import WORKLOADS
+
+# The roles whose variables these functions read.
+ROLES = ("common", "launch", "venv", "nanogpt", "smoke")
+
+
+def chosen_workload(settings: Settings) -> Workload | None:
+    """The bundled workload to train, or None when the job is the user's own."""
+    if settings["launch_script"] or settings["launch_command"]:
+        return None
+    return WORKLOADS[settings["train_workload"]](settings)
+
+
+def environment_steps(settings: Settings) -> list[SetupStep]:
+    if settings["launch_venv"]:
+        return []
+    own_job = settings["launch_script"] or settings["launch_command"]
+    return [environment_step(settings, TORCH if own_job else WORKLOADS[settings["train_workload"]].packages)]
+
+
+def environment_folder(settings: Settings) -> str:
+    """Relative to muster_home, or launch_venv as it was given. Its bin/python runs the job."""
+    return settings["launch_venv"] or environment_steps(settings)[0].folder
+
+
+def setup_steps(settings: Settings) -> list[SetupStep]:
+    """The environment, then whatever the workload builds with it."""
+    steps = environment_steps(settings)
+    if workload := chosen_workload(settings):
+        steps += workload.steps({"environment": steps[0].folder} if steps else {"venv": settings["launch_venv"]})
+    return steps

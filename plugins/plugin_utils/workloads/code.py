@@ -1,0 +1,101 @@
+"""Where a workload's code comes from: nodes fetch a repository, or the controller sends one or a folder."""
+
+import base64
+import io
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from ...module_utils.environments.folders import output_of
+from ...module_utils.environments.logins import git_environment, logins_in, masking, without_logins
+from ...module_utils.errors import Refusal
+from ...module_utils.workloads.nanogpt import Origin
+from ..hints import short_path
+from ..requirements import SEND_LIMIT, read_to_send, too_large
+from ..settings import controller_path
+
+REMOTE = re.compile(r"\w+://|[^/:]+:")  # a URL, or scp's host:path
+
+
+def sent(content: bytes) -> Origin:
+    return Origin(content=base64.b64encode(content).decode(), place="", pin="")
+
+
+def on_nodes(given: str, variable: str) -> str:
+    """A path that is not on the controller, as the nodes' own."""
+    if not given.startswith(("/", "~")):
+        raise Refusal(f"{variable}: {given} is not on the controller. A path on the nodes must be absolute.")
+    return given
+
+
+def from_repository(repository: str, ref: str) -> Origin:
+    if ref.startswith("-") or re.search(r"\s", ref):
+        raise Refusal(f"nanogpt_ref is {ref!r}. Give a commit, a tag or a branch.")
+    if REMOTE.match(repository):
+        return Origin(content="", place=without_logins(repository), pin=_commit_of(repository, ref))
+    path = controller_path(repository)
+    if not os.path.isdir(path):
+        return Origin(content="", place=on_nodes(repository, "nanogpt_repo"), pin=ref)
+    git = [_git("nanogpt_repo"), f"--git-dir={path / '.git' if (path / '.git').exists() else path}"]
+    done = subprocess.run([*git, "archive", "--format=tar", ref], capture_output=True)
+    if done.returncode:
+        raise Refusal(
+            f"nanogpt_repo: {short_path(path)} does not give {ref} (nanogpt_ref): "
+            f"{done.stderr.decode(errors='replace').strip()}\nA folder that is no repository goes in nanogpt_src."
+        )
+    if len(done.stdout) > SEND_LIMIT:
+        raise Refusal(too_large("nanogpt_repo", path))
+    return sent(done.stdout)
+
+
+def from_folder(folder: Path) -> Origin:
+    if not folder.is_dir():
+        raise Refusal(f"nanogpt_src: {short_path(folder)} is not a folder on the controller.")
+    files = [folder / name for name in sorted(_unignored(folder)) if (folder / name).is_file()]
+    if sum(file.stat().st_size for file in files) > SEND_LIMIT:
+        largest = short_path(max(files, key=lambda file: file.stat().st_size))
+        raise Refusal(f"{too_large('nanogpt_src', folder)} Or add to its .gitignore; the largest file is {largest}.")
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for file in files:
+            content = read_to_send(file, "nanogpt_src")
+            entry = tarfile.TarInfo(file.relative_to(folder).as_posix())  # no times, so only content decides the hash
+            entry.size, entry.mode = len(content), 0o755 if file.stat().st_mode & 0o100 else 0o644
+            archive.addfile(entry, io.BytesIO(content))
+    return sent(packed.getvalue())
+
+
+def _unignored(folder: Path) -> list[str]:
+    git, failure = _git("nanogpt_src"), f"nanogpt_src: could not list {short_path(folder)}"
+    with tempfile.TemporaryDirectory() as empty:
+        output_of([git, "init", "--quiet", "--bare", "--template=", empty], failure)
+        listing = [git, f"--git-dir={empty}", "--work-tree=.", "ls-files", "-z", "--others", "--exclude-standard"]
+        return output_of([*listing, "--exclude=__pycache__"], failure, cwd=folder).split("\0")
+
+
+def _commit_of(url: str, ref: str) -> str:
+    """A branch moves. Asking once, here, gives every node the same commit, and a new tree after a push."""
+    if re.fullmatch(r"[0-9a-f]{7,64}", ref):
+        return ref
+    place = without_logins(url)
+    with masking([]):
+        listing = output_of(
+            [_git("nanogpt_ref"), "ls-remote", "--", place, ref, f"{ref}^{{}}"],
+            f"nanogpt_repo: the controller could not ask {place} for {ref}. A commit in nanogpt_ref needs no asking",
+            env=git_environment(logins_in(url), os.environ),
+        )
+    commits = {name: commit for commit, name in map(str.split, listing.splitlines())}
+    for name in (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
+        if name in commits:
+            return commits[name]
+    raise Refusal(f"nanogpt_ref: {place} has no branch or tag {ref}.")
+
+
+def _git(variable: str) -> str:
+    if not (git := shutil.which("git")):
+        raise Refusal(f"{variable} needs git on the controller. Install it.")
+    return git

@@ -1,0 +1,99 @@
+"""Andrej Karpathy's nanoGPT, on Tiny Shakespeare or the user's text."""
+
+import os
+import re
+from functools import cached_property
+
+from ...module_utils.environments.logins import logins_in, without_logins
+from ...module_utils.errors import Refusal
+from ...module_utils.workloads.nanogpt import Origin, checked_text
+from ..environment import TORCH, fingerprint, login_args
+from ..requirements import read_to_send
+from ..settings import Settings, controller_path
+from ..setup_steps import SetupStep
+from . import code
+from .base import Workload
+from .nanogpt_args import CONFIG, IN_CONFIG, argument, fitted, later_values, typed
+
+REPOSITORY = "https://github.com/karpathy/nanoGPT"
+COMMIT = "3adf61e154c3fe3fca428ad6bc3818b27a3b8291"
+TEXT = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
+TEXT_SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"
+
+# Part of each tree's hash. Raise it when a tree built by an earlier release would no longer do.
+TREE_VERSION = 1
+
+
+class NanoGPT(Workload):
+    name = "nanogpt"
+    packages = (*TORCH, "requests", "tiktoken")
+    script = "train.py"
+
+    def __init__(self, settings: Settings) -> None:
+        if settings["nanogpt_src"] and (settings["nanogpt_repo"] or settings["nanogpt_ref"]):
+            raise Refusal("nanogpt_src is a folder as it stands. Unset it, or unset nanogpt_repo and nanogpt_ref.")
+        self._settings = settings
+        upstream = not (settings["nanogpt_src"] or settings["nanogpt_repo"])
+        self._given = typed(settings["nanogpt_args"] or {}, upstream=upstream)
+        self._later = later_values(settings["launch_args"])
+        if settings["launch_checkpoint_dir"]:
+            self._given.setdefault("out_dir", settings["launch_checkpoint_dir"])
+        chosen = {**IN_CONFIG, **self._given, **self._later}
+        self._dataset = str(chosen["dataset"])
+        if not re.fullmatch(r"\w[\w.-]*", self._dataset):
+            raise Refusal(f"nanogpt_args: dataset is {self._dataset!r}. Name a folder in nanoGPT's data/.")
+        self.checkpoint_dir = str(chosen["out_dir"])
+        self.resume_args = ["--init_from=resume"]
+
+    @property
+    def tree(self) -> str:
+        return "trees/nanogpt-" + fingerprint(TREE_VERSION, self._code, self._text[0], self._dataset)
+
+    def steps(self, python: dict[str, str]) -> list[SetupStep]:
+        logins = logins_in(f"{self._settings['nanogpt_repo']} {self._settings['nanogpt_data']}")
+        args = {"folder": self.tree, "code": self._code, "text": self._text[0], "dataset": self._dataset}
+        args |= python | login_args(logins)
+        return [SetupStep("nanoGPT and its data", self.tree, "nanogpt_tree", args, secret=bool(logins))]
+
+    def args(self, world_size: int, on_gpus: bool) -> list[str]:
+        values = fitted(self._given, self._later, world_size, on_gpus)
+        block, (_, length) = {**IN_CONFIG, **values}["block_size"], self._text
+        if length and length - int(length * 0.9) <= block:
+            raise Refusal(
+                f"nanogpt_data has {length:,} characters. A tenth is kept for validation, which must be longer than "
+                f"block_size ({block}). Give a longer text, or lower block_size in nanogpt_args."
+            )
+        return [CONFIG, *(argument(name, value) for name, value in values.items() if name not in self._later)]
+
+    def sample_args(self, on_gpus: bool, prompt: str | None, length: int) -> list[str]:
+        words = ["muster_sample.py", f"--out-dir={self.checkpoint_dir}", f"--length={length}"]
+        words.append(f"--device={'cuda' if on_gpus else 'cpu'}")
+        return [*words, f"--prompt={prompt}"] if prompt else words
+
+    @cached_property
+    def _code(self) -> Origin:
+        if self._settings["nanogpt_src"]:
+            return code.from_folder(controller_path(self._settings["nanogpt_src"]))
+        repository = self._settings["nanogpt_repo"] or REPOSITORY
+        upstream = repository.rstrip("/").removesuffix(".git").lower() == REPOSITORY.lower()
+        return code.from_repository(repository, self._settings["nanogpt_ref"] or (COMMIT if upstream else "HEAD"))
+
+    @cached_property
+    def _text(self) -> tuple[Origin | None, int]:
+        """The text, or None for a dataset that brings its own. Then its length, or 0 where only nodes see it."""
+        given, sha256 = self._settings["nanogpt_data"], (self._settings["nanogpt_data_sha256"] or "").strip().lower()
+        sha256 = sha256.removeprefix("sha256:")
+        if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256):
+            raise Refusal(f"nanogpt_data_sha256 is {sha256!r}. Give the 64 digits that sha256sum prints.")
+        if not given and self._dataset not in ("shakespeare_char", "shakespeare"):
+            return None, 0
+        if given in (None, "", TEXT):
+            return Origin(content="", place=TEXT, pin=sha256 or TEXT_SHA256), 0
+        if "://" in given:
+            if not given.startswith(("https://", "http://", "file://")):
+                raise Refusal(f"nanogpt_data: nodes cannot download {without_logins(given)}. Give an HTTPS URL.")
+            return Origin(content="", place=without_logins(given), pin=sha256), 0
+        if not os.path.exists(path := controller_path(given)):
+            return Origin(content="", place=code.on_nodes(given, "nanogpt_data"), pin=sha256), 0
+        text = checked_text(read_to_send(path, "nanogpt_data"), sha256).replace("\r\n", "\n")
+        return code.sent(text.encode()), len(text)
