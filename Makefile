@@ -2,24 +2,32 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint lock install
+.PHONY: demo test test-slow lab packages lint lock install
 
 ## Train a small model on two local nodes, then print text from it.
 demo: install
 	ansible-playbook playbooks/train.yml -i inventories/local -e train_workload=smoke
 	ansible-playbook playbooks/sample.yml -i inventories/local
 
-test: install .venv/.dev
+test: packages install .venv/.dev
 	pytest -m "not slow" -n 2 --dist loadfile $(ARGS)
 
-test-slow: install .venv/.dev
+test-slow: packages install .venv/.dev
 	pytest -m slow $(ARGS)
+
+## Open a shell on the controller of a lab of test hosts. Needs root. For four hosts: make lab ARGS="--hosts 4"
+lab: packages install .venv/.dev
+	PYTHONPATH=tests python -m lab $(ARGS)
 
 lint: install .venv/.dev
 	ruff check .
 	ruff format --check .
 	mypy
 	ansible-lint
+
+## As root with apt, install the system packages that the tests need.
+packages:
+	tests/install-packages
 
 ## Put ansible-core in .venv.
 install: .venv/.run
