@@ -1,0 +1,146 @@
+"""The inventory plugin: asks a provider for nodes, probes them and sets their variables."""
+
+import contextlib
+from typing import Any
+
+from ansible.errors import AnsibleError, AnsibleParserError
+from ansible.inventory.data import InventoryData
+from ansible.parsing.dataloader import DataLoader
+from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider, ssh_words
+from ..plugin_utils.inventory.preview import Preview
+from ..plugin_utils.inventory.survey import Survey, fingerprint
+from ..plugin_utils.providers.base import Listing
+
+DOCUMENTATION = """
+name: nodes
+short_description: The nodes of a cluster, with their ranks, fabric addresses, GPUs and RDMA devices
+description:
+  - Lists nodes, puts them in the group C(cluster) and probes them in parallel.
+  - Sets C(node_rank), C(fabric_interface), C(fabric_address), C(fabric_kind), C(gpu_count) and C(ib_devices), except
+    where you set them yourself.
+  - A node that is booting or unreachable stays in the group, with a warning.
+  - The file's name must end in C(muster.yml).
+  - In O(compose), O(groups) and O(keyed_groups), C(muster_facts) holds what M(muster.cluster.probe) returns.
+extends_documentation_fragment:
+  - ansible.builtin.constructed
+  - ansible.builtin.inventory_cache
+options:
+  plugin:
+    description: Marks the file as this plugin's.
+    type: str
+    required: true
+    choices: [muster.cluster.nodes]
+  source:
+    description:
+      - Where the nodes come from. It is required.
+      - V(hosts) takes them from O(hosts).
+      - V(inventory) takes the hosts of earlier inventory sources.
+      - V(sfcompute) takes the instances of O(partition), with the token in E(SF_BEARER_TOKEN) or E(SF_API_KEY).
+    type: str
+  hosts:
+    description:
+      - For V(hosts), up to 4096 entries of the form C([user@]host[:port]), with ranges such as C(gpu-[01-16]).
+      - For V(inventory), groups or host patterns. The default is the group C(cluster) if it has hosts, and otherwise
+        every host but localhost.
+    type: raw
+  partition:
+    description: The InfiniBand partition's name, id or path.
+    type: str
+  workspace:
+    description: The SF Compute workspace, where several have a partition of that name.
+    type: str
+  api_url:
+    description: Replaces the provider's own address. It must use HTTPS, unless it is on loopback.
+    type: str
+    env:
+      - name: MUSTER_API_URL
+  user:
+    description: The login for hosts that have no C(ansible_user).
+    type: str
+  ssh_args:
+    description: More arguments for ssh, for the probe and for the plays. A string or a list.
+    type: raw
+  probe:
+    description: Log in to the nodes while the inventory is read. Plays probe for themselves either way.
+    type: bool
+    default: true
+  probe_timeout:
+    description: Seconds to wait for one node's facts.
+    type: float
+    default: 45
+author: The Muster maintainers
+"""
+
+EXAMPLES = """
+# cloud.muster.yml
+plugin: muster.cluster.nodes
+source: sfcompute
+partition: training
+user: root
+---
+# rack.muster.yml
+plugin: muster.cluster.nodes
+source: hosts
+hosts: [node-a, "gpu-[01-16]"]
+ssh_args: -J gateway.example.com
+keyed_groups:
+  - key: gpu_count
+    prefix: gpus
+"""
+
+
+class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
+    NAME = "muster.cluster.nodes"
+
+    def verify_file(self, path: str) -> bool:
+        return super().verify_file(path) and path.endswith(("muster.yml", "muster.yaml"))
+
+    def parse(self, inventory: InventoryData, loader: DataLoader, path: str, cache: bool = True) -> None:
+        super().parse(inventory, loader, path, cache)
+        written = self._read_config_data(path)
+        self.inventory = preview = Preview(inventory, loader, path)  # Constructable writes to it too
+        try:
+            self._populate(preview, written, self.get_cache_key(path), cache)
+        except (Refusal, OSError) as error:
+            raise AnsibleParserError(str(error)) from None
+        preview.commit()
+
+    def _populate(self, preview: Preview, written: dict[str, Any], cache_key: str, use_cache: bool) -> None:
+        options = {name: self.templar.template(self.get_option(name)) for name in ("user", "ssh_args", *SOURCE_OPTIONS)}
+        provider = choose_provider(self.get_option("source"), written, self._options)(options)
+        ssh_args, stamp = ssh_words(options["ssh_args"]), fingerprint(written, options)
+        cached = self.cache.get(cache_key, {}) if use_cache and self.get_option("cache") else {}
+        if cached.get("fingerprint") != stamp:
+            cached = {}
+        if cached and provider.CACHE_LISTING:
+            listing = Listing.from_json(cached["listing"])
+        else:
+            listing = provider.listing(preview.manager)
+
+        survey = Survey(preview, listing, options["user"], ssh_args)
+        left_to_compose = {host: self._compose_login(survey, host) for host in survey.hosts}
+        survey.warn_of_unavailable()
+        if self.get_option("probe"):
+            survey.probe(cached.get("facts", {}), self.get_option("probe_timeout"), provider.NO_ANSWER)
+        if any(self.get_option(name) for name in ("compose", "groups", "keyed_groups")):
+            for host, variables in survey.provisional_variables().items():
+                # A node that is down must not fail the whole source for the lack of a probed value.
+                strict = self.get_option("strict") and (host in survey.facts or not self.get_option("probe"))
+                self._set_composite_vars(left_to_compose[host], variables, host, strict)
+                self._add_host_to_composed_groups(self.get_option("groups"), variables, host, strict)
+                self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, host, strict)
+        survey.set_variables()
+        if self.get_option("cache"):
+            self.cache[cache_key] = survey.cache_entry(stamp)
+
+    def _compose_login(self, survey: Survey, host: str) -> dict[str, str]:
+        """Compose the connection variables early, so that the probe has them. Returns what is left of `compose`."""
+        left = dict(self.get_option("compose"))
+        for name in [name for name in left if name.startswith("ansible_")]:
+            with contextlib.suppress(AnsibleError):  # it may need a probed value
+                self.inventory.set_variable(host, name, self._compose(left[name], survey.variables(host)))
+                del left[name]
+        return left

@@ -1,0 +1,42 @@
+"""The options of an inventory file, beyond what Ansible checks."""
+
+import difflib
+import os
+import shlex
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from ...module_utils.errors import Refusal
+from ..naming import listed
+from ..providers.base import Provider
+from ..providers.registry import PROVIDERS
+
+SOURCE_OPTIONS = sorted({name for provider in PROVIDERS.values() for name in provider.OPTIONS})
+
+
+def choose_provider(source: str | None, written: Iterable[str], known: Collection[str]) -> type[Provider]:
+    """Also refuses options that would be ignored, since a misspelt one can mean the wrong nodes."""
+    if source not in PROVIDERS:
+        fault = f"`source` is {source!r}" if source else "`source` is missing"
+        raise Refusal(f"{fault}. The sources are {listed(PROVIDERS, len(PROVIDERS))}.")
+    provider = PROVIDERS[source]
+    for name in map(str, written):
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 1)
+            advice = f"Did you mean `{near[0]}`?" if near else "Variables go in group_vars/cluster.yml."
+            raise Refusal(f"`{name}` is not an option of muster.cluster.nodes. {advice}")
+        if name in SOURCE_OPTIONS and name not in provider.OPTIONS:
+            raise Refusal(f"`source: {source}` does not take `{name}`. Remove it.")
+    return provider
+
+
+def ssh_words(value: Any) -> list[str]:
+    """`ssh_args` as a string or a list. No shell sees it, so `~` is expanded here."""
+    words = []
+    for item in value if isinstance(value, list) else [value or ""]:
+        try:
+            # In a list, `-o A=b` is two words, but `ProxyCommand=ssh -W %h:%p gate` is one.
+            words += shlex.split(str(item)) if item is value or str(item).startswith("-") or not item else [str(item)]
+        except ValueError as error:
+            raise Refusal(f"`ssh_args` cannot be split into words: {error}.") from None
+    return [os.path.expanduser(word) for word in words]

@@ -1,0 +1,100 @@
+"""`source: hosts`: a list of names or addresses."""
+
+import ipaddress
+import itertools
+import math
+import re
+from collections import Counter
+from typing import Any
+
+from ansible.inventory.manager import InventoryManager
+
+from ...module_utils.errors import Refusal
+from .base import Listing, Machine, Provider
+
+MOST_HOSTS = 4096
+
+HOST_NAME = re.compile(r"\w[\w.-]*")
+
+
+class Hosts(Provider):
+    OPTIONS = ("hosts",)
+
+    def listing(self, earlier: InventoryManager) -> Listing:
+        logins: dict[tuple[str, int | None], str | None] = {}
+        for entry in entries(self.options["hosts"]):
+            user, hosts, port = _read(entry)
+            for host in hosts:
+                if logins.setdefault((host, port), user) != user:
+                    raise Refusal(f"`hosts` has {host} twice, with different users. Keep one.")
+            _limit(len(logins))
+        if not logins:
+            raise Refusal('`source: hosts` needs `hosts`, such as hosts: [node-a, "gpu-[01-16]"].')
+        # Nodes behind one gateway differ only in their ports.
+        ports = Counter(host for host, _ in logins)
+        return Listing(
+            [
+                Machine(f"{host}-{port}", host, port, user)
+                if port and ports[host] > 1
+                else Machine(host, None, port, user)
+                for (host, port), user in logins.items()
+            ]
+        )
+
+
+def entries(value: Any) -> list[str]:
+    """The words of a list or of one string. Commas and spaces inside a range's brackets part nothing."""
+    items = value if isinstance(value, list) else [value]
+    for item in items:
+        if isinstance(item, bool) or not isinstance(item, str | int | None):
+            raise Refusal(f"`hosts` must list names, but it has {item!r}. Put a host's variables in host_vars/.")
+    return [word for item in items if item is not None for word in re.findall(r"(?:\[[^\]]*\]|[^\s,])+", str(item))]
+
+
+def expand(pattern: str) -> list[str]:
+    """`gpu-[01-03,07]` as Slurm writes it, or `gpu-[01:03]` as Ansible does."""
+    pieces = re.split(r"\[([^\[\]]*)\]", pattern)
+    choices = [_numbers(piece, pattern) if index % 2 else [piece] for index, piece in enumerate(pieces)]
+    _limit(math.prod(map(len, choices)))
+    return ["".join(parts) for parts in itertools.product(*choices)]
+
+
+def is_host(text: str) -> bool:
+    """Whether ssh can take this for nothing but a name or an address."""
+    return bool(HOST_NAME.fullmatch(text)) or _is_ipv6(text)
+
+
+def _read(entry: str) -> tuple[str | None, list[str], int | None]:
+    user, _, rest = entry.rpartition("@")
+    if _is_ipv6(rest):
+        return user or None, [rest], None
+    host, port = split.groups() if (split := re.fullmatch(r"(.+):([0-9]{1,5})", rest)) else (rest, None)
+    hosts = [host[1:-1]] if host.startswith("[") and _is_ipv6(host[1:-1]) else expand(host)
+    if not all(map(is_host, hosts)) or (port and not 0 < int(port) < 65536):
+        raise Refusal(f"`hosts` has {entry!r}, which is not of the form host, user@host or host:port.")
+    return user or None, hosts, int(port) if port else None
+
+
+def _numbers(ranges: str, pattern: str) -> list[str]:
+    numbers: list[str] = []
+    for part in ranges.split(","):
+        bounds = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[-:]\s*([0-9]{1,9})\s*)?", part)
+        span = range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1) if bounds else None
+        if not bounds or not span:
+            raise Refusal(f"`hosts` has {pattern!r}. Write a range from low to high, as in gpu-[01-16] or gpu-[1-4,7].")
+        _limit(len(numbers) + len(span))
+        numbers += [str(number).zfill(len(bounds[1])) for number in span]
+    return numbers
+
+
+def _is_ipv6(text: str) -> bool:
+    try:
+        ipaddress.IPv6Address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _limit(count: int) -> None:
+    if count > MOST_HOSTS:
+        raise Refusal(f"`hosts` names more than {MOST_HOSTS} hosts, which is the limit. Check its ranges.")

@@ -1,0 +1,94 @@
+"""A JSON service on loopback, from which stand-ins for providers' APIs are made."""
+
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+HANG_UP = object()
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: dict[str, list[str]]
+    headers: dict[str, str]  # names in lower case
+    body: object
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: object = None  # bytes are sent as they are, and anything else as JSON
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class ApiServer:
+    """A context manager. The socket is made with the object, so make that inside `lab.controller_network()`.
+
+    Subclasses fill `routes` with (method, path pattern, handler). A handler takes the request and the pattern's groups.
+    """
+
+    def __init__(self):
+        self.routes = []
+        self.requests = []
+        self._faults = []
+        self._lock = threading.Lock()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.answer = self._answer
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def fail(self, pattern, reply, times=1):
+        """Give `reply`, or HANG_UP, to the next requests whose `METHOD /path` holds the pattern."""
+        self._faults += [(pattern, reply)] * times
+
+    def handle(self, request):
+        for method, pattern, handler in self.routes:
+            if method == request.method and (match := re.fullmatch(pattern, request.path)):
+                return handler(request, *match.groups())
+        return Reply(404)
+
+    def _answer(self, request):
+        with self._lock:
+            self.requests.append(request)
+            for index, (pattern, _) in enumerate(self._faults):
+                if re.search(pattern, f"{request.method} {request.path}"):
+                    return self._faults.pop(index)[1]
+            return self.handle(request)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def serve(self):
+        url = urlsplit(self.path)
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        reply = self.server.answer(Request(self.command, url.path, parse_qs(url.query), headers, body))
+        if reply is HANG_UP:
+            return
+        data = b"" if reply.body is None else reply.body
+        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        self.send_response(reply.status)
+        for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST = do_PATCH = do_DELETE = serve
+
+    def log_message(self, *_):
+        pass

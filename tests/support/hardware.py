@@ -1,0 +1,63 @@
+"""Stand-ins for GPUs and RDMA adapters: facts for unit tests, and files and programs for lab hosts."""
+
+import itertools
+import shlex
+
+STATES = {"ACTIVE": (4, "5: LinkUp"), "INIT": (2, "5: LinkUp"), "DOWN": (1, "2: Polling")}
+
+_machines = itertools.count()
+
+
+def interface(name, *addresses, **changes):
+    usual = {"link_type": 1, "driver_kind": None, "up": True, "mtu": 1500, "speed_mbps": None, "default_route": False}
+    return {"name": name, "addresses": list(addresses), **usual, **changes}
+
+
+def adapter(name, state="ACTIVE", rate=400, layer="InfiniBand", **changes):
+    physical = STATES[state][1][3:] if state else None
+    port = {"device": name, "number": 1, "state": state, "physical_state": physical, "link_layer": layer}
+    usual = {"model": None, "firmware": None, "interfaces": [], "device_file": "/dev/infiniband/uverbs0"}
+    return {"name": name, **usual, "device_file_usable": True, "ports": [port | {"rate_gbps": rate}], **changes}
+
+
+def rails(count=8, **odd):
+    """Healthy adapters from mlx5_0 on. `odd` holds other arguments of `adapter`, by name."""
+    return [adapter(f"mlx5_{index}", **odd.get(f"mlx5_{index}", {})) for index in range(count)]
+
+
+def facts(*interfaces, adapters=(), gpus=0):
+    """A healthy node, on a machine of its own."""
+    gpu = {"name": "NVIDIA H100 80GB HBM3", "driver": "590.48.01", "memory_mib": 81559, "memory_used_mib": 0}
+    devices = [{"index": index, "uuid": f"GPU-{index}", "processes": [], **gpu} for index in range(gpus)]
+    return {
+        "hostname": "node",
+        "network_stack": f"machine-{next(_machines)}",
+        "login_address": None,
+        "interfaces": [interface("lo", "127.0.0.1/8", "::1/128", link_type=772), *interfaces],
+        "rdma": {"devices": list(adapters), "verbs_error": None, "vendor_stack": False},
+        "gpus": {"devices": devices, "error": None, "without_driver": 0},
+        "limits": {"memlock_bytes": -1, "memlock_exempt": False, "open_files": 1 << 20, "shared_memory_bytes": 1 << 36},
+    }
+
+
+def write_sysfs(root, adapters):
+    """Write or rewrite a tree to mount at /sys/class/infiniband."""
+    for port in (port for device in adapters for port in device["ports"]):
+        folder = root / port["device"] / "ports" / str(port["number"])
+        folder.mkdir(parents=True, exist_ok=True)
+        number, physical = STATES[port["state"]]
+        (folder / "state").write_text(f"{number}: {port['state']}\n")
+        (folder / "phys_state").write_text(f"{physical}\n")
+        (folder / "rate").write_text(f"{port['rate_gbps']:g} Gb/sec (4X NDR)\n")
+        (folder / "link_layer").write_text(f"{port['link_layer']}\n")
+    return root
+
+
+def nvidia_smi(gpus=8, busy=()):
+    """The text of a program that answers the probe's two queries. `busy` holds the indices of GPUs with a process."""
+    listing = "".join(f"{index}, GPU-{index}, NVIDIA H100 80GB HBM3, 590.48.01, 81559, 0\n" for index in range(gpus))
+    holders = "".join(f"GPU-{index}, 4242, python\n" for index in busy)
+    return (
+        f'#!/bin/sh\ncase "$1" in\n--query-gpu=*) printf %s {shlex.quote(listing)} ;;\n'
+        f"--query-compute-apps=*) printf %s {shlex.quote(holders)} ;;\nesac\n"
+    )
