@@ -1,14 +1,16 @@
 ---
 # The role ofed, on a node that asks for the RDMA packages and on one that does not.
 platforms:
-  - &node
-    name: muster-ofed-install
+  - name: muster-ofed-install
     groups: [cluster]
     image: ${MOLECULE_IMAGE:-docker.io/library/debian:12}
     pre_build_image: true
     extra_opts: [--init]
-  - <<: *node
-    name: muster-ofed-check
+  - name: muster-ofed-check
+    groups: [cluster]
+    image: ${MOLECULE_IMAGE:-docker.io/library/debian:12}
+    pre_build_image: true
+    extra_opts: [--init]
 provisioner:
   inventory:
     host_vars:

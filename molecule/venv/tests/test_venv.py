@@ -1,0 +1,34 @@
+"""What the role venv leaves on a node."""
+
+import pytest
+import testinfra
+
+node = testinfra.get_host("podman://muster-venv")
+
+
+@pytest.fixture(scope="module")
+def environment():
+    """The one environment: the second run, for idempotence, must not have made another."""
+    [folder] = node.check_output("ls -d /home/trainer/elsewhere/envs/*").splitlines()
+    return folder
+
+
+def as_trainer(command):
+    return node.check_output("su trainer -c %s", command)
+
+
+def test_the_user_imports_the_version_that_was_asked_for(environment):
+    assert as_trainer(f"{environment}/bin/python -c 'import tabulate; print(tabulate.__version__)'") == "0.9.0"
+
+
+def test_the_packages_command_runs(environment):
+    assert as_trainer(f"echo a b | {environment}/bin/tabulate --format github").splitlines()[-1] == "| a | b |"
+
+
+def test_the_nodes_own_python_is_left_alone():
+    assert "No module named 'tabulate'" in node.run("python3 -c 'import tabulate'").stderr
+
+
+def test_all_files_are_the_users_and_lie_in_muster_home():
+    assert node.check_output("find /home/trainer ! -user trainer") == ""
+    assert node.check_output("find /home/trainer /tmp -type f ! -path '/home/trainer/elsewhere/*'") == ""
