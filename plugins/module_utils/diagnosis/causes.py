@@ -12,7 +12,7 @@ TABLE: dict[str, Row] = {row.id: row for row in (*table_node.ROWS, *table_networ
 
 
 class _Remarks(TypedDict, total=False):
-    silent: bool  # an `unknown` whose log just ends, as it also does on a node that was stopped
+    weak: bool  # it rests on a warning or, for `unknown`, on a log that just ends, as that of a stopped node does
 
 
 class Cause(_Remarks):

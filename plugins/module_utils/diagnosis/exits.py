@@ -30,7 +30,8 @@ _IDS = {
 }
 _OURS = r"\[muster\] rank (\d{1,7}) ended with exit code (-?\d{1,3})\b"
 _CODE = (
-    r"(?:failed \(exitcode: |exitcode +: |exits with return code = |(?:exited|terminated|failed) with (?:exit )?code "
+    r"(?:failed \(exitcode: |exitcode +: |failed with exitcode=|exits with return code = "
+    r"|(?:exited|terminated|failed) with (?:exit )?code "
     r"|returned non-zero exit status )(-?\d{1,3})\b"
 )
 _SIGNAL = r"(?:exited on signal |\bSignal (?=\d+ \(SIG\w+\) received))(\d\d?)\b"

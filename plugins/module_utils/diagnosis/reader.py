@@ -16,16 +16,24 @@ from .signs import Sign, compiled
 from .tracebacks import Raised
 
 _LAST_LINES = 5
+_CRASHED = (1, 134)  # the exit codes of an uncaught exception, in Python and in C++
 # An error that this many lines of progress follow did not end the job.
 _SURVIVAL = 30
+# Up to this many, they may have come from other ranks while the failed one was exiting.
+_FORGOTTEN = 300
+# From here on torchrun speaks, and its traceback would push the job's own last lines out.
+_CLOSING = (b"closing signal SIG", b"failed (exitcode: ")
 _PROGRESS = rb"(?:(?:loss|step|iter|iteration|epoch)['\"]?[ :=]+\[?\d|it/s|s/it|init complete).*"
 _WARNING = (
-    r"(?-i:Warning\b|(?<!NCCL )\bWARN|\[W[ \d]|\bW\d{4} |\bINFO\b|\bDEBUG\b)|\bwarning[:\]]"
+    r"(?-i:Warning\b|(?<!NCCL )(?<!=)\bWARN|\[W[ \d]|\bW\d{4} |(?<!=)\b(INFO|DEBUG)\b(?!.*(Error:|NCCL WARN)))"
+    r"|\bwarning[:\]]"
     r"|\bretrying\b|will retry|trying again|falling back|\bskipping\b"
 )
 _FAILURE = (
     r"\b(fatal|panic(ked)?|abort(ed|ing)?|crashed|failed|failure)\b(?!\W{1,3}0)|\berror(: (?![\d.]+)|\]| -)|(?-i:ERROR)"
 )
+_FINISHED = r"\b(training|job|run) (is )?(finished|completed?|done)\b|^done\b|successfully"
+_HARMLESS = r"libibverbs|ibv_open_device|NET/(OFI|Plugin)|\b(0|no|none) (\w+ )?(fail|error)"
 
 
 class _Finding(NamedTuple):
@@ -50,9 +58,11 @@ def first_cause(causes: Sequence[Cause]) -> int:
 
     def weight(index: int) -> float:
         cause = causes[index]
-        if cause.get("silent") and index > 0:
+        if cause.get("weak") and index > 0:
             return Standing.PEER + 0.5
         standing = TABLE[cause["id"]].standing if cause["id"] in TABLE else Standing.CAUSE
+        if cause.get("weak"):
+            return min(standing, Standing.UNEXPLAINED - 0.5)
         # A kill is as much a start as an exception is. Only inside one log does a message say more than a signal.
         return Standing.CAUSE if standing == Standing.KILLED else standing
 
@@ -77,21 +87,24 @@ class _Log:
         self.findings: dict[str, _Finding] = {}  # in the order seen
         self.hints: dict[str, _Finding] = {}
         self.survived: _Finding | None = None
+        self.forgotten = False
         self.vague: _Finding | None = None
         self.previous: _Finding | None = None  # the latest exception, to which the next may be chained
         self.echo_ranks: set[int] = set()
         self.progress = 0
         self.tail: deque[str] = deque(maxlen=_LAST_LINES)
+        self.tail_closed = False
         self.tracebacks = tracebacks.Tracebacks()
         self.exits = exits.Exits()
         self.transport = transport.TransportReader()
 
     def read(self, block: bytes) -> None:
         lowered = block.lower()
-        present = signs.present(lowered)
-        endings = stream.lines_with(lowered, exits.NEEDLES)
+        shaped = stream.shapes(lowered)
+        present = signs.present(shaped)
         starts = {sign.start.encode() for sign in present if sign.kind != "raised"}
-        hits = endings | stream.lines_with(lowered, starts) | stream.lines_with(block, tracebacks.NEEDLES)
+        hits = stream.lines_with(lowered, starts.union(stream.among(exits.NEEDLES, shaped)))
+        hits |= stream.lines_with(block, stream.among(tracebacks.NEEDLES, shaped))
         done = 0
         for hit in (*sorted(hits), len(block)):
             while done <= hit and done < len(block):
@@ -102,20 +115,27 @@ class _Log:
                 self._read_line(block[max(start, done) : end].decode(errors="replace").rstrip(), present)
                 done = end + block.startswith(b"\n", end)
         self._count_progress(lowered, done, len(block))
-        self.transport.feed_block(block)
-        last = block[-8 * stream.REACH :].decode(errors="replace").split("\n")
-        self.tail.extend(line for line in last if _worth_showing(line))
+        self.transport.feed_block(block, shaped)
+        if not self.tail_closed:
+            self._keep_tail(block)
+
+    def _keep_tail(self, block: bytes) -> None:
+        if closing := stream.lines_with(block, _CLOSING):
+            block, self.tail_closed = block[: stream.line_at(block, min(closing))[0]], True
+        lines = (line[-stream.REACH :].decode(errors="replace") for line in reversed(block.split(b"\n")))
+        self.tail.extend(reversed(list(islice(filter(_worth_showing, lines), _LAST_LINES))))
 
     def _count_progress(self, lowered: bytes, start: int, end: int) -> None:
-        if not (self.hints or (self.progress < _SURVIVAL and (self.findings or self.vague))):
+        if not (self.hints or (self.progress < _FORGOTTEN and (self.findings or self.vague or self.survived))):
             return
-        count = len(list(islice(re.compile(_PROGRESS).finditer(lowered, start, end), _SURVIVAL)))
+        count = len(list(islice(re.compile(_PROGRESS).finditer(lowered, start, end), _FORGOTTEN)))
         if count:
             self.hints.clear()
             self.progress += count
         if count and self.progress >= _SURVIVAL:
             passed = [finding for finding in self.findings.values() if not finding.final]
             self.survived = _strongest(passed) or self.survived
+            self.forgotten = self.progress >= _FORGOTTEN or (self.forgotten and not passed)
             self.findings = {key: finding for key, finding in self.findings.items() if finding.final}
             self.vague = None
 
@@ -133,7 +153,7 @@ class _Log:
         for sign, at in signs.matches(present, line, None):
             finding = _Finding(sign.row, stream.excerpt(line, at), rank)
             # Launchers report a lost peer or a signal as a warning.
-            echo = sign.row.standing <= Standing.WAITED and not compiled(r"retry|\bINFO\b").search(line)
+            echo = sign.row.standing <= Standing.WAITED and not compiled("retry|NCCL INFO").search(line)
             if sign.kind == "proofs" and (echo or not warning):
                 self._add(finding)
                 break
@@ -150,20 +170,18 @@ class _Log:
         found = signs.matches(present, line, f"{raised.text}\n{raised.frames}")
         fallback = TABLE["unknown" if raised.launcher else "user_exception"]
         row, at = next(((s.row, at) for s, at in found if s.kind != "hints"), (fallback, len(line) - len(raised.text)))
-        if raised.launcher:
-            self.exits.read(line)
+        if raised.launcher and (self.exits.read(line) or self.exits.first) and row is fallback:
+            return  # it only repeats how a worker ended
         # PyTorch puts the rank in front of a traceback only from its hook for uncaught exceptions.
         finding = _Finding(row, stream.excerpt(line, at), rank, final=rank is not None)
         previous, self.previous = self.previous, finding
-        if raised.chained and previous and previous.rank == rank and row.id == "user_exception":
-            if previous.row.id not in ("user_exception", "unknown"):
+        if raised.chained and previous and previous.rank == rank:
+            if row.id == "user_exception" and previous.row.id not in ("user_exception", "unknown"):
                 self.previous = previous  # a handler that fails as well adds nothing
                 return
-            if self.findings.get(row.id) == previous:
-                self.findings[row.id] = finding
-        elif raised.chained and previous and self.findings.get("user_exception") == previous:
             # The outer exception names what the inner one only suffered, unless it is a clean-up that met no peer.
-            if row.standing >= Standing.KILLED or raised.launcher:
+            outer = row.standing >= Standing.KILLED or raised.launcher
+            if outer and self.findings.get("user_exception") == previous:
                 del self.findings["user_exception"]
         self._add(finding)
 
@@ -185,20 +203,32 @@ class _Log:
             explaining = (h for h in self.hints.values() if h.row.explains and compiled(h.row.explains).search(said))
             finding = next((hint for hint in explaining if not finding or hint.row != finding.row), finding)
         if finding is None and not vague:
-            finding = _strongest(hint for hint in self.hints.values() if failed or hint.row.id != "peer_lost")
+            finding = _strongest(self.hints.values())
         if finding:
             ended = self.exits.first.get(finding.row.id) or died
             rank = ended.rank if finding.rank is None and ended else finding.rank
-            return _cause(finding.row.id, finding.evidence, rank)
-        troubled = any(compiled(_FAILURE).search(line) and not compiled(_WARNING).search(line) for line in self.tail)
+            cause = _cause(finding.row.id, finding.evidence, rank)
+            if finding in self.hints.values() and finding.row.standing < Standing.MACHINE:
+                cause["weak"] = True
+            return cause
+        troubled = self._ends_badly()
         if vague or failed or troubled:
             return self._unknown(silent=not (vague or troubled))
         network = self.transport.result()
-        if network["transport"] == "socket" and network["nodes"] != 1:
+        if network["transport"] == "socket" and network["node_count"] != 1:
             cause = _cause("socket_fallback", network["evidence"], None)
             cause["advice"] = network["reason"] or cause["advice"]
             return cause
         return _cause("none", "", None)
+
+    def _ends_badly(self) -> bool:
+        """Whether the last lines speak of a failure in words that the table does not hold."""
+        for line in reversed(self.tail):
+            if compiled(_FAILURE).search(line) and not compiled(f"{_WARNING}|{_HARMLESS}").search(line):
+                return True
+            if re.search(_PROGRESS, line.lower().encode()) or compiled(_FINISHED).search(line):
+                break
+        return False
 
     def _ending(self, failed: bool) -> _Finding | None:
         """The finding that best accounts for the end of the log; None if that is an exit with no known reason."""
@@ -211,31 +241,35 @@ class _Log:
         best = _strongest((*self.findings.values(), *signalled))
         if best and best.row.standing > Standing.UNEXPLAINED:
             return best
-        if best and died and self._died_first(died, best):
+        if best and best.row.standing == Standing.STOPPED and (died or self.vague):
             best = None
-        if self.survived and (best is None or not failed) and (died or not failed):
-            return _strongest(filter(None, (best, self.survived)))
+        if best and died and self._died_first(died):
+            best = None
+        if self.survived is None:
+            return best
+        if best is None and died and died.code in _CRASHED and not self.forgotten:
+            return self.survived
+        # A log from elsewhere may be several nodes' logs in a row. Only what jobs catch all the time is let go.
+        if not failed and self.survived.row.id not in ("user_exception", "missing_module"):
+            return self.survived
         return best
 
-    def _died_first(self, died: exits.Exit, echo: _Finding) -> bool:
-        """Whether a worker ended for a reason of its own, and not of the echo."""
-        if echo.row.standing == Standing.STOPPED:
-            return True
-        # An uncaught exception gives 1, and NCCL's watchdog aborts.
-        if died.code not in (1, 134):
-            return died.rank is not None and died.rank not in self.echo_ranks
-        return bool(self.echo_ranks) and died.rank is not None and died.rank not in self.echo_ranks
+    def _died_first(self, died: exits.Exit) -> bool:
+        """Whether a worker ended for a reason of its own, and not of an echo."""
+        if died.rank is None or died.rank in self.echo_ranks:
+            return False
+        return bool(self.echo_ranks) or died.code not in _CRASHED
 
     def _unknown(self, silent: bool) -> Cause:
         died = self.exits.first.get("unknown")
-        lines = [stream.excerpt(line[-stream.REACH :], limit=200) for line in self.tail]
-        for proof in (died and died.line, self.vague and self.vague.evidence):
+        lines = [stream.excerpt(line, limit=200) for line in self.tail]
+        for proof in (self.vague and self.vague.evidence, died and died.line):
             if proof and not any(proof.strip()[:100] in line for line in lines) and _worth_showing(proof):
-                lines.insert(0, stream.excerpt(proof, limit=200))
+                lines.append(stream.excerpt(proof, limit=200))
         rank = died.rank if died and died.rank is not None else self.vague.rank if self.vague else None
         cause = _cause("unknown", "\n".join(lines) or "The log is empty.", rank)
         if silent:
-            cause["silent"] = True
+            cause["weak"] = True
         return cause
 
 

@@ -27,7 +27,7 @@ class Row(NamedTuple):
     """One cause. `proofs`, `raised` and `hints` hold signs, one to a line.
 
     A sign is a regular expression that ignores case. It starts with plain text and has no `|` outside brackets,
-    because that text is what the reader searches a log for.
+    because that text, in which a lone dot is a dot, is what the reader searches a log for.
     """
 
     id: str

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from . import stream
 from .causes import TABLE
 from .rows import Row
-
-DIGITS = b"0123456789"
 
 
 class Sign(NamedTuple):
@@ -26,7 +25,8 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 
 def plain_start(pattern: str) -> str:
-    return re.split(r".[?*{]|[\\.(\[+$]", pattern, maxsplit=1)[0].lower()
+    plain = re.findall(r"^(?:(?:\\\W|[^\\(\[+$?*{])(?![?*+{]))*", pattern)[0]
+    return plain.replace("\\", "").lower()
 
 
 @cache
@@ -39,10 +39,10 @@ def all_signs() -> tuple[Sign, ...]:
     )
 
 
-def present(lowered: bytes) -> list[Sign]:
-    """The signs worth looking for in a block. Logs repeat themselves but for numbers, so few lines are searched."""
-    shapes = b"\n".join(set(lowered.translate(None, DIGITS).split(b"\n")))
-    return [sign for sign in all_signs() if sign.start.encode().translate(None, DIGITS) in shapes]
+def present(shaped: bytes) -> list[Sign]:
+    """The signs worth looking for in the block with these shapes."""
+    starts = set(stream.among({sign.start.encode() for sign in all_signs()}, shaped))
+    return [sign for sign in all_signs() if sign.start.encode() in starts]
 
 
 def matches(signs: Iterable[Sign], line: str, exception: str | None) -> Iterable[tuple[Sign, int]]:

@@ -10,6 +10,8 @@ BLOCK = 1 << 19
 REACH = 2000
 EVIDENCE = 400
 
+_FLOOD = 64
+_DIGITS = b"0123456789"
 _ESCAPE = rb"\x1b\[[0-9;?]{0,30}[A-Za-z]"
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 
@@ -49,14 +51,31 @@ def _plain(data: bytes) -> bytes:
     return (re.sub(_ESCAPE, b"", data) if b"\x1b" in data else data).translate(None, _CONTROLS)
 
 
+def shapes(lowered: bytes) -> bytes:
+    """A block's distinct lines without their numbers. Logs repeat themselves, so this is far less to search."""
+    return b"\n".join(set(lowered.translate(None, _DIGITS).split(b"\n")))
+
+
+def among(needles: Iterable[bytes], shaped: bytes) -> list[bytes]:
+    """The needles that the block with these shapes may hold."""
+    # Looking for one byte is many times faster, and rules out nearly every needle in a dump of numbers or base64.
+    absent = {byte for byte in b" abcdefghijklmnopqrstuvwxyz" if byte not in shaped}
+    forms = ((needle, needle.lower().translate(None, _DIGITS)) for needle in needles)
+    return [needle for needle, form in forms if absent.isdisjoint(form) and form in shaped]
+
+
 def lines_with(block: bytes, needles: Iterable[bytes]) -> set[int]:
-    """A position in each line of the block that holds one of the needles."""
-    found = set()
+    """A position in each line that holds a needle. Of a flood that differs only in numbers, the first and the last."""
+    found: set[int] = set()
     for needle in needles:
-        at = block.find(needle)
-        while at >= 0:
-            found.add(at)
-            at = block.find(needle, line_at(block, at)[1])
+        alike: dict[bytes, list[int]] = {}
+        for match in re.finditer(re.escape(needle) + b".{0,%d}" % REACH, block):
+            at = match.start()
+            start = block.rfind(b"\n", at - 80 if at > 80 else 0, at)
+            line = block[start + 1 if start >= 0 else max(at - 80, 0) : match.end()]
+            alike.setdefault(line.translate(None, _DIGITS), []).append(at)
+        for positions in alike.values():
+            found.update(positions[:_FLOOD], positions[-1:])
     return found
 
 

@@ -31,7 +31,7 @@ ROWS = (
         "The script needs the variables that a launcher sets, such as RANK. Start it with launch_script, or call "
         "torchrun in launch_command.",
         proofs=r"environment variable \w+ expected, but not set",
-        raised=r"KeyError: b?['\"]((LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))(?-i:(?<=[A-Z]))['\"]",
+        raised=r"KeyError: b?['\"](?-i:(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))['\"]",
     ),
     Row(
         "missing_module",
@@ -40,13 +40,14 @@ ROWS = (
         "A package, library or program is missing on this node, or has the wrong version. Add it to venv_packages or "
         "venv_requirements; if it is your own code, check launch_src.",
         proofs=r"""
-            : No module named(?<=[\dn]: no module named) [\w.]+$
+            : No module named (?<=[\dn]: no module named )[\w.]+$
             Error while finding module specification for
             error while loading shared libraries
             execve\(\): .*No such file or directory
             torchrun: (command )?not found
             torchrun: No such file or directory
-            python[\d.]*: ((command )?not found|No such file or directory)
+            python: ((command )?not found|No such file or directory)
+            python3: ((command )?not found|No such file or directory)
             accelerate: (command )?not found
             deepspeed: (command )?not found
             mpirun: (command )?not found
@@ -58,7 +59,10 @@ ROWS = (
             DistributionNotFound
             cannot open shared object file
         """,
-        hints=r": (command )?not found$",
+        hints=r"""
+            : command not found$
+            : not found$
+        """,
         explains=r"code:? 127",
     ),
     Row(
@@ -96,7 +100,9 @@ ROWS = (
         proofs=r"""
             : error: (unrecognized arguments|the following arguments are required|ambiguous option)
             : error: (argument \S+: |one of the arguments)
-            Error: (No such option|Missing (option|argument) '|Got unexpected extra argument|Invalid value for '-)
+            Error: No such option
+            Error: Missing (option|argument) '
+            Error: Got unexpected extra argument
             FATAL Flags parsing error
         """,
         raised=r"Some specified arguments are not used by the HfArgumentParser",
@@ -187,6 +193,7 @@ ROWS = (
         proofs=r"""
             NCCL error( in)?:
             ncclSystemError
+            unhandled system error
             ncclInternalError
             ncclUnhandledCudaError
             ncclInvalidUsage
@@ -197,6 +204,7 @@ ROWS = (
         """,
         raised=r"""
             DistBackendError
+            NCCL Error \d
             DataLoader worker \(pid.*exited unexpectedly
         """,
     ),

@@ -21,28 +21,32 @@ ROWS = (
     Row(
         "wrong_interface",
         Standing.CAUSE,
-        "none",
+        "retry",  # a node that is unplugged while the others connect to it looks the same
         "NCCL or Gloo chose a network interface that is missing or that the other nodes cannot reach. Set "
         "fabric_interface for this node, and remove any NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME that disagrees.",
         proofs=r"""
             no socket interface found
             NET/Socket ?: no interface found
-            NET/IB ?: No IP interface found
+            No IP interface found
             No usable listening interface found
             No interface found in the same subnet
             is neither AF_INET
             Unable to find address for:
             Unable to find interface for:
-            connectFullMesh failed.*(\[127\.|\[::1\]|unreachable|No route)
+            connectFullMesh failed.*(\[127\.|\[::1\]|unreachable|No route|no error)
             gloo/transport/tcp.*connect.*(\[127\.0\.1\.1\]|Network is unreachable|No route to host)
             ss1.ss_family == ss2.ss_family
-            connect(:| to|\b).{0,120}<\d+> (failed|returned).{0,30}(No route to host|Network is unreachable|timed out)
+            Connect to \S+ (failed|returned).{0,30}(No route to host|Network is unreachable|timed out)
             Connect to (fe80:|169\.254\.|172\.17\.0\.1<)\S* (failed|returned)
             socketStartConnect: exceeded timeouts
             socketPollConnect: exceeded timeouts
         """,
-        hints=r"Call to connect returned (Connection timed out|No route to host)",
-        explains=r"system error|ncclSystemError|Connect to",
+        # NCCL 2.18 to 2.23 call any failed connection an abort: a wrong route mostly, but also a peer that has died.
+        hints=r"""
+            Call to connect returned (Connection timed out|No route to host)
+            Connect to \S+ (failed|returned).{0,30}(connection abort|No route to host|timed out)
+        """,
+        explains=r"system error|ncclSystemError|DistBackendError|closed by remote peer",
     ),
     Row(
         "name_resolution",
@@ -55,7 +59,7 @@ ROWS = (
             gaierror(?s:.*)torch/distributed
             gaierror(?!(?s:.*)(urllib|http|create_connection))
             gai error
-            gloo.*(Name or service not known|failure in name resolution)
+            gloo/.*(Name or service not known|failure in name resolution)
             ValueError: host not found
         """,
         hints=r"""
@@ -102,11 +106,13 @@ ROWS = (
             Timed out initializing process group in store based barrier
             RendezvousTimeoutError(:|$)
             Timed out waiting for all nodes to join
-            connect\(\) timed out. Original timeout
+            connect\(\) timed out
         """,
         raised=r"""
             Socket Timeout(?s:.*)(rendezvous|init_process_group|_new_process_group_helper|elastic/utils/store)
             wait timeout after(?s:.*)(rendezvous|init_process_group|_new_process_group_helper|elastic/utils/store)
+            DistStoreError: (Socket Timeout|wait timeout)
+            C10d store has failed(?s:.*)in _create_tcp_store
             timed out(?s:.*)in _create_(c10d|tcp)_store
             Connection refused(?s:.*)in (_create_(c10d|tcp)_store|_env_rendezvous_handler)
         """,
@@ -143,12 +149,12 @@ ROWS = (
         "cause, check whether a node rebooted or lost its network.",
         proofs=r"""
             Connection closed by (remote )?peer
-            gloo.*(Connection reset by peer|Broken pipe|Socket (unexpectedly )?closed|Connection refused)
+            gloo/transport.*(Connection reset by peer|Broken pipe|Socket (unexpectedly )?closed|Connection refused)
             connectFullMesh failed
             remote process exited or there was a network error
             ncclRemoteError
             Call to (recv|send|write|read)\b.{0,120} failed ?: (Broken pipe|Connection reset)
-            Connect to \S+<\d+> (failed|returned).{0,30}(Connection refused|connection abort|reset)(?!.*retrying)
+            Connect to \S+<\d+> (failed|returned).{0,30}(Connection refused|reset)(?!.*retrying)
             socketStartConnect: exceeded retries
             socketPollConnect: exceeded retries
             Socket recv failed while polling
@@ -165,10 +171,11 @@ ROWS = (
             Broken pipe(?s:.*)torch/(distributed|nn/parallel)
             RuntimeError: (Connection reset by peer|Broken pipe)
         """,
-        # Jobs that end well print these when node 0 leaves first.
+        # The store went away, which a job that is about to end well may also see.
         hints=r"""
             failed to recv, got 0 bytes
             TCPStore server has shut down too early
+            failed on SocketImpl.*(Broken pipe|Connection reset)
         """,
     ),
     Row(
@@ -179,6 +186,7 @@ ROWS = (
         "failure elsewhere. Read the other nodes' logs.",
         proofs=r"""
             death signal, shutting down workers
+            closing signal SIG
             SignalException: Process \d+ got signal
             CANCELLED AT \d
             is killed by signal: Terminated

@@ -46,6 +46,7 @@ ROWS = (
         proofs=r"""
             system not yet initialized
             cudaErrorSystemNotReady
+            Cuda failure 802
             CUDA_ERROR_SYSTEM_NOT_READY
             Failed to bind NVLink SHARP
             error in the Fabric Manager
@@ -122,7 +123,7 @@ ROWS = (
             RESOURCE_EXHAUSTED: Out of memory
         """,
         raised=r"""
-            CUDA.{0,40}out of memory
+            Error: CUDA.{0,40}out of memory
             OOM when allocating tensor
         """,
     ),
@@ -157,6 +158,9 @@ ROWS = (
             insufficient shared memory \(shm\)
             workers are out of shared memory
             is killed by signal: Bus error
+            Caught signal 7 \(Bus error
+            Signal: Bus error
+            Fatal Python error: Bus error
             unable to write to file </torch_
             unable to resize file </torch_
             No space left on device.{0,10}/dev/shm
@@ -191,6 +195,7 @@ ROWS = (
         proofs=r"""
             Too many open files
             received 0 items of ancdata
+            unable to open shared memory object \S+ in read-write mode$
         """,
     ),
     Row(
@@ -200,7 +205,8 @@ ROWS = (
         "A process was killed with SIGKILL or refused memory, which usually means that the node ran out of RAM; "
         "`dmesg -T | grep -i oom` confirms it. Use fewer DataLoader workers, or load less at once.",
         proofs=r"""
-            oom-kill( event|:constraint|er)
+            oom-kill( event|:constraint)
+            invoked oom-killer
             oom_kill event
             Out of memory: Kill(ed)? process
             OOMKilled(?!\W+false)

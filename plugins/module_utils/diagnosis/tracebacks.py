@@ -8,18 +8,22 @@ from typing import NamedTuple
 from .signs import compiled
 
 # A line with one of these may begin a traceback or name an exception.
-NEEDLES = (b"Traceback (most", b'File "', b"Error", b"Exception", b"Interrupt", b"Logging error")
+NEEDLES = (b"Traceback (most", b'File "', b"Error", b"Exception", b"Interrupt", b"Logging error", b"gaierror")
 
 _PATIENCE = 40  # lines without a frame before open tracebacks are given up
 _MAX_OPEN = 256
 _OPENING = r'(?-i:(Original |\+ Exception Group )?Traceback \(most recent call last\)|(  )?File "[^"]*", line \d+.*)'
-_USUAL = r"(?-i:(?:[A-Za-z_]\w{0,60}\.){0,9}(?:[A-Z_]\w{0,60})?(?:Error|Exception|Interrupt)(?:: |:?$))"
+_USUAL = r"(?-i:(?:[A-Za-z_]\w{0,60}\.){0,9}(?:[A-Z_]\w{0,60})?(?:Error|Exception|Interrupt|gaierror)(?:: |:?$))"
 _ANY = r"(?-i:(?:[\w<>]+\.)*_?[A-Z]\w*[a-z]\w*|(?:\w+\.)+(?:\w*error|timeout))(?:: |:?$)"
-_PREFIX = r"(?:\[[^\]]{0,80}\](?:<std\w+>)?:? ?|\([^)]{0,80}pid=[^)]{0,80}\) |[\d:.,/TZ+-]{1,40} |[\w.-]{0,60}\d: )*"
+_PREFIX = (
+    r"(?:\[[^\]]{0,80}\](?:<std\w+>)?:? ?|\([^)]{0,80}pid=[^)]{0,80}\) |[\d:.,/TZ+-]{1,40} |[\w.-]{0,60}\d: ){0,6}"
+)
 _LAUNCHER = r"torch/distributed/(run|launch|launcher/api)\.py|accelerate/commands/|deepspeed/launcher/"
-_RELAYED = r"\S*(ChildFailedError|SignalException|ProcessRaisedException|ProcessExitedException)\b"
+_RELAYED = (
+    r"\S*(elastic\.rendezvous\.\S+|ChildFailedError|SignalException|ProcessRaisedException|ProcessExitedException)\b"
+)
 _SURVIVED = r"Exception ignored (in|on|while)|--- Logging error ---|Exception in thread"
-_LOGGED = r"(?-i:\b[WIV]\d{4} |WARN|INFO|DEBUG)"
+_LOGGED = r"(?-i:\b[WIV]\d{4} |WARN)"
 _CHAINED = r"During handling of the above exception|The above exception was the direct cause"
 _ZEROS = str.maketrans("123456789", "000000000")
 
@@ -80,8 +84,10 @@ class Tracebacks:
         if body.startswith(("    ", "\t")):
             return True
         named = compiled(_USUAL).match(body) or (trace.in_frame and compiled(_ANY).match(body))
+        if named:
+            return self._close(key, body)
         trace.in_frame = trace.in_frame and not body
-        return self._close(key, body) if named else self._outside(line, rank)
+        return self._outside(line, rank)
 
     def _enter(self, prefix: str, opening: re.Match[str], rank: int | None) -> None:
         self._patience = _PATIENCE
@@ -112,13 +118,13 @@ class Tracebacks:
 
     def _outside(self, line: str, rank: int | None) -> Raised | bool:
         """An exception whose traceback was cut away, or whose prefix differs from that of its frames."""
-        if not any(word in line for word in ("Error", "Exception", "Interrupt")):
+        if not any(word in line for word in ("Error", "Exception", "Interrupt", "gaierror")):
             return False
-        found = compiled(rf" *{_PREFIX} *(?={_USUAL})").match(line)
+        found = compiled(rf" {{0,8}}{_PREFIX} {{0,8}}(?={_USUAL})").match(line)
         key = next((key for key in reversed(self._open) if key[1] == rank), None)
         if key and not compiled(_LOGGED).search(line[:80]):
             found = found or compiled(rf"[\]:|)] +(?={_USUAL})").search(line)
-        if not found or line.startswith(("Error", "Exception"), found.end()):
+        if not found or line.startswith("Error", found.end()):
             return False
         text = line[found.end() :]
         return self._close(key, text) if key else Raised(text, "", bool(compiled(_RELAYED).match(text)), False, False)

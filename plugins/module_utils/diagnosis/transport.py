@@ -24,6 +24,7 @@ _VERBS = r"IB|IBext(_v\d+)?|gIB(_v\d+)?"
 _FABRIC = r"(AWS )?Libfabric|OFI"
 _PLUGINS = r"UCX.*|FasTrak.*|GPUDirectTCPX.*|TCPX.*"
 
+_NO_VERBS = "NCCL could not load libibverbs. Install libibverbs1 and ibverbs-providers, or rdma-core, on the node."
 # Why NCCL passed over RDMA, the most telling first.
 _REASONS = (
     (r"NCCL_NET set (?:by environment )?to (?i:socket)", "NCCL_NET asks for sockets. Remove it from the environment."),
@@ -33,7 +34,7 @@ _REASONS = (
     ),
     (
         r"Failed to open libibverbs",
-        "NCCL could not load libibverbs. Install it (libibverbs1 and ibverbs-providers, or rdma-core) where the job runs.",
+        _NO_VERBS,
     ),
     (
         r"Unable to open device|Call to ibv_(?:open_device|get_device_list) failed",
@@ -45,12 +46,12 @@ _REASONS = (
     ),
     (
         r"NET/IB ?: No device found",
-        "NCCL found no active RDMA port. Run the health playbook, and check that NCCL_IB_HCA names this node's devices.",
+        "NCCL found no active RDMA port. Run the health playbook, and check the devices in NCCL_IB_HCA.",
     ),
     (
         # Printed for each name tried, so it is harmless when the next one loads. The misspelling is NCCL's.
         r"Cou(?:nt|ld) not open libibverbs",
-        "NCCL could not load libibverbs. Install it (libibverbs1 and ibverbs-providers, or rdma-core) where the job runs.",
+        _NO_VERBS,
     ),
 )
 _NO_REASON = "NCCL did not say why it chose sockets. Run the health playbook, and check NCCL_NET and NCCL_IB_DISABLE."
@@ -65,7 +66,7 @@ class Transport(TypedDict):
     devices: list[str]
     gpudirect: bool | None  # None until a connection between nodes is logged
     version: str | None
-    nodes: int | None  # in the largest communicator
+    node_count: int | None  # in the largest communicator
 
 
 class TransportReader:
@@ -81,12 +82,15 @@ class TransportReader:
         self._nodes: int | None = None
 
     def feed(self, line: str) -> None:
-        for block in stream.blocks(stream.encoded([line])):
-            self.feed_block(block)
+        self.feed_lines([line])
 
-    def feed_block(self, block: bytes) -> None:
+    def feed_lines(self, lines: Iterable[str]) -> None:
+        for block in filter(None, stream.blocks(stream.encoded(lines))):
+            self.feed_block(block, stream.shapes(block.lower()))
+
+    def feed_block(self, block: bytes, shaped: bytes) -> None:
         done = -1
-        for hit in sorted(stream.lines_with(block, _NEEDLES)):
+        for hit in sorted(stream.lines_with(block, stream.among(_NEEDLES, shaped))):
             if hit > done:
                 start, done = stream.line_at(block, hit)
                 self._read(block[start:done].decode(errors="replace").strip())
@@ -126,7 +130,7 @@ class TransportReader:
             "devices": list(self._ports),
             "gpudirect": self._gpudirect,
             "version": self._version,
-            "nodes": self._nodes,
+            "node_count": self._nodes,
         }
 
     def _kind(self, network: str) -> str:
@@ -142,8 +146,7 @@ class TransportReader:
 
 def nccl_transport(lines: Iterable[str]) -> Transport:
     reader = TransportReader()
-    for block in stream.blocks(stream.encoded(lines)):
-        reader.feed_block(block)
+    reader.feed_lines(lines)
     return reader.result()
 
 

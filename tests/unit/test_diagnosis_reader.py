@@ -1,0 +1,235 @@
+"""Which of several findings is blamed, in logs of any shape."""
+
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.diagnosis import stream
+from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.reader import (
+    diagnose,
+    diagnose_file,
+    first_cause,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.00 GiB"
+PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:1] Connection closed by peer [10.1.1.1]:5"
+TIMEOUT = "[rank0]:[E101 a.cpp:1] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)"
+NO_NAME = "[W a.cpp:1] [c10d] The IPv6 network addresses of (head, 5) cannot be retrieved (gai error: -2 - unknown)."
+SOCKET = "gpu-3:71:90 [2] NCCL INFO Using network Socket"
+PROGRESS = [f"step {step}: loss 2.5" for step in range(40)]
+
+
+def raised(exception, prefix="", file="train.py", source="main()"):
+    lines = ["Traceback (most recent call last):", f'  File "{file}", line 3, in run', f"    {source}", exception]
+    return [prefix + line for line in lines]
+
+
+def ended(rank, code):
+    return [f"[muster] rank {rank} ended with exit code {code}"]
+
+
+def torchrun_failed(rank, code):
+    return [
+        f"E0101 api.py:1] failed (exitcode: {code}) local_rank: 3 (pid: 9) of binary: python",
+        *raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ", file="torch/distributed/run.py"),
+        "Root Cause (first observed failure):",
+        f"  rank      : {rank} (local_rank: 3)",
+        f"  exitcode  : {code} (pid: 9)",
+    ]
+
+
+def blamed(*parts, failed=True):
+    cause = diagnose([line for part in parts for line in part], failed)
+    return cause["id"], cause["rank"]
+
+
+def test_a_cause_outranks_echoes_printed_before_it():
+    assert blamed(raised(PEER, "[rank8]: "), [TIMEOUT], raised(OOM, "[rank11]: "), ended(8, 1)) == ("cuda_oom", 11)
+
+
+def test_interleaved_tracebacks_keep_their_ranks():
+    pairs = zip(raised(PEER, "[rank1]: "), raised("data.BadShard: 7", "[rank2]: "), strict=True)
+    assert blamed(*pairs) == ("user_exception", 2)
+
+
+def test_interleaved_tracebacks_without_prefixes():
+    pairs = zip(raised(PEER), raised("StopIteration"), strict=True)
+    assert blamed(*pairs, ended(5, 1)) == ("user_exception", 5)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["[default3]:", "3: ", "2025-01-01 10:00:00,123 INFO - ", "\x1b[36m(Worker pid=3)\x1b[0m "]
+)
+def test_a_prefix_is_neither_a_rank_nor_in_the_way(prefix):
+    assert blamed(raised("queue.Empty", prefix), failed=False) == ("user_exception", None)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause_id"), [(137, "host_oom"), (139, "segfault"), (143, "terminated"), (3, "unknown"), (1, "unknown")]
+)
+def test_exit_codes_give_the_cause_and_the_global_rank(code, cause_id):
+    assert blamed(PROGRESS, ended(11, code)) == (cause_id, 11)
+    assert blamed(PROGRESS, torchrun_failed(11, 128 - code if code > 128 else code)) == (cause_id, 11)
+
+
+def test_the_launchers_traceback_is_never_the_users():
+    assert blamed(raised("ValueError: x"), torchrun_failed(11, 1)) == ("user_exception", 11)
+    assert blamed(raised("AssertionError", file="torch/distributed/launcher/api.py"))[0] == "unknown"
+
+
+def test_a_rank_that_dies_in_silence_outranks_its_neighbours_echo():
+    assert blamed(raised(PEER, "[rank2]: "), ended(3, 1), ended(2, 1)) == ("unknown", 3)
+    assert blamed(raised(PEER, "[rank2]: "), ended(2, 1), ended(3, 137)) == ("host_oom", 3)
+    assert blamed(raised(PEER, "[rank2]: "), ended(2, 1), ended(3, 143)) == ("peer_lost", 2)
+    assert blamed([TIMEOUT], ended(0, 134)) == ("collective_timeout", 0)
+
+
+def test_the_kill_that_follows_a_stop_is_no_lack_of_memory():
+    assert blamed(ended(0, 143), ended(1, 137))[0] == "terminated"
+    assert blamed(["W0101 api.py:1] Received 15 death signal, shutting down workers"], ended(1, 137))[0] == "terminated"
+
+
+def test_an_error_that_the_job_survived_is_not_blamed_for_its_end():
+    caught = raised("ModuleNotFoundError: No module named 'apex'")
+    assert blamed(caught, PROGRESS, ended(1, 137)) == ("host_oom", 1)
+    assert blamed(caught, PROGRESS, raised(PEER))[0] == "peer_lost"
+    assert blamed(caught, PROGRESS * 10, ended(1, 1))[0] == "unknown"
+    assert blamed(caught, PROGRESS, raised("ValueError: x"))[0] == "user_exception"
+
+
+def test_an_exception_stands_although_other_ranks_print_on():
+    assert blamed(raised(OOM, "[rank1]: "), PROGRESS, [TIMEOUT]) == ("cuda_oom", 1)
+    assert blamed(raised(OOM), PROGRESS, ended(1, 1)) == ("cuda_oom", 1)
+    assert blamed(raised(OOM), ended(1, 1), PROGRESS, raised(PEER)) == ("cuda_oom", 1)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Exception ignored in: <function Pool.__del__>", *raised("OSError: [Errno 9] Bad file descriptor")],
+        raised("RuntimeError: cannot compile", "[rank0]:W0101 10:00:00.1 7 convert_frame.py:1] "),
+        [NO_NAME, *PROGRESS[:1]],
+        [*raised("KeyError: 1"), *PROGRESS],
+        ["gpu-3:71:90 [2] NCCL INFO comm 0x1 rank 0 nRanks 8 nNodes 1 localRanks 8", SOCKET],
+    ],
+)
+def test_noise_in_a_healthy_log(lines):
+    assert diagnose(lines)["id"] == "none"
+
+
+def test_source_code_in_a_traceback_proves_nothing():
+    assert blamed(raised("TypeError: x", source='if "CUDA out of memory" in error:'))[0] == "user_exception"
+
+
+def test_chained_exceptions():
+    then = ["", "During handling of the above exception, another exception occurred:", ""]
+    assert "ValueError: x" in diagnose([*raised("KeyError: 1"), *then, *raised("ValueError: x")])["evidence"]
+    assert blamed(raised("KeyError: 1"), then, raised(PEER))[0] == "user_exception"
+    assert blamed(raised(PEER), then, raised("KeyError: 1"))[0] == "peer_lost"
+    assert blamed(raised("KeyError: 1"), then, raised(OOM))[0] == "cuda_oom"
+
+
+def test_the_frames_tell_a_cut_checkpoint_from_other_ends_of_file():
+    assert blamed(raised("EOFError", file="/env/torch/serialization.py"))[0] == "bad_checkpoint"
+    assert blamed(raised("EOFError"))[0] == "user_exception"
+
+
+def test_a_warning_is_blamed_only_for_what_it_explains():
+    gave_up = ["[E a.cpp:1] [c10d] The client socket has timed out after 9s while trying to connect to (head, 5)."]
+    assert blamed([NO_NAME], gave_up)[0] == "name_resolution"
+    assert blamed([NO_NAME, SOCKET], raised("ValueError: x"))[0] == "user_exception"
+    assert blamed([NO_NAME, SOCKET], ended(0, 3))[0] == "unknown"
+    assert blamed([NO_NAME, SOCKET, TIMEOUT])[0] == "collective_timeout"
+    assert blamed([SOCKET])[0] == "unknown"
+    old = ["a.py:1: UserWarning: CUDA initialization: The NVIDIA driver on your system is too old"]
+    assert blamed(old, raised("RuntimeError: No CUDA GPUs are available"))[0] == "driver_mismatch"
+
+
+def test_unknown_shows_the_last_lines_without_notes_or_chatter():
+    cause = diagnose([*PROGRESS, "giving up", SOCKET, "[muster] stopping", *ended(0, 2)])
+    assert cause["evidence"].splitlines() == [*PROGRESS[-3:], "giving up", *ended(0, 2)]
+
+
+def test_an_unexplained_nccl_error_outranks_the_stop_that_follows():
+    stop = ["W0101 api.py:1] Sending process 7 closing signal SIGTERM"]
+    assert blamed(raised("torch.distributed.DistBackendError: NCCL error in: a.cpp:1", "[rank2]: "), stop) == (
+        "unknown",
+        2,
+    )
+
+
+def test_unknown_under_torchrun_shows_the_jobs_last_lines():
+    cause = diagnose([*PROGRESS, "giving up", *torchrun_failed(11, 2)])
+    assert "giving up" in cause["evidence"]
+    assert "exitcode: 2" in cause["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("logs", "index"),
+    [
+        ([raised(PEER), [TIMEOUT], ended(4, 143), raised(OOM)], 3),
+        ([raised(PEER), [TIMEOUT], ended(4, 3)], 2),
+        ([PROGRESS, [TIMEOUT]], 0),
+        ([[TIMEOUT], PROGRESS], 0),
+        ([ended(0, 137), raised("ValueError: x")], 0),
+        ([raised(PEER), [NO_NAME], ended(4, 3)], 2),
+        ([["NCCL WARN NET/IB : Got completion from peer 10.1.1.1<5> with error 12"], ended(9, 139)], 1),
+        ([raised("ValueError: x"), raised("RuntimeError: CUDA error: uncorrectable ECC error encountered")], 1),
+    ],
+)
+def test_the_node_to_blame(logs, index):
+    assert first_cause([diagnose(log, failed=True) for log in logs]) == index
+
+
+def test_a_cause_from_the_supervisor_outranks_echoes():
+    assert first_cause([diagnose([TIMEOUT]), {"id": "node_lost", "evidence": "", "advice": "", "rank": None}]) == 1
+
+
+def test_a_real_traceback_after_a_progress_bar(tmp_path):
+    (tmp_path / "a.py").write_text(
+        "import sys\nclass Halt(Exception): pass\nsys.stderr.write('\\r 10%|#   | 1/10')\nraise Halt('no data')\n"
+    )
+    stderr = subprocess.run([sys.executable, tmp_path / "a.py"], capture_output=True).stderr
+    (tmp_path / "log").write_bytes(stderr.replace(b"\n", b"\r\n"))
+    assert diagnose_file(tmp_path / "log")["evidence"] == "Halt: no data"
+
+
+@pytest.mark.parametrize("shift", range(0, 150, 13))
+def test_a_traceback_across_two_blocks(tmp_path, shift):
+    (tmp_path / "log").write_text("x" * (stream.BLOCK - shift) + "\n" + "\n".join(raised(OOM, "[rank4]: ")))
+    cause = diagnose_file(tmp_path / "log")
+    assert (cause["id"], cause["rank"], cause["evidence"]) == ("cuda_oom", 4, "[rank4]: " + OOM)
+
+
+@pytest.mark.parametrize("filler", ["x", "\r 10%|#   | 1/10", "step 1: loss 2.5 in 13 ms on 16 GPUs\n"])
+def test_memory_does_not_grow_with_the_log(tmp_path, filler):
+    text = filler * (8_000_000 // len(filler)) + OOM
+    (tmp_path / "log").write_text(text)
+    tracemalloc.start()
+    causes = [diagnose_file(tmp_path / "log"), diagnose([text])]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 7_000_000
+    for cause in causes:
+        assert cause["id"] == "cuda_oom"
+        assert "CUDA out of memory" in cause["evidence"]
+        assert len(cause["evidence"]) <= stream.EVIDENCE
+
+
+def test_a_flood_of_like_lines_hides_nothing():
+    flood = [f"try {attempt}: CUDA out of memory, retrying" for attempt in range(500)]
+    assert blamed(flood, ["what(): CUDA out of memory"], flood)[0] == "cuda_oom"
+
+
+def test_a_line_of_nothing_but_prefixes_is_read_to_its_end():
+    assert diagnose(["1: " * 600 + "Error"])["id"] == "none"
+
+
+@given(st.lists(st.text() | st.sampled_from([*raised(OOM), *raised(PEER, "[rank1]: "), *torchrun_failed(1, -9)])))
+def test_any_log_of_a_failed_job_has_a_cause(lines):
+    cause = diagnose(lines, failed=True)
+    assert cause["id"] != "none"
+    assert cause["evidence"]

@@ -1,0 +1,168 @@
+"""Each cause is recognised by its wordings, and the manual lists the table as it is."""
+
+import csv
+import re
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.diagnosis import signs
+from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.causes import TABLE, remedy
+from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.reader import diagnose, diagnose_file
+from support import ROOT, shared
+
+WARN = "gpu-3:71:90 [2] misc/any.cc:12 NCCL WARN "
+WORDINGS = {
+    "gpu_hardware": [
+        "torch.AcceleratorError: CUDA error: uncorrectable NVLink error detected during the execution",
+        "[55.1] NVRM: Xid (PCI:0000:1b:00): 48, pid=7, name=python, An uncorrectable double bit error",
+    ],
+    "fabric_manager": [
+        "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 802: system not yet initialized",
+        "gpu-3:71:90 [2] transport/nvls.cc:99 NCCL WARN Cuda failure 401 'the operation cannot be performed'",
+    ],
+    "driver_mismatch": ["RuntimeError: The NVIDIA driver on your system is too old (found version 11040)."],
+    "no_gpu": ["ValueError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!"],
+    "cuda_oom": [
+        "RuntimeError: CUDA out of memory. Tried to allocate 3.00 GiB",
+        WARN + "Cuda failure 2 'out of memory'",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+    "memlock_limit": [
+        WARN + "Call to ibv_create_cq failed",
+        WARN + "Call to ibv_create_qp failed with error Cannot allocate memory",
+    ],
+    "shm_too_small": [
+        "RuntimeError: DataLoader worker (pid 88) is killed by signal: Bus error.",
+        "RuntimeError: unable to write to file </torch_1_2_3>: No space left on device (28)",
+    ],
+    "disk_full": ["OSError: [Errno 122] Disk quota exceeded: 'out/a'"],
+    "open_files_limit": [WARN + "ncclSocketInit: Socket creation failed : Too many open files"],
+    "host_oom": [
+        "Killed",
+        "MemoryError",
+        "srun: error: gpu-3: task 5: Out Of Memory",
+        "[ERROR] [launch.py:1:sigkill_handler] ['python', 'a.py'] exits with return code = -9",
+        "torch.multiprocessing.spawn.ProcessExitedException: process 2 terminated with signal SIGKILL",
+        "mpirun noticed that process rank 4 with PID 0 on node gpu-3 exited on signal 9 (Killed).",
+    ],
+    "segfault": ["job.sh: line 4:   91 Segmentation fault      (core dumped) python a.py"],
+    "port_in_use": ["RuntimeError: Address already in use"],
+    "wrong_interface": [
+        "RuntimeError: [enforce fail at gloo/transport/tcp/device.cc:1] ifa != nullptr. Unable to find address for: e9",
+        WARN + "socketPollConnect: connect to 10.1.1.1<5> returned No route to host, exceeded error retry count",
+        WARN + "socketStartConnect: Connect to 10.1.1.1<5> failed : Software caused connection abort",
+    ],
+    "name_resolution": [
+        "socket.gaierror: [Errno -2] Name or service not known",
+        "ValueError: host not found: Temporary failure in name resolution",
+    ],
+    "ib_transport_error": [
+        WARN + "NET/IB: Got completion from peer 10.1.1.1<5> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=0",
+        WARN + "Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_2:1",
+    ],
+    "rendezvous_timeout": [
+        "torch.distributed.DistStoreError: Socket Timeout",
+        "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
+        "RuntimeError: Timed out initializing process group in store based barrier on rank: 3",
+    ],
+    "collective_timeout": ["RuntimeError: [Rank 0]: Ranks 5 failed to pass monitoredBarrier in 9000 ms"],
+    "peer_lost": [
+        "RuntimeError: [gloo/transport/tcp/pair.cc:1] Connection closed by peer [10.1.1.1]:5",
+        "torch.distributed.DistNetworkError: Connection reset by peer",
+        "RuntimeError: NCCL communicator was aborted on rank 2.",
+    ],
+    "terminated": ["KeyboardInterrupt", "slurmstepd: error: *** JOB 7 ON gpu-3 CANCELLED AT 2025-01-01T00:00:00 ***"],
+    "socket_fallback": ["gpu-3:71:90 [2] NCCL INFO Using network Socket"],
+    "duplicate_gpu": [WARN + "Multiple Ranks are using the same GPU/Partition."],
+    "missing_rank_env": ["KeyError: 'LOCAL_RANK'"],
+    "missing_module": [
+        "ModuleNotFoundError: No module named 'einops'",
+        "ImportError: libcudnn.so.9: cannot open shared object file: No such file or directory",
+        "/env/bin/python3: No module named trainer",
+        "sh: 1: torchrun: not found",
+    ],
+    "wrong_build": ["AssertionError: Torch not compiled with CUDA enabled"],
+    "script_not_found": ["python: can't open file '/w/a.py': [Errno 2] No such file or directory"],
+    "bad_arguments": ["a.py: error: unrecognized arguments: --lr2"],
+    "syntax_error": ["SyntaxError: '(' was never closed"],
+    "bad_checkpoint": [
+        "RuntimeError: PytorchStreamReader failed reading zip archive: failed finding central directory",
+        "_pickle.UnpicklingError: pickle data was truncated",
+        "safetensors_rust.SafetensorError: Error while deserializing header: MetadataIncompleteBuffer",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'out/__3_0.distcp'",
+    ],
+    "device_assert": ["RuntimeError: CUDA error: device-side assert triggered"],
+    "cuda_fault": ["RuntimeError: CUDA error: an illegal memory access was encountered"],
+    "collective_mismatch": ["RuntimeError: Detected mismatch between collectives on ranks."],
+    "user_exception": [
+        "KeyError: 'rank'",
+        "KeyError: 'labels'",
+        "[rank3]: Exception: no data",
+        "FileNotFoundError: [Errno 2] No such file or directory: 'data/train.bin'",
+        "_pickle.UnpicklingError: Weights only load failed.",
+        "ConnectionResetError: [Errno 104] Connection reset by peer",
+        "SyntaxError: not a TIFF file",
+    ],
+    "unknown": [
+        "torch.distributed.DistBackendError: NCCL error in: a.cpp:1, internal error",
+        "FATAL: the flux capacitor is cold",
+        "Aborted (core dumped)",
+    ],
+    "none": [
+        "",
+        "step 9: val error: 0.25",
+        "12 passed, 0 failed",
+        "Failed to load an optional extension\nTraining finished",
+        "WARNING: No module named 'apex', falling back to torch",
+        "CUDA out of memory, retrying with a batch of 8",
+        "Volatile uncorrectable ECC errors: 0",
+        WARN + "Failed to open libibverbs.so[.1]",
+        "gpu-3:71:90 [2] NCCL INFO Call to connect returned Connection refused, retrying",
+        "[muster] the last attempt ended with CUDA out of memory",
+    ],
+}
+
+
+@pytest.mark.parametrize(("cause_id", "line"), [(key, line) for key, lines in WORDINGS.items() for line in lines])
+def test_a_wording_gives_its_cause(cause_id, line):
+    cause = diagnose(["starting", line])
+    assert cause["id"] == cause_id
+    assert cause_id == "none" or line in cause["evidence"]
+
+
+def test_every_row_has_a_wording():
+    assert set(WORDINGS) == set(TABLE)
+
+
+def test_every_sign_can_be_found_by_its_plain_start():
+    for sign in signs.all_signs():
+        assert signs.compiled(sign.pattern)
+        assert len(sign.start) >= 4, sign.pattern
+        outside = re.sub(r"\\.|\[[^\]]*\]", "", sign.pattern)
+        while re.search(r"\([^()]*\)", outside):
+            outside = re.sub(r"\([^()]*\)", "", outside)
+        assert "|" not in outside, sign.pattern
+
+
+def test_the_field_logs_get_their_ids():
+    folder = shared("field/logs")
+    rows = list(csv.DictReader((folder / "index.tsv").read_text().splitlines(), delimiter="\t"))
+    assert len(rows) >= 44
+    assert {row["file"]: diagnose_file(folder / row["file"])["id"] for row in rows} == {
+        row["file"]: row["cause_id"] for row in rows
+    }
+
+
+def test_kernel_logs_blame_the_hardware_unless_the_xid_is_a_programs():
+    found = {path.name: diagnose_file(path)["id"] for path in shared("field/outputs/xid").iterdir()}
+    assert found.pop("13-and-109.txt") == "cuda_fault"
+    assert set(found.values()) == {"gpu_hardware"}
+
+
+def test_remedies():
+    ids = ("missing_module", "gpu_hardware", "user_exception", "host_oom", "node_lost")
+    assert [remedy(cause_id) for cause_id in ids] == ["none", "replace", "retry", "retry", "retry"]
+
+
+def test_the_manual_lists_every_cause_with_its_remedy():
+    listed = re.findall(r"^\| `(\w+)` \|.*\| (retry|replace|none) \|$", (ROOT / "docs/diagnosis.md").read_text(), re.M)
+    assert dict(listed) == {row.id: row.remedy for row in TABLE.values()}
