@@ -48,8 +48,8 @@ class ActionModule(NodeAction):
         nodes = place_nodes(facts, {host: given for host, (_, given) in read.items()}, need_network=False)
         lines: dict[tuple[str, str], list[str]] = defaultdict(list)
         for host, findings in check_rdma(facts, nodes).items():
-            for line in _lines(findings):
-                lines[line].append(host)
+            for key in _lines(findings):
+                lines[key].append(host)
         failures = []
         for (verdict, text), hosts in lines.items():
             line = f"{listed(hosts)}: {text}"

@@ -71,7 +71,8 @@ class Check:
     name: str  # promised to users
     judge: Callable[[Subject, Cluster], Outcome | None]  # None where the check does not apply
     rdma: bool = False  # its failure harms only a job that crosses the RDMA fabric
-    stops_launch: bool = True  # false where a job would still run, if badly
+    stops_launch: bool = True  # false where a job may still run, if badly
+    nccl_only: bool = False  # of no concern to a job on CPUs
 
 
 def _rails(node: Node, facts: Facts, found: list[Rail]) -> list[Rail]:
