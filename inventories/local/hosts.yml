@@ -9,5 +9,6 @@ cluster:
     ansible_python_interpreter: "{{ ansible_playbook_python }}"  # discovery trips over pyenv's shims
     muster_home: ~/.muster/{{ inventory_hostname }}
     muster_scratch: ~/.muster/local-scratch  # shared, so that torch is downloaded once
+    gpu_count: 0  # two nodes cannot share this machine's GPUs
     fabric_interface: lo
     fabric_address: 127.0.0.1

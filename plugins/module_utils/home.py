@@ -32,6 +32,7 @@ class Home:
         self.runs = self.root / "runs"
         self.work = self.root / "work"
         self.caches = self.scratch / "cache"
+        self.sources = self.scratch / "sources"
 
     @classmethod
     def of(cls, params: dict[str, Any]) -> Home:
@@ -42,3 +43,7 @@ class Home:
 
     def checkpoint_store(self, name: str) -> Path:
         return self.scratch / "checkpoints" / name
+
+    def library(self, digest: str) -> Path:
+        """Holds the supervisor's code. Each version has its own folder, so an upgrade leaves running jobs alone."""
+        return self.root / "lib" / digest[:16]

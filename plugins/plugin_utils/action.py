@@ -1,12 +1,14 @@
 """The base of our action plugins."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ansible import constants
-from ansible.errors import AnsibleConnectionFailure
+from ansible.errors import AnsibleConnectionFailure, AnsiblePromptInterrupt, AnsiblePromptNoninteractive
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
@@ -38,6 +40,7 @@ class NodeAction(ActionBase):
         self.variables: dict[str, Any] = task_vars or {}
         self.host = str(self._task.delegate_to or self.variables["inventory_hostname"])
         self._facts: dict[str, Any] = {}
+        self._parent = os.getppid()
         try:
             result: Result = getattr(self, f"step_{self._task.args['step']}")()
         except Refusal as refusal:
@@ -69,20 +72,45 @@ class NodeAction(ActionBase):
     def warn(self, text: str) -> None:
         Display().warning(text)
 
+    def confirm(self, question: str, variable: str) -> None:
+        """Return only if the user types yes. For a `run_once` step, after it has shown what would happen."""
+        try:
+            answer = Display().prompt_until(f"{question} Type yes to go ahead: ")
+        except (AnsiblePromptNoninteractive, AnsiblePromptInterrupt):
+            answer = b""
+        if answer.strip().lower() not in (b"y", b"yes"):
+            raise Refusal(f"Nothing was changed. To go ahead without being asked, add -e {variable}=true.")
+
+    def end_if_orphaned(self) -> None:
+        """For steps that wait: Ansible's workers outlive a controller that was killed."""
+        if os.getppid() != self._parent:
+            os._exit(1)
+
+    def remote_folder(self) -> str:
+        """A temporary folder on the host, which goes when the step ends."""
+        return self._connection._shell.tmpdir or self._make_tmp_path()
+
+    def send(self, path: Path) -> str:
+        """Copy a file into `remote_folder`, and return its path there."""
+        target = self._transfer_file(str(path), f"{self.remote_folder()}/{os.urandom(4).hex()}")
+        self._fixup_perms2([self.remote_folder(), target])
+        return target
+
     def call(self, module: str, args: dict[str, Any], *, timeout: float = 0, secret: bool = False) -> Result:
         """Run one of our modules on this task's host. With `secret`, its arguments never touch a disk."""
         # An inventory source sets this on a node that it lists but that cannot be used yet, with the reason.
         if reason := self.variable("muster_unavailable"):
             raise Unreachable(str(reason))
         self._tune_connection(secret)
+        name = module if "." in module else f"muster.cluster.{module}"
         try:
             with _deadline(timeout):
-                result: Result = self._execute_module(f"muster.cluster.{module}", args, task_vars=self.variables)
+                result: Result = self._execute_module(name, args, task_vars=self.variables)
         except AnsibleConnectionFailure as error:
             raise Unreachable(" ".join(error.message.split())) from error
         self._facts.update(result.pop("ansible_facts", {}))
         if result.get("failed"):
-            raise Refusal(f"{result.get('msg', '')} {result.get('module_stderr', '')}".strip())
+            raise Refusal(f"{result.get('msg', '')} {result.get('module_stderr') or result.get('stderr', '')}".strip())
         result.pop("invocation", None)
         return result
 

@@ -1,0 +1,7 @@
+---
+- name: Show the output of a run
+  hosts: "{{ query('muster.cluster.cluster') }}"
+  gather_facts: false
+  strategy: linear
+  roles:
+    - muster.cluster.logs

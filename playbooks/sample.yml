@@ -1,0 +1,7 @@
+---
+- name: Sample a trained model
+  hosts: "{{ query('muster.cluster.cluster') }}"
+  gather_facts: false
+  strategy: linear
+  roles:
+    - muster.cluster.sample

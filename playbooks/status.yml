@@ -1,0 +1,7 @@
+---
+- name: Show the runs
+  hosts: "{{ query('muster.cluster.cluster') }}"
+  gather_facts: false
+  strategy: linear
+  roles:
+    - muster.cluster.status

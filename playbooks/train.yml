@@ -1,0 +1,7 @@
+---
+- name: Train
+  hosts: "{{ query('muster.cluster.cluster') }}"
+  gather_facts: false
+  strategy: linear
+  roles:
+    - muster.cluster.launch

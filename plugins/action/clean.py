@@ -1,0 +1,59 @@
+"""The steps of the clean role."""
+
+from ..module_utils.errors import Refusal
+from ..module_utils.runs.cleaning import Item
+from ..plugin_utils import desk
+from ..plugin_utils.action import Result
+from ..plugin_utils.hints import next_command
+from ..plugin_utils.naming import listed
+from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.tables import size, table
+
+
+class ActionModule(RunsAction):
+    def step_choose(self) -> Result:
+        catalog, name = self.catalog(), self.run_name
+        if name and catalog.named_or_latest(name).live:
+            raise Refusal(f"{name} is live. Stop it first: {next_command('stop', '-e', f'launch_name={name}')}")
+        live = {known.run["name"] for known in catalog.runs if known.live}
+        ended = [known for known in catalog.runs if known.run["name"] not in live and name in (None, known.run["name"])]
+        desk.put("wish", {"ended": [known.run["id"] for known in ended], "unused": name is None})
+        return {}
+
+    def step_measure(self) -> Result:
+        reachable = isinstance(desk.get("runs", self.host), dict)
+        desk.put("items", self._call()["items"] if reachable else [], self.host)
+        return {}
+
+    def step_ask(self) -> Result:
+        groups: dict[tuple[str, str, bool], list[Item]] = {}
+        for host in self.hosts:
+            for item in desk.get("items", host):
+                groups.setdefault((item["kind"], item["name"], item["removable"]), []).append(item)
+        rows = [
+            (kind, name, len(items), size(max(item["size"] for item in items)), "remove" if removable else "keep")
+            for (kind, name, removable), items in groups.items()
+        ]
+        self.say(table(("KIND", "NAME", "NODES", "LARGEST", "ACTION"), rows))
+        doomed = {key: items for key, items in groups.items() if key[2]}
+        for (_, name, _), items in doomed.items():
+            if any(item["unfetched"] for item in items):
+                fetch = next_command("fetch", "-e", f"launch_name={name}")
+                self.warn(f"The newest checkpoint of {name} was never fetched. To keep it: {fetch}")
+        if not doomed:
+            self.say("There is nothing to remove.")
+        elif not (self._task.check_mode or self.settings("clean")["clean_confirm"]):
+            runs = listed(name for kind, name, _ in doomed if kind == "run")
+            self.confirm(
+                f"Remove all that is marked{f', with all outputs of {runs}' if runs else ''}?", "clean_confirm"
+            )
+        return {}
+
+    def step_remove(self) -> Result:
+        paths = [item["path"] for item in desk.get("items", self.host) if item["removable"]]
+        if paths and not self._task.check_mode:
+            self._call(only=paths)
+        return {"changed": bool(paths)}
+
+    def _call(self, **more: list[str]) -> Result:
+        return self.call("run_clean", {**self.home_args(self.settings("common")), **desk.get("wish"), **more})

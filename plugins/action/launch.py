@@ -1,0 +1,192 @@
+"""The steps of the launch role."""
+
+import base64
+import io
+import os
+import shlex
+from typing import Any
+
+from ..module_utils.errors import Refusal
+from ..module_utils.runs.model import cause
+from ..plugin_utils import desk
+from ..plugin_utils.action import Result, Unreachable
+from ..plugin_utils.fabric import HOST_VARIABLES
+from ..plugin_utils.hints import next_command
+from ..plugin_utils.launch import commands, preview
+from ..plugin_utils.launch.job import Job, check_spelling, read_job
+from ..plugin_utils.launch.plan import MOST_NODES, Candidate, Plan, Seat, make_plan
+from ..plugin_utils.launch.request import Request, make_request
+from ..plugin_utils.launch.secrets import read_secrets
+from ..plugin_utils.launch.sources import Sources
+from ..plugin_utils.naming import listed
+from ..plugin_utils.runs import summary
+from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.runs.follow import follow
+from ..plugin_utils.setup import ROLES, chosen_workload, environment_folder, setup_steps
+
+# Changes of up to this many bytes ride along with the call that starts the job.
+SMALL_PARCEL = 2 << 20
+
+
+class ActionModule(RunsAction):
+    def step_request(self) -> Result:
+        check_spelling(self.variables)
+        if absent := set(self.variables["ansible_play_hosts_all"]) - set(self.hosts):
+            raise Refusal(
+                f"The job would start without {listed(sorted(absent))}, which failed earlier in this play or which "
+                "`serial` holds back. To train without them, leave them out with --limit."
+            )
+        if len(self.hosts) > MOST_NODES:
+            raise Refusal(f"The play has {len(self.hosts)} nodes, and a job may have {MOST_NODES}. Use --limit.")
+        job = self._job()
+        setup_steps(job.settings)
+        request, sources = make_request(job)
+        desk.put("request", request)
+        desk.put("sources", sources)
+        desk.put("digests", " ".join(sources.blobs))
+        return {}
+
+    def step_survey(self) -> Result:
+        request: Request = desk.get("request")
+        job = self._job()
+        steps = setup_steps(job.settings)
+        wish = {
+            "name": request.name,
+            "library": request.library,
+            "blobs": desk.get("digests"),
+            "folders": [step.folder for step in steps],
+            "environment": environment_folder(job.settings),
+            **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
+        }
+        try:
+            survey = self.call("run_survey", {**self.home_args(job.settings), "wish": wish})["survey"]
+        except Unreachable as error:
+            desk.put("candidate", str(error), self.host)
+            return {}
+        given = {name: self.variable(name) for name in HOST_VARIABLES if name in self.variables}
+        needed = [step for step in steps if step.folder in survey["unbuilt"]]
+        desk.put("candidate", Candidate(job, given, survey, needed), self.host)
+        return {}
+
+    def step_plan(self) -> Result:
+        candidates = {host: desk.get("candidate", host) for host in self.hosts}
+        if absent := {host: why for host, why in candidates.items() if isinstance(why, str)}:
+            lines = [f"{host} cannot be reached: {why}" for host, why in list(absent.items())[:10]]
+            limit = shlex.quote(":".join(["cluster", *(f"!{host}" for host in absent)]))
+            without = f", or train without {listed(absent)}: --limit {limit}" if len(absent) < len(candidates) else "."
+            raise Refusal("\n".join([*lines, f"Nothing was started. Wait for the nodes or mend SSH{without}"]))
+        plan, seats, warnings = make_plan(desk.get("request").name, candidates)
+        desk.put("plan", plan)
+        desk.put("token", os.urandom(32).hex())
+        for seat in seats:
+            desk.put("seat", seat, seat.node.name)
+        for warning in warnings:
+            self.warn(warning)
+        self.say(preview.in_full(plan, seats) if self._task.check_mode else preview.in_short(plan, seats))
+        return {"node_0": plan.head.name, "name": plan.run["name"]}
+
+    def step_setup(self) -> Result:
+        candidate: Candidate = desk.get("seat", self.host).candidate
+        home = self.home_args(candidate.job.settings)
+        missing = candidate.survey["missing_blobs"]
+        sources: Sources = desk.get("sources") if missing else Sources()
+        large = sources.size(missing) > SMALL_PARCEL
+        if self._task.check_mode:
+            return {"changed": bool(candidate.setup) or large}
+        for step in candidate.setup:
+            if self.host == desk.get("plan").head.name:
+                self.say(f"Setting up {step.what}. Later runs reuse it.")
+            self.call(step.module, {**home, **step.args}, secret=step.secret)
+        parcel = io.BytesIO()
+        if large:
+            with open(desk.path("parcel", self.host), "wb") as out:
+                sources.pack(out, missing)
+            self.call("source_cache", {**home, "parcel": self.send(desk.path("parcel", self.host))})
+            desk.path("parcel", self.host).unlink()
+        elif missing:
+            sources.pack(parcel, missing)
+        desk.put("inline", base64.b64encode(parcel.getvalue()).decode(), self.host)
+        return {"changed": bool(candidate.setup) or large}
+
+    def step_start(self) -> Result:
+        if self._task.check_mode:
+            return {"changed": True}
+        plan: Plan = desk.get("plan")
+        seat: Seat = desk.get("seat", self.host)
+        request: Request = desk.get("request")
+        job, paths = seat.candidate.job, seat.candidate.survey["paths"]
+        workload = chosen_workload(job.settings)
+        args: dict[str, Any] = {
+            **self.home_args(job.settings),
+            "token": desk.get("token"),
+            "secrets": read_secrets(job, self.variable),
+            "parcel": desk.get("inline", self.host),
+            "orders": {
+                "run": plan.run,
+                "node": self.host,
+                "limits": plan.limits,
+                "address": seat.node.fabric_address,
+                "head_address": plan.head.fabric_address,
+                "head_port": plan.supervisor_port,
+                "workers": seat.workers,
+                **{key: paths[key] for key in ("workdir", "environment", "store")},
+            },
+            "layout": {
+                "library": request.library,
+                "source": request.source,
+                "built": workload.tree if workload else None,
+                "scripts": commands.render(plan, seat),
+            },
+        }
+        try:
+            for note in self.call("run_start", args, secret=bool(args["secrets"]))["notes"]:
+                self.warn(f"{self.host}: {note}")
+        except Refusal as error:  # not this task's failure, or Ansible would leave the other nodes waiting
+            desk.put("refused", str(error), self.host)
+            return {}
+        desk.put("refused", None, self.host)
+        return {"changed": True}
+
+    def step_follow(self) -> Result:
+        if self._task.check_mode:
+            return {}
+        plan: Plan = desk.get("plan")
+        refused = {host: why for host in plan.run["nodes"] if (why := desk.get("refused", host))}
+        advice = "No node was started. Mend that, and run the job again."
+        desk.put("aborted", next((cause("start_failed", host, why, advice) for host, why in refused.items()), None))
+        desk.put("detached", False)
+        if refused:
+            return {}
+        candidate: Candidate = desk.get("seat", self.host).candidate
+        detach = candidate.job.settings["launch_detach"]
+        if not detach:
+            stop = next_command("stop", "-e", f"launch_name={plan.run['name']}")
+            self.say(f"Ctrl-C leaves the job running. To stop it: {stop}")
+        view = follow(self, candidate.survey["paths"]["run"], plan.run["id"], plan.limits, detach)
+        if view and view["supervised"] and not view["state"]["ending"] and detach:
+            desk.put("detached", view)
+        return {}
+
+    def step_collect(self) -> Result:
+        if not self._task.check_mode:
+            plan: Plan = desk.get("plan")
+            folder = desk.get("seat", self.host).candidate.survey["paths"]["run"]
+            if view := desk.get("detached"):  # node 0 has just said all that there is to say
+                self.keep_view(plan.run, view if self.host == plan.head.name else None)
+            else:
+                self.collect(plan.run, folder, stop=bool(desk.get("aborted")), settle=plan.limits["grace"] + 10)
+        return {}
+
+    def step_record(self) -> Result:
+        if self._task.check_mode:
+            return {}
+        record, folder = self.save_record(desk.get("plan").run, desk.get("aborted"))
+        self.say(summary.of_run(record, folder), summary.color(record))
+        if record["state"] == "succeeded" or (desk.get("detached") and record["state"] == "running"):
+            return {"record": str(folder / "run.json")}
+        raise Refusal(summary.one_line(record))
+
+    def _job(self) -> Job:
+        job = read_job(self.settings(*ROLES))
+        read_secrets(job, self.variable)
+        return job

@@ -1,0 +1,43 @@
+"""The steps of the sample role."""
+
+from ..module_utils.errors import Refusal
+from ..module_utils.runs.log import readable
+from ..module_utils.runs.model import NodeState, is_live
+from ..plugin_utils import desk
+from ..plugin_utils.action import Result
+from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.setup import ROLES
+from ..plugin_utils.workloads.table import WORKLOADS
+
+LONGEST = 100_000
+
+
+class ActionModule(RunsAction):
+    def step_choose(self) -> Result:
+        if not 1 <= self.settings("sample")["sample_length"] <= LONGEST:
+            raise Refusal(f"sample_length must be from 1 to {LONGEST}.")
+        catalog = self.catalog()
+        bundled = [known.run["name"] for known in catalog.current if known.run["workload"]]
+        known = catalog.named_or_latest(self.run_name or (bundled[-1] if bundled else None))
+        name, head = known.run["name"], known.run["nodes"][0]
+        if not known.run["workload"]:
+            raise Refusal(f"{name} ran a job of your own. Only the nanogpt and smoke workloads can be sampled.")
+        if head not in known.views:
+            raise Refusal(f"{head} holds the checkpoint of {name} and cannot be reached. fetch can bring a copy home.")
+        view = known.views[head]
+        desk.put("sampled", (view["state"], view["state"]["run"]["on_gpus"] and not is_live(view)))
+        return {"node_0": head}
+
+    def step_sample(self) -> Result:
+        state: NodeState
+        state, on_gpus = desk.get("sampled")
+        run = state["run"]
+        settings = self.settings(*ROLES, "sample") | {"launch_checkpoint_dir": run["checkpoint_dir"]}
+        workload = WORKLOADS[str(run["workload"])](settings)
+        words = workload.sample_args(on_gpus, settings["sample_prompt"], settings["sample_length"])
+        argv = [f"{state['environment']}/bin/python", *words]
+        if not self._task.check_mode:
+            command = {"argv": argv, "chdir": state["workdir"], "expand_argument_vars": False}
+            text = self.call("ansible.builtin.command", command)["stdout"]
+            self.say("\n".join([f"From {run['name']}:", "", *map(readable, text.split("\n"))]))
+        return {}

@@ -1,0 +1,45 @@
+"""The steps of the stop role."""
+
+from ..module_utils.errors import Refusal
+from ..module_utils.runs.model import is_live
+from ..plugin_utils import desk
+from ..plugin_utils.action import Result
+from ..plugin_utils.naming import listed
+from ..plugin_utils.runs import summary
+from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.runs.record import LIVE
+
+
+class ActionModule(RunsAction):
+    def step_choose(self) -> Result:
+        catalog = self.catalog()
+        known = catalog.to_stop(self.run_name)
+        if known is None and catalog.unreachable:
+            raise Refusal(
+                f"No run is live on the nodes that answered, but {listed(catalog.unreachable)} could not be asked."
+            )
+        self.choose(known)
+        if known is None:
+            self.say("No run is live.")
+        elif known.live:
+            grace = next(iter(known.views.values()))["state"]["limits"]["save_grace"]
+            verb = "Would stop" if self._task.check_mode else "Stopping"
+            self.say(f"{verb} {known.run['name']}. Its workers get up to {grace:g} s to save.")
+        return {}
+
+    def step_stop(self) -> Result:
+        view = self.chosen()[1]
+        if not self._task.check_mode:
+            self.collect_chosen(stop=True)
+        return {"changed": bool(view and is_live(view))}
+
+    def step_report(self) -> Result:
+        if not (run := desk.get("chosen")) or self._task.check_mode:
+            return {}
+        record, folder = self.save_record(run)
+        self.say(summary.of_run(record, folder), summary.color(record))
+        if record["state"] in LIVE:
+            raise Refusal(f"{record['name']} is still {record['state']}. Run stop again.")
+        if absent := [node["name"] for node in record["nodes"] if node["state"] == "unreachable"]:
+            self.warn(f"{listed(absent)} could not be checked. A node stops by itself within launch_peer_timeout.")
+        return {}

@@ -1,0 +1,1 @@
+"""Snapshots of a checkpoint folder, and their copies on other nodes."""

@@ -1,0 +1,74 @@
+"""Read a run's news, and stop it."""
+
+from __future__ import annotations
+
+import base64
+import signal
+import time
+import zlib
+from pathlib import Path
+from typing import TypedDict
+
+from . import log, processes, state
+from .model import View, is_live
+
+MOST_BYTES = 8 << 20
+
+
+class News(TypedDict):
+    view: View
+    offset: int  # of the first byte of `text`
+    text: str  # compressed, in base 64
+    end: int  # of the log
+
+
+def wait(folder: Path, run_id: str, until: str, offset: int, least: float, most: float) -> None:
+    """Wait until the run ends, or until it has `started` or has more `output`, which is gathered for `least` s."""
+    began = time.monotonic()
+    touched = 0.0
+    while (view := state.view(folder)) and view["state"]["run"]["id"] == run_id and view["supervised"]:
+        now, pending = time.monotonic(), not view["state"]["attempt"]
+        if now - began >= most:
+            return
+        if view["state"]["ending"] is None:
+            if until == "started" and not pending:
+                return
+            if until == "output" and now - began >= least and log.end(folder) > offset:
+                return
+        if pending and now - touched > 0.4 and (supervisor := processes.find(view["state"]["supervisor"])):
+            touched = now
+            processes.send([supervisor], signal.SIGUSR1)  # the controller is attached, so the start may take longer
+        time.sleep(0.02 if now - began < 1 else 0.1)
+
+
+def news(folder: Path, run_id: str, offset: int, newest: int = 0) -> News | None:
+    """The log from `offset` on, or no more than its `newest` bytes. None if the node does not have this run."""
+    view = state.view(folder)
+    if view is None or view["state"]["run"]["id"] != run_id:
+        return None
+    end = log.end(folder)
+    first, data = log.read(folder, max(offset, view["state"]["log_start"], end - newest if newest else 0), MOST_BYTES)
+    return {"view": view, "offset": first, "text": base64.b64encode(zlib.compress(data, 1)).decode(), "end": end}
+
+
+def stop(folder: Path, run_id: str) -> bool:
+    """Ask the supervisor to stop the job, or end what has outlived it. Returns whether there was anything to stop."""
+    view = state.view(folder)
+    if view is None or view["state"]["run"]["id"] != run_id or not is_live(view):
+        return False
+    if supervisor := processes.find(view["state"]["supervisor"]):
+        processes.send([supervisor], signal.SIGTERM, signal.SIGCONT)
+    elif not view["supervised"]:
+        found = view["state"]
+        processes.terminate(lambda: state.strays(found), found["limits"]["grace"])
+    return True
+
+
+def dumps(folder: Path) -> dict[str, str]:
+    """Stacks and flight-recorder dumps in base 64, the smallest first, as many as fit in one answer."""
+    found, room = {}, 4 * MOST_BYTES
+    for path in sorted(folder.glob("dumps/*"), key=lambda path: path.stat().st_size):
+        room -= path.stat().st_size
+        if room >= 0 and path.is_file():
+            found[path.name] = base64.b64encode(path.read_bytes()).decode()
+    return found

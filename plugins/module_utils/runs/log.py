@@ -1,0 +1,98 @@
+"""A node's output, kept as a few files that are named by the offset of their first byte.
+
+Offsets never go back, so a reader asks only for what is new, whatever was rotated away in between.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ..diagnosis.transport import is_chatter
+
+SEGMENTS = 4
+NOTE = "[muster] "
+
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _segments(folder: Path) -> list[tuple[int, Path]]:
+    return sorted((int(path.stem.partition("-")[2]), path) for path in folder.glob("output-[0-9]*.log"))
+
+
+def end(folder: Path) -> int:
+    return next((start + path.stat().st_size for start, path in reversed(_segments(folder))), 0)
+
+
+def read(folder: Path, offset: int, most: int) -> tuple[int, bytes]:
+    """Up to `most` bytes, with the offset at which they start: a later one, if those asked for are gone."""
+    first, data = offset, b""
+    for start, path in _segments(folder):
+        try:
+            with open(path, "rb") as source:
+                if not data:
+                    first = max(offset, start)
+                source.seek(max(0, first + len(data) - start))
+                data += source.read(most - len(data))
+        except FileNotFoundError:  # rotated away just now
+            continue
+    return first, data
+
+
+def readable(line: str) -> str:
+    """A line as a terminal would leave it: a progress bar's last state, with no control characters."""
+    return _CONTROL.sub("", line.rstrip("\r\n").rpartition("\r")[2])
+
+
+def last_line(folder: Path, since: int) -> str:
+    """The last thing that the job itself had to say."""
+    _, data = read(folder, max(since, end(folder) - 65536), 65536)
+    for raw in reversed(data.decode(errors="replace").split("\n")):
+        line = readable(raw).strip()
+        if line and not line.startswith(NOTE) and not is_chatter(line):
+            return line[:200]
+    return ""
+
+
+class Writer:
+    """Appends and rotates. It drops what a full disk will not take, because a job is worth more than its log."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._folder = folder
+        self._segment_size = max(1, limit // SEGMENTS)
+        self.offset = end(folder)
+        self._start = next((start for start, _ in reversed(_segments(folder))), 0)
+        self._file: int | None = None
+        self._dropped = 0
+        self.error: str | None = None
+
+    def write(self, data: bytes) -> None:
+        before = self.offset
+        try:
+            if self._dropped:
+                self._append(f"\n{NOTE}{self._dropped} bytes of output were lost: {self.error}\n".encode())
+                self._dropped, before = 0, self.offset
+            self._append(data)
+        except OSError as error:
+            self._dropped += len(data) - (0 if self._dropped else self.offset - before)
+            self.error = error.strerror
+
+    def _append(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            if self.offset - self._start >= self._segment_size:
+                self._rotate()
+            if self._file is None:
+                path = self._folder / f"output-{self._start:015d}.log"
+                self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            written = os.write(self._file, rest[: self._segment_size - (self.offset - self._start)])
+            self.offset += written
+            rest = rest[written:]
+
+    def _rotate(self) -> None:
+        file, self._file, self._start = self._file, None, self.offset
+        if file is not None:
+            os.close(file)
+        for _, path in _segments(self._folder)[: -(SEGMENTS - 1)]:
+            path.unlink()

@@ -1,0 +1,147 @@
+"""The values that describe a run, as they are stored on nodes and sent between them."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+STATE_VERSION = 1
+
+# Set in every process of a job, so that its strays can be told from strangers when both supervisors are gone.
+MARKER = "MUSTER_JOB_ID"
+
+
+class Run(TypedDict):
+    """What was launched. The same on every node."""
+
+    id: str
+    name: str
+    created: float
+    nodes: list[str]  # in rank order, spares last
+    spares: int
+    world_size: int
+    on_gpus: bool
+    launcher: str  # "command" for launch_command
+    workload: str | None
+    checkpoint_dir: str | None
+
+
+class Limits(TypedDict):
+    """The `launch_*` variables of the same names."""
+
+    start_timeout: float
+    grace: float
+    save_grace: float
+    peer_timeout: float
+    time_limit: float | None
+    hang_timeout: float | None
+    max_restarts: int
+    require_rdma: bool
+    replicate: bool
+    log_limit: float
+
+
+class Cause(TypedDict):
+    id: str
+    node: str | None
+    rank: int | None
+    evidence: str
+    advice: str
+
+
+class Restart(TypedDict):
+    attempt: int  # the one that failed
+    cause: Cause
+    replacement: str | None
+
+
+class Summary(TypedDict):
+    """What node 0 knows of the whole job."""
+
+    state: str
+    attempts: int
+    transport: str
+    cause: Cause | None
+    seats: list[str]  # the nodes that hold ranks, in rank order
+    exit_codes: dict[str, int | None]
+    restarts: list[Restart]
+    resumed_from: int | None  # a snapshot's number
+    checkpoint: int | None  # the newest snapshot's number
+    warnings: list[str]
+    started: float | None
+    ended: float | None
+
+
+class Ending(TypedDict):
+    state: str
+    cause: Cause | None
+    agreed: bool  # node 0 ended the whole job so; otherwise this is one node's own conclusion
+
+
+class Identity(TypedDict):
+    """Names one process for good. Its id alone may be reused, and means nothing after a reboot."""
+
+    boot: str
+    pid: int
+    started: int
+
+
+class NodeState(TypedDict):
+    """`<muster_home>/runs/<name>/<node>/state.json`."""
+
+    format_version: int
+    run: Run
+    node: str
+    limits: Limits
+    workdir: str
+    environment: str
+    store: str  # the folder of its checkpoint snapshots
+    log_start: int  # the offset at which this run's output begins; a name's runs share one log
+    supervisor: Identity
+    guard: Identity
+    attempt: int
+    node_rank: int | None  # None for a spare
+    started: float | None  # when this attempt's command was started
+    exit_code: int | None
+    transport: str
+    ending: Ending | None
+    summary: Summary | None  # on node 0
+
+
+class View(TypedDict):
+    """A node's state, with what only a look at the node can add."""
+
+    state: NodeState
+    folder: str
+    supervised: bool
+    strays: int  # processes of the job that have outlived both supervisor and guard
+    rebooted: bool
+    last_line: str
+
+
+class Orders(TypedDict):
+    """All that a supervisor is told. It arrives on standard input, since it holds secrets."""
+
+    run: Run
+    node: str
+    limits: Limits
+    address: str
+    head_address: str
+    head_port: int
+    workers: int
+    workdir: str
+    environment: str
+    store: str
+    token: str
+    secrets: dict[str, str]
+
+
+def cause(id: str, node: str | None, evidence: str, advice: str, rank: int | None = None) -> Cause:
+    return {"id": id, "node": node, "rank": rank, "evidence": evidence, "advice": advice}
+
+
+def is_live(view: View) -> bool:
+    return bool(view["strays"]) or (view["supervised"] and view["state"]["ending"] is None)
+
+
+def job_id(run: Run, node: str) -> str:
+    return f"{run['id']}/{node}"

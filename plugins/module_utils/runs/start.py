@@ -1,0 +1,74 @@
+"""Put a job in place on this node and leave a supervisor beside it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import TypedDict
+
+from ..blobs import Blobs, Tree
+from ..errors import Refusal
+from ..files import locked, write_atomic
+from ..home import Home
+from ..placing import place, store_folder
+from . import state
+from .model import Orders, is_live
+
+
+class Layout(TypedDict):
+    """The files of a job. Trees are given by their digests in the node's source cache."""
+
+    library: str  # the tree of the supervisor's own code
+    source: str | None
+    built: str | None  # a folder of muster_home that set-up built, whose files lie under the source's
+    scripts: dict[str, str]
+
+
+def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
+    """Returns warnings."""
+    name, blobs = orders["run"]["name"], Blobs(home.sources)
+    folder = home.run_folder(name)
+    with locked(folder / "lock"):
+        earlier = state.view(folder)
+        if earlier and is_live(earlier):
+            raise Refusal(f"The run {name} is still live. Stop it, or choose another launch_name.")
+        while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
+            time.sleep(0.02)
+        library = home.library(layout["library"])
+        place(blobs.tree(layout["library"]), blobs, library)
+
+        workdir = Path(orders["workdir"])
+        workdir.mkdir(parents=True, exist_ok=True)
+        tree: Tree = store_folder(home.root / layout["built"], blobs) if layout["built"] else {}
+        tree.update(blobs.tree(layout["source"]) if layout["source"] else {})
+        aside = place(tree, blobs, workdir) if tree else None
+
+        shutil.rmtree(folder / "dumps", ignore_errors=True)
+        (folder / "dumps").mkdir()
+        for script, text in layout["scripts"].items():
+            write_atomic(folder / script, text, 0o700)
+        _spawn(library, folder, orders)
+    return [f"Files that were changed on the node made way for yours. {aside.note()}"] if aside and aside.moved else []
+
+
+def _spawn(library: Path, folder: Path, orders: Orders) -> None:
+    with open(folder / "supervisor.log", "wb") as errors:
+        guard = subprocess.Popen(
+            [sys.executable, "-E", "-S", "-m", "muster_node.runs.guard", str(folder)],
+            cwd=library,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            start_new_session=True,
+        )
+    assert guard.stdin and guard.stdout
+    with guard.stdin as pipe:
+        pipe.write(json.dumps(orders).encode())
+    answer = guard.stdout.readline().decode().strip()
+    if answer != "up":
+        crash = (folder / "supervisor.log").read_text().strip().rpartition("\n")[2]
+        raise Refusal(f"The supervisor could not start: {answer or crash}")

@@ -1,0 +1,130 @@
+"""One attempt at the job, as node 0 conducts it: all start, all stop, and one cause is named."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..diagnosis.causes import TABLE
+from ..diagnosis.reader import first_cause
+from ..diagnosis.rows import Standing
+from ..diagnosis.transport import combine
+from ..runs.model import Cause, Limits
+from . import verdicts
+from .node import Result
+from .peer import CallFailed, Peer, call_all
+from .roster import Roster
+
+# Causes after which the workers get time to save, and nothing restarts.
+STOPS = ("stopped", "time_limit")
+
+
+class Attempt:
+    def __init__(self, number: int, seats: list[Peer], roster: Roster, limits: Limits) -> None:
+        self.number = number
+        self.seats = seats
+        self._roster = roster
+        self._limits = limits
+        self.results: dict[Peer, Result] = {}
+        self._failed: dict[Peer, None] = {}  # in the order in which we heard of it
+        self._alarm: asyncio.Future[Cause | None] = asyncio.get_running_loop().create_future()
+        self._alarm_at = 0.0
+
+    def alarm(self, cause: Cause | None = None) -> None:
+        """End the attempt. The first alarm counts; one without a cause leaves it to the nodes' logs."""
+        if not self._alarm.done():
+            self._alarm_at = time.monotonic()
+            self._alarm.set_result(cause)
+
+    def node_failed(self, peer: Peer) -> None:
+        self._failed[peer] = None
+        self.alarm()
+
+    @property
+    def clean(self) -> bool:
+        """Every worker ended with success."""
+        return len(self.results) == len(self.seats) and not any(each["exit_code"] for each in self.results.values())
+
+    @property
+    def transport(self) -> str:
+        return combine(
+            self.results[peer]["transport"] if peer in self.results else self._pulse(peer).get("transport", "unknown")
+            for peer in self.seats
+        )
+
+    def _pulse(self, peer: Peer) -> dict[str, str]:
+        return peer.link.pulse if peer.link.pulse.get("attempt") == self.number else {}
+
+    async def run(self, resume: bool, tick: Callable[[], None], on_alarm: Callable[[], object]) -> Cause | None:
+        """Returns once no process is left on the nodes that we can reach. None is success."""
+        runs = [
+            peer.call("run", attempt=self.number, node_rank=rank, resume=resume) for rank, peer in enumerate(self.seats)
+        ]
+        endings = asyncio.gather(*map(self._hear_out, self.seats, runs))
+        while not (await asyncio.wait([self._alarm], timeout=self._roster.interval))[0]:
+            tick()
+            await self._check_limits()
+        on_alarm()
+        reason = self._alarm.result()
+        saving = bool(reason and reason["id"] in STOPS)
+        await call_all(self.seats, "halt", grace=self._limits["save_grace" if saving else "grace"], saving=saving)
+        await endings
+        if reason or not self.clean:
+            return reason or self._blame()
+        # A short job may end before any heartbeat has shown its transport.
+        return await self._sockets()
+
+    async def _hear_out(self, peer: Peer, run: asyncio.Future[Result | CallFailed]) -> None:
+        result = await run
+        if isinstance(result, CallFailed):
+            self.alarm(self._roster.losses.get(peer) or verdicts.node_error(peer.name, str(result)))
+            return
+        self.results[peer] = result
+        if result["exit_code"] or len(self.results) == len(self.seats):
+            self.alarm()
+
+    async def _check_limits(self) -> None:
+        if cause := await self._sockets():
+            self.alarm(cause)
+        timeout = self._limits["hang_timeout"]
+        busy = [peer for peer in self.seats if peer not in self.results]
+        # A node that we cannot hear may well be printing; the peer time-out judges that one.
+        heard = all(peer.link.silence < 3 * self._roster.interval for peer in busy)
+        if timeout and busy and heard and all(float(self._pulse(peer).get("idle", 0)) >= timeout for peer in busy):
+            answers = await call_all(busy, "stacks")
+            found = [(peer.name, answer) for peer, answer in zip(busy, answers) if not isinstance(answer, CallFailed)]
+            self.alarm(verdicts.hang([(name, place) for name, places in found for place in places], timeout))
+
+    async def _sockets(self) -> Cause | None:
+        for peer in self.seats if self._limits["require_rdma"] else ():
+            if (self.results.get(peer) or self._pulse(peer)).get("transport") == "socket":
+                proof = await peer.call("transport")
+                if not isinstance(proof, CallFailed):
+                    return verdicts.sockets(peer.name, proof["evidence"], proof["reason"])
+        return None
+
+    def _blame(self) -> Cause:
+        """Only the order of our own messages counts here, never a clock of another node."""
+        lost = [peer for peer in self.seats if peer not in self.results and peer in self._roster.losses]
+        for peer in lost:
+            if (peer.link.heard or 0) <= self._alarm_at and peer not in self._failed:
+                return self._roster.losses[peer]  # it fell silent first, so the failures are its echoes
+        heard = [self.results[peer] for peer in {**self._failed, **self.results} if peer in self.results]
+        own = [each for each in heard if each["cause"] and each["by_itself"]]
+        if all(map(_is_echo, own)):
+            if lost:
+                return self._roster.losses[lost[0]]
+            # The node at fault may have printed its error and still been on its way out when we halted it.
+            own += [each for each in heard if each["cause"] and not each["by_itself"]]
+        causes: list[Any] = [each["cause"] for each in own]
+        if not causes:
+            return verdicts.node_error(self.seats[0].name, "no node said how its job ended")
+        return causes[first_cause([cause | {"weak": each["weak"]} for cause, each in zip(causes, own)])]
+
+
+def _is_echo(result: Result) -> bool:
+    """It is what a rank prints when the trouble is on another one."""
+    row = TABLE.get(result["cause"]["id"]) if result["cause"] else None
+    return row is not None and row.standing < Standing.UNEXPLAINED

@@ -1,0 +1,64 @@
+"""The supervisor's entry point: `python -m muster_node.supervisor.main RUN_FOLDER`, with its orders on stdin.
+
+It answers on stdout, with one line that says whether it is up, and then closes it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import resource
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from ..runs import processes
+from ..runs.model import Orders
+from .leader import Leader
+from .member import Member
+from .node import Node
+
+
+async def lead(orders: Orders, member: Member) -> Leader:
+    """Make this node's supervisor the leader too."""
+    leader = Leader(orders, member.node.report, member.node.output.note)
+    await leader.roster.listen()
+    for link, end in zip((member.link, leader.roster.head.link), socket.socketpair()):
+        member.spawn(link.serve(*await asyncio.open_connection(sock=end)))
+    return leader
+
+
+async def supervise(orders: Orders, folder: Path) -> None:
+    loop = asyncio.get_running_loop()
+    try:
+        member = Member(orders, lambda tell: Node(orders, folder, tell))
+        leader = await lead(orders, member) if orders["node"] == orders["run"]["nodes"][0] else None
+        loop.add_signal_handler(signal.SIGTERM, member.stop)
+        loop.add_signal_handler(signal.SIGUSR1, leader.controller_attached if leader else lambda: None)
+        member.node.begin()
+    except OSError as error:
+        _answer(str(error))
+        os._exit(1)
+    _answer("up")
+    work = [asyncio.ensure_future(member.run()), *([asyncio.ensure_future(leader.run())] if leader else [])]
+    for done in (await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED))[0]:
+        done.result()
+    os._exit(0)  # threads may be stuck on a dead disk or a dead peer, and all that matters is written
+
+
+def _answer(text: str) -> None:
+    print(text, flush=True)
+    os.dup2(2, 1)
+
+
+def main() -> None:
+    processes.adopt_orphans()
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # node 0 holds one connection per node
+    asyncio.run(supervise(json.load(sys.stdin.buffer), Path(sys.argv[1])))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,219 @@
+"""What a supervisor does on its own node. Methods named `on_*` answer node 0's calls."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from pathlib import Path
+from typing import TypedDict
+
+from ..diagnosis.reader import diagnose
+from ..runs import log, processes, state
+from ..runs.model import MARKER, STATE_VERSION, Cause, Ending, NodeState, Orders, Summary, cause, job_id
+from . import stacks
+from .custodian import Custodian
+from .job import Job
+from .output import Output
+from .wire import Message
+
+
+class Result(TypedDict):
+    """How one attempt went on one node."""
+
+    exit_code: int
+    by_itself: bool  # it ended before we signalled it
+    cause: Cause | None  # what its log shows up to that moment
+    weak: bool  # the log only hints at it
+    wrote_checkpoint: bool
+    transport: str
+
+
+class Node:
+    def __init__(self, orders: Orders, folder: Path, tell: Callable[[Message], None]) -> None:
+        self._orders = orders
+        self._folder = folder
+        self._tell = tell
+        self._saver = ThreadPoolExecutor(1)
+        self._log_trouble_told = False
+        self._job: Job | None = None
+        self._halt_order: asyncio.Future[tuple[float, bool]] = asyncio.get_running_loop().create_future()
+        self._work: asyncio.Future[object] | None = None
+        self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), orders["secrets"].values())
+        checkpoint_dir = orders["run"]["checkpoint_dir"]
+        self.custodian = Custodian(orders, checkpoint_dir, folder, self.warn) if checkpoint_dir else None
+        self.state: NodeState = {
+            "format_version": STATE_VERSION,
+            "run": orders["run"],
+            "node": orders["node"],
+            "limits": orders["limits"],
+            "workdir": orders["workdir"],
+            "environment": orders["environment"],
+            "store": orders["store"],
+            "log_start": self.output.log.offset,
+            "supervisor": processes.identify(os.getpid()),
+            "guard": processes.identify(os.getppid()),
+            "attempt": 0,
+            "node_rank": None,
+            "started": None,
+            "exit_code": None,
+            "transport": "unknown",
+            "ending": None,
+            "summary": None,
+        }
+
+    def begin(self) -> None:
+        """Write the first state and begin to prepare. Any error here is the start's failure."""
+        state.reserve_room(self._folder)
+        state.save(self._folder, self.state)
+        self._work = self.prepared = asyncio.ensure_future(self._prepare())
+
+    def warn(self, text: str) -> None:
+        self._tell({"event": "warning", "text": text})
+
+    def report(self, summary: Summary) -> None:
+        self.state["summary"] = summary
+        self._save()
+
+    def pulse(self) -> Message:
+        if self.output.log.error and not self._log_trouble_told:
+            self._log_trouble_told = True
+            self.warn(f"Some output was not logged: {self.output.log.error}.")
+        active = max(self.output.last_heard, self.custodian.changed_at if self.custodian else 0)
+        transport = self.output.transport
+        if self.state["transport"] != transport["transport"]:
+            self.state["transport"] = transport["transport"]
+            self._save()
+        pulse = {"attempt": self.state["attempt"], "idle": round(time.monotonic() - active, 1)}
+        return {**pulse, "transport": transport["transport"], **(self.custodian.pulse() if self.custodian else {})}
+
+    async def _prepare(self) -> Message:
+        self._job = Job(self._folder / "prepare.sh", self._environment(), self.output)
+        code, by_itself, lines = await self._see_through(self._job)
+        if code and by_itself:
+            found = diagnose(lines, failed=True)
+            advice = "Mend what the line names, or launch_prepare, and run the job again."
+            evidence = (
+                found["evidence"] if any(lines) else f"Preparing ended with exit code {code} and printed nothing."
+            )
+            advice = advice if found["id"] in ("unknown", "user_exception") else found["advice"]
+            self.state["exit_code"] = code
+            return {"cause": cause("prepare_failed", self.state["node"], evidence, advice)}
+        return await self.custodian.open() if self.custodian else {}
+
+    async def on_introduce(self) -> Message:
+        return await self.prepared
+
+    def on_run(self, attempt: int, node_rank: int, resume: bool) -> asyncio.Future[Result]:
+        # No await before the order to halt is renewed: the next message may be that order.
+        self._halt_order = asyncio.get_running_loop().create_future()
+        self._work = running = asyncio.ensure_future(self._run(attempt, node_rank, resume))
+        return running
+
+    async def _run(self, attempt: int, node_rank: int, resume: bool) -> Result:
+        self.output.begin_attempt()
+        if self.custodian:
+            await self.custodian.begin_attempt(lambda: bool(self._job and self._job.is_intact()))
+        environment = self._environment(
+            MUSTER_ATTEMPT=str(attempt), MUSTER_NODE_RANK=str(node_rank), MUSTER_RESUME="1" if resume else ""
+        )
+        launcher = self._orders["run"]["launcher"]
+        watched = launcher == "torchrun" or (launcher == "command" and self.custodian)
+        self._job = Job(
+            self._folder / "command.sh",
+            environment,
+            self.output,
+            watched=self._orders["workers"] if watched else 0,
+            strict=launcher != "command",
+        )
+        self.state.update({"attempt": attempt, "node_rank": node_rank, "started": time.time(), "exit_code": None})
+        self._save()
+        code, by_itself, lines = await self._see_through(self._job, announce=True)
+        self.state["exit_code"] = code
+        self._save()
+        result: Result = {
+            "exit_code": code,
+            "by_itself": by_itself,
+            "cause": None,
+            "weak": False,
+            "wrote_checkpoint": bool(code and self.custodian and await self.custodian.was_written()),
+            "transport": self.output.transport["transport"],
+        }
+        if code:
+            found = await asyncio.to_thread(diagnose, lines, by_itself)
+            evidence = found["evidence"] if any(lines) else f"The job ended with exit code {code} and printed nothing."
+            result["cause"] = cause(found["id"], self.state["node"], evidence, found["advice"], found["rank"])
+            result["weak"] = found.get("weak", False)
+        return result
+
+    async def _see_through(self, job: Job, announce: bool = False) -> tuple[int, bool, list[str]]:
+        """Wait until the job ends or is to be halted, and leave nothing of it running."""
+        either: list[asyncio.Future[object]] = [job.over, self._halt_order]  # type: ignore[list-item]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        code = job.over.result() if job.over.done() else None
+        if code != 0:
+            self._distrust_checkpoints()
+        if code and announce:
+            self._tell({"event": "failed"})
+        lines = await self.output.tail()  # before our signals add their echoes
+        order = self._halt_order.result() if self._halt_order.done() else (self._orders["limits"]["grace"], False)
+        halted = await job.halt(*order)
+        return (halted, False, lines) if code is None else (code, True, lines)
+
+    def _distrust_checkpoints(self) -> None:
+        if self.custodian:
+            self.custodian.end_attempt()
+
+    async def on_halt(self, grace: float, saving: bool) -> None:
+        self._distrust_checkpoints()
+        if not self._halt_order.done():
+            self._halt_order.set_result((grace, saving))
+        if self._work:
+            await asyncio.wait([self._work])
+        self._distrust_checkpoints()
+
+    async def on_stacks(self) -> list[stacks.Place]:
+        places = await asyncio.to_thread(stacks.collect, self._folder / "dumps")
+        for place in places:
+            who = "A process" if place["rank"] is None else f"Rank {place['rank']}"
+            self.output.note(f"{who} is at {place['where']}\n{place['stack']}")
+        return places
+
+    async def on_transport(self) -> object:
+        return self.output.transport
+
+    async def on_end(self, ending: Ending, finished: bool) -> None:
+        """`finished` says that the checkpoint folder is whole."""
+        saving = ending["state"] == "stopped"
+        await self.on_halt(self._orders["limits"]["save_grace" if saving else "grace"], saving)
+        if self.custodian:
+            await self.custodian.close(finished)
+        await self.output.close()
+        self.state["transport"] = self.output.transport["transport"]
+        self.state["ending"] = ending
+        await self._save()
+
+    def _environment(self, **more: str) -> dict[str, str]:
+        # A rank inherited from the login would make the launcher look like a worker, and PET_* would steer torchrun.
+        inherited = {name: value for name, value in os.environ.items() if name != "RANK" and name[:4] != "PET_"}
+        return {
+            **inherited,
+            **self._orders["secrets"],
+            MARKER: job_id(self._orders["run"], self._orders["node"]),
+            **more,
+        }
+
+    def _save(self) -> asyncio.Future[None]:
+        def write(value: NodeState) -> None:
+            try:
+                state.save(self._folder, value)
+            except OSError as error:
+                with contextlib.suppress(OSError):
+                    print(f"The state could not be written: {error}", file=sys.stderr)
+
+        return asyncio.get_running_loop().run_in_executor(self._saver, write, deepcopy(self.state))

@@ -1,0 +1,104 @@
+"""Messages on a connection, and the proof that both ends hold the run's token.
+
+The token itself never travels. A caller without it gets no answer at all.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+import json
+import os
+from asyncio import StreamReader, StreamWriter
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+Message = dict[str, Any]
+
+GREETING_LIMIT = 1024
+MESSAGE_LIMIT = 4 << 20
+GREETING_TIMEOUT = 10
+MOST_STRANGERS = 1024  # connections that have yet to prove themselves; the oldest makes way
+
+
+class Garbled(ConnectionError):
+    """The other end does not speak our protocol, or lacks the token."""
+
+
+# All the ways in which a connection ends.
+BROKEN = (OSError, EOFError, asyncio.TimeoutError)
+
+
+def frame(message: Message) -> bytes:
+    body = json.dumps(message, separators=(",", ":")).encode()
+    return len(body).to_bytes(4, "big") + body
+
+
+async def receive(reader: StreamReader, limit: int = MESSAGE_LIMIT) -> Message:
+    size = int.from_bytes(await reader.readexactly(4), "big")
+    if size > limit:
+        raise Garbled(f"a message of {size} bytes")
+    try:
+        message = json.loads(await reader.readexactly(size))
+    except (ValueError, RecursionError) as error:
+        raise Garbled("a message that is not JSON") from error
+    if not isinstance(message, dict):
+        raise Garbled("a message that is not an object")
+    return message
+
+
+def _proof(token: str, *words: Any) -> str:
+    return hmac.new(token.encode(), json.dumps(words).encode(), "sha256").hexdigest()
+
+
+def _check(message: Message, token: str, *words: Any) -> None:
+    if not hmac.compare_digest(json.dumps(message.get("proof")), json.dumps(_proof(token, *words))):
+        raise Garbled("a wrong token")
+
+
+async def dial(address: str, port: int, token: str, node: str, timeout: float) -> tuple[StreamReader, StreamWriter]:
+    reader, writer = await asyncio.wait_for(asyncio.open_connection(address, port, limit=1 << 20), timeout)
+    try:
+        ours = os.urandom(16).hex()
+        writer.write(frame({"node": node, "nonce": ours, "proof": _proof(token, "hello", node, ours)}))
+        challenge = await asyncio.wait_for(receive(reader, GREETING_LIMIT), GREETING_TIMEOUT)
+        _check(challenge, token, "server", ours, challenge.get("nonce"))
+        writer.write(frame({"proof": _proof(token, "client", node, challenge["nonce"])}))
+    except BaseException:
+        writer.close()
+        raise
+    return reader, writer
+
+
+async def _admit(reader: StreamReader, writer: StreamWriter, token: str) -> str:
+    hello = await receive(reader, GREETING_LIMIT)
+    _check(hello, token, "hello", hello.get("node"), hello.get("nonce"))
+    ours = os.urandom(16).hex()  # a fresh one, so that a recorded greeting is worth nothing
+    writer.write(frame({"nonce": ours, "proof": _proof(token, "server", hello["nonce"], ours)}))
+    _check(await receive(reader, GREETING_LIMIT), token, "client", hello["node"], ours)
+    return hello["node"]
+
+
+async def listen(
+    address: str, port: int, token: str, serve: Callable[[str, StreamReader, StreamWriter], Awaitable[None]]
+) -> asyncio.Server:
+    """Call `serve` with the node's name for each connection that proves itself."""
+    strangers: dict[StreamWriter, None] = {}
+
+    async def accept(reader: StreamReader, writer: StreamWriter) -> None:
+        if len(strangers) >= MOST_STRANGERS:
+            oldest = next(iter(strangers))
+            del strangers[oldest]
+            oldest.close()
+        strangers[writer] = None
+        try:
+            node = await asyncio.wait_for(_admit(reader, writer, token), GREETING_TIMEOUT)
+            strangers.pop(writer, None)
+            await serve(node, reader, writer)
+        except BROKEN:
+            pass
+        finally:
+            strangers.pop(writer, None)
+            writer.close()
+
+    return await asyncio.start_server(accept, address, port, backlog=MOST_STRANGERS)

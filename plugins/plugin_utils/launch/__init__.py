@@ -1,0 +1,1 @@
+"""From the variables of a job to what each node is told."""

@@ -1,0 +1,200 @@
+"""The user's `launch_*` variables, read into one checked value."""
+
+import contextlib
+import difflib
+import json
+import math
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from ...module_utils.errors import Refusal
+from ..settings import Settings, options
+
+TAKEN_NAMES = ("health", "benchmark")
+MOST_ARGUMENTS = 4096
+LONGEST_TEXT = 100_000  # Linux takes 128 KiB for one argument or variable
+MOST_TEXT = 1_000_000
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+# The smallest value of each number. Those that are off by default are also off at 0.
+_LEAST = {
+    "launch_nproc_per_node": 1,
+    "launch_port": 1,
+    "launch_start_timeout": 1,
+    "launch_peer_timeout": 1,
+    "launch_grace": 0,
+    "launch_save_grace": 0,
+    "launch_time_limit": 0,
+    "launch_hang_timeout": 0,
+    "launch_max_restarts": 0,
+    "launch_spares": 0,
+    "launch_src_limit": 0,
+    "launch_log_limit": 0.1,
+}
+_MOST = {"launch_port": 65535, "launch_nproc_per_node": 1024}
+
+# The launcher gives these a value for each worker.
+_LAUNCHERS_OWN = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One host's job. What needs no more than its type checked stays in `settings`."""
+
+    settings: Settings
+    script: list[str]  # ["train.py"], ["-m", "package.train"], or empty
+    command: str | None
+    args: list[str]
+    resume_args: list[str]
+    env: dict[str, str]
+    gpus: list[int] | None
+    checkpoint_dir: str | None
+
+    @property
+    def texts(self) -> dict[str, list[str]]:
+        """All that goes into a command file, by variable."""
+        return {
+            "launch_script": self.script,
+            "launch_command": [self.command or ""],
+            "launch_prepare": [self.settings["launch_prepare"] or ""],
+            "launch_args": self.args,
+            "launch_resume_args": self.resume_args,
+            "launch_env": [*self.env.values()],
+        }
+
+
+def read_job(settings: Settings) -> Job:
+    for name, least in _LEAST.items():
+        value, most = settings[name], _MOST.get(name, 10**9)
+        if value is not None and not (math.isfinite(value) and least <= value <= most):
+            raise Refusal(f"{name} must be from {least} to {most}, not {value:g}.")
+    for name in ("launch_script", "launch_command", "launch_src", "launch_workdir", "launch_venv", "launch_name"):
+        if settings[name] is not None and not settings[name].strip():
+            raise Refusal(f"{name} is empty. Give it a value, or leave it out.")
+    if settings["launch_script"] and settings["launch_command"]:
+        raise Refusal("launch_script and launch_command are both set. Keep one of them.")
+    if settings["launch_name"]:
+        check_name(settings["launch_name"])
+    job = Job(
+        settings=settings,
+        script=_script(settings["launch_script"]),
+        command=settings["launch_command"],
+        args=_words("launch_args", settings["launch_args"]),
+        resume_args=_words("launch_resume_args", settings["launch_resume_args"]),
+        env=_environment(settings["launch_env"] or {}),
+        gpus=_gpus(settings["launch_gpus"]),
+        checkpoint_dir=_checkpoint_dir(settings["launch_checkpoint_dir"]),
+    )
+    _check_texts(job)
+    if job.command and (job.args or job.resume_args) and not re.search(r"\$\{?[@*1-9]", job.command):
+        raise Refusal('launch_command would ignore launch_args and launch_resume_args. Put "$@" where they belong.')
+    if job.resume_args and not job.checkpoint_dir and (job.script or job.command):
+        raise Refusal("launch_resume_args needs launch_checkpoint_dir, the folder in which the job saves.")
+    return job
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise Refusal(
+            f"launch_name {name!r} must be up to 64 letters, digits, '.', '_' or '-', and start with one of the first two."
+        )
+    if name in TAKEN_NAMES:
+        raise Refusal(f"launch_name {name!r} is taken: Muster keeps its reports under it. Choose another.")
+
+
+def check_spelling(variables: Iterable[str]) -> None:
+    """Refuse what is surely a slip. Other `launch_*` names may be the user's own."""
+    ours = [name.removeprefix("launch_") for name in options("launch") if name.startswith("launch_")]
+    for name in variables:
+        if name == "_raw_params" or name.startswith("-"):
+            raise Refusal(
+                "Ansible split a -e name=value at a space. Quote the value inside the quotes, as in "
+                "-e \"launch_args='--lr 3e-4'\", or use a job file."
+            )
+        word = name.removeprefix("launch_")
+        if word != name and word not in ours:
+            alike = [each for each in ours if abs(len(each) - len(word)) <= max(1, len(each) // 3)]
+            for match in difflib.get_close_matches(word.lower(), alike, n=1, cutoff=0.75):
+                raise Refusal(f"{name} is not a variable of Muster's. Did you mean launch_{match}?")
+
+
+def _script(text: str | None) -> list[str]:
+    if text is None:
+        return []
+    if module := re.fullmatch(r"-m\s+(\S+)", text.strip()):
+        return ["-m", module[1]]
+    if text.startswith("-") or re.search(r"\.py\s+\S", text):
+        raise Refusal(f"launch_script {text!r} must be a script or '-m module' alone. Put arguments in launch_args.")
+    return [text.strip()]
+
+
+def _words(name: str, value: Any) -> list[str]:
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with contextlib.suppress(ValueError):  # -e name=value makes a string of a list
+            value = json.loads(value)
+    if isinstance(value, str):
+        try:
+            return shlex.split(value.replace("\\\n", " "))
+        except ValueError as error:
+            raise Refusal(
+                f"{name} cannot be split as a shell would: {error}. Mend the quotes, or give a list."
+            ) from None
+    words = [] if value is None else value if isinstance(value, list) else [value]
+    for word in words:
+        if word is None or isinstance(word, dict | list):
+            raise Refusal(
+                f"{name} holds {json.dumps(word)}, which is not a word. Give a flat list, and quote each item."
+            )
+    return [str(word) for word in words]
+
+
+def _environment(given: dict[str, Any]) -> dict[str, str]:
+    for name, value in given.items():
+        if not VARIABLE_NAME.fullmatch(name):
+            raise Refusal(f"launch_env has the name {name!r}. Names are letters, digits and '_'.")
+        if name in _LAUNCHERS_OWN or name in ("MUSTER_JOB_ID", "MUSTER_ATTEMPT", "MUSTER_NODE_RANK"):
+            raise Refusal(
+                f"launch_env may not set {name}, which Muster sets for each worker. See launch_port and fabric_address."
+            )
+        if value is None or isinstance(value, dict | list):
+            raise Refusal(f'launch_env gives {name} no plain value. Quote it; "" is the empty one.')
+    return {name: str(value) for name, value in given.items()}
+
+
+def _gpus(value: Any) -> list[int] | None:
+    if value is None or value == "all":
+        return None
+    words = [str(each) for each in value] if isinstance(value, list) else re.findall(r"[^\s,\[\]]+", str(value))
+    if not all(re.fullmatch("[0-9]{1,3}", word) for word in words) or len({*map(int, words)}) < len(words):
+        raise Refusal(f"launch_gpus must be different GPU indices, such as [0, 1], not {value!r}.")
+    return [int(word) for word in words]
+
+
+def _checkpoint_dir(text: str | None) -> str | None:
+    if not text:
+        return None
+    path = PurePosixPath(text)
+    if path.is_absolute() or text.startswith("~") or ".." in path.parts or not path.parts:
+        raise Refusal(
+            f"launch_checkpoint_dir {text!r} must be a folder of its own inside the working folder, such as 'out'. "
+            "To save elsewhere, set launch_workdir."
+        )
+    return str(path)
+
+
+def _check_texts(job: Job) -> None:
+    for name, texts in job.texts.items():
+        if any("\0" in text for text in texts):
+            raise Refusal(f"{name} holds a NUL character, which no process can be given.")
+        sizes = [len(text.encode(errors="replace")) for text in texts]
+        if len(texts) > MOST_ARGUMENTS or max(sizes, default=0) > LONGEST_TEXT or sum(sizes) > MOST_TEXT:
+            raise Refusal(
+                f"{name} is past the limit of {MOST_ARGUMENTS} items, {LONGEST_TEXT} bytes each and {MOST_TEXT} in all. "
+                "Put the data in a file under launch_src."
+            )

@@ -1,0 +1,70 @@
+"""What is settled about a launch before any node is asked."""
+
+import hashlib
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ...module_utils.errors import Refusal
+from ..settings import controller_path
+from ..setup import chosen_workload
+from . import sources
+from .job import Job
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    library: str  # the digests of trees
+    source: str | None
+
+
+def make_request(job: Job) -> tuple[Request, sources.Sources]:
+    settings, workload = job.settings, chosen_workload(job.settings)
+    found = sources.bundled(workload.source) if workload and workload.source else {}
+    memo = None
+    try:
+        if settings["launch_src"]:
+            folder = controller_path(settings["launch_src"])
+            found |= sources.users_folder(
+                folder, settings["launch_src_limit"], controller_path(settings["muster_output"])
+            )
+            memo = _memo(folder)
+        found |= _lone_script(job, found)
+        blobs = sources.Sources()
+        library, source = blobs.add(sources.library()), blobs.add(found, memo) if found else None
+    except OSError as error:
+        raise Refusal(f"launch_src could not be read: {error}") from None
+    name = settings["launch_name"] or _generated_name(
+        workload.name if workload else job.script[-1] if job.script else "job"
+    )
+    return Request(name, library, source), blobs
+
+
+def _lone_script(job: Job, found: sources.Found) -> sources.Found:
+    """A script that needs no folder is sent by itself, and one that cannot be on the nodes is refused now."""
+    settings = job.settings
+    if len(job.script) != 1 or job.script[0].startswith(("/", "~")) or settings["launch_workdir"]:
+        return {}
+    name = str(PurePosixPath(job.script[0]))
+    path = controller_path(name)
+    if not settings["launch_src"] and path.is_file() and ".." not in PurePosixPath(name).parts:
+        return {name: (str(path), path.stat())}
+    if settings["launch_src"] and name not in found and not settings["launch_prepare"]:
+        there = controller_path(settings["launch_src"]) / name
+        if not there.parent.is_symlink():
+            why = "a .gitignore leaves it out" if there.exists() else "its path starts at that folder"
+            raise Refusal(f"launch_script {name} is not among the files of launch_src: {why}.")
+    return {}
+
+
+def _memo(folder: Path) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    return cache / "muster" / f"digests-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}.json"
+
+
+def _generated_name(job: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", PurePosixPath(job).name.removesuffix(".py")).strip("-")[:32] or "job"
+    return f"{stem}-{time.strftime('%m%d-%H%M')}-{os.urandom(2).hex()}"

@@ -1,0 +1,38 @@
+"""The values behind `launch_secrets`."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ...module_utils.errors import Refusal
+from .job import LONGEST_TEXT, VARIABLE_NAME, Job
+
+# A shorter value may well turn up in an argument by chance.
+_TELLING = 6
+
+
+def read_secrets(job: Job, variable: Callable[[str], Any]) -> dict[str, str]:
+    """No message here may repeat a value, or a name that could be one."""
+    secrets = {}
+    for position, name in enumerate((each.strip() for each in job.settings["launch_secrets"]), 1):
+        if not VARIABLE_NAME.fullmatch(name):
+            raise Refusal(f"Item {position} of launch_secrets is not a variable's name. List names, never values.")
+        value = variable(name)
+        secret = os.environ.get(name, "") if value is None else str(value)
+        if not secret:
+            shown = name if name.isupper() or name.islower() else f"Item {position}"
+            raise Refusal(
+                f"{shown} of launch_secrets has no value. Export it here, or define it as an Ansible variable."
+            )
+        if "\0" in secret or len(secret) > LONGEST_TEXT:
+            raise Refusal(f"{name} of launch_secrets holds a NUL character or more than {LONGEST_TEXT} characters.")
+        if name in job.env:
+            raise Refusal(f"{name} is in both launch_secrets and launch_env. Remove it from launch_env.")
+        for holder, texts in job.texts.items():
+            if len(secret) >= _TELLING and any(secret in text for text in texts):
+                raise Refusal(
+                    f"{holder} holds the value of the secret {name}, which would put it in a file on the nodes. "
+                    f"Let the job read ${name} from its environment."
+                )
+        secrets[name] = secret
+    return secrets

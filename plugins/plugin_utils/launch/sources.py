@@ -1,0 +1,122 @@
+"""Controller files on their way to the nodes: the user's folder, and the supervisor's own code."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from ...module_utils import parcels
+from ...module_utils.blobs import Tree, digest_of, encode_tree
+from ...module_utils.errors import Refusal
+from ...module_utils.files import read_json, write_json
+from ...module_utils.placing import plain_mode, walk
+from .. import desk
+from ..naming import listed
+from ..settings import ROLES
+from .listing import list_files
+
+MOST_FILES = 100_000
+
+Found = dict[str, tuple[str, os.stat_result]]  # by name in the tree: where it is here, and what it is
+
+_NODE_CODE = Path(__file__).parents[2] / "module_utils"
+_SUPERVISOR_NEEDS = ("checkpoints", "diagnosis", "runs", "supervisor")
+
+
+@dataclass
+class Sources:
+    """The blobs that a launch needs on each node."""
+
+    blobs: dict[str, tuple[str, int]] = field(default_factory=dict)  # by digest: a path here, and its size
+
+    def add(self, found: Found, memo: Path | None = None) -> str:
+        """Returns the tree's digest. `memo` remembers files' digests, so an unchanged folder is not read again."""
+        remembered = read_json(memo, {}) if memo else {}
+        kept, tree = {}, Tree()
+        settled = time.time_ns() - 2 * 10**9  # a newer file may change again within one tick of its filesystem's clock
+        for name, (path, info) in found.items():
+            if stat.S_ISLNK(info.st_mode):
+                tree[name] = {"link": os.readlink(path)}
+                continue
+            stamp = f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+            digest = remembered.get(stamp) or digest_of(path)
+            if info.st_ctime_ns < settled:
+                kept[stamp] = digest
+            tree[name] = {"digest": digest, "size": info.st_size, "mode": plain_mode(info)}
+            self.blobs[digest] = (path, info.st_size)
+        if memo and kept != remembered:
+            write_json(memo, kept)
+        encoded = encode_tree(tree)
+        digest = hashlib.sha256(encoded).hexdigest()
+        desk.path("tree", digest).write_bytes(encoded)
+        self.blobs[digest] = (str(desk.path("tree", digest)), len(encoded))
+        return digest
+
+    def size(self, digests: Iterable[str]) -> int:
+        return sum(self.blobs[digest][1] for digest in digests)
+
+    def pack(self, out: IO[bytes], digests: Iterable[str]) -> None:
+        parcels.pack(out, ((digest, *self.blobs[digest]) for digest in digests))
+
+
+def bundled(folder: Path, prefix: str = "") -> Found:
+    """A folder of the collection's own."""
+    return {prefix + name: (str(folder / name), info) for name, info in walk(folder, skip=("__pycache__",))}
+
+
+def library() -> Found:
+    """The supervisor's code. It is sent once for each version, like any other source."""
+    found = {
+        name: file
+        for name, file in bundled(_NODE_CODE, "muster_node/").items()
+        if name.count("/") == 1 or name.split("/")[1] in _SUPERVISOR_NEEDS
+    }
+    return found | bundled(ROLES / "launch" / "files")
+
+
+def users_folder(folder: Path, limit_mb: float, output: Path) -> Found:
+    """The files of `launch_src`, less Muster's records where those lie inside it."""
+    if not folder.is_dir():
+        raise Refusal(f"launch_src {folder} is not a folder on the controller.")
+    folder = folder.resolve()
+    records = f"{output.resolve()}/" if output.resolve() != folder else "\0"
+    found: Found = {}
+    sizes: dict[str, int] = {}
+    total = 0
+    for name, path, info in _files(folder, "", folder):
+        if path.startswith(records):
+            continue
+        found[name] = (path, info)
+        top = name.partition("/")[0]
+        sizes[top] = sizes.get(top, 0) + info.st_size
+        total += info.st_size
+        if total > limit_mb * 1e6 or len(found) > MOST_FILES:
+            largest = listed(
+                f"{top} ({sizes[top] / 1e6:.1f} MB)" for top in sorted(sizes, key=sizes.__getitem__)[:-4:-1]
+            )
+            limit = f"{MOST_FILES} files" if len(found) > MOST_FILES else f"launch_src_limit, {limit_mb:g} MB"
+            raise Refusal(
+                f"launch_src {folder} holds more than {limit}. Among the largest: {largest}. "
+                "List data and checkpoints in .gitignore, and let launch_prepare download them."
+            )
+    return found
+
+
+def _files(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, str, os.stat_result]]:
+    for listed_name in list_files(folder):
+        name = listed_name.rstrip("/")
+        path = f"{folder}/{name}"
+        try:
+            info = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if stat.S_ISLNK(info.st_mode) and os.path.isfile(path) and not Path(path).resolve().is_relative_to(top):
+            info = os.stat(path)  # on a node it would point at nothing, so the file goes in its place
+        if stat.S_ISDIR(info.st_mode):  # a submodule, or another repository
+            yield from _files(Path(path), f"{prefix}{name}/", top) if os.path.exists(f"{path}/.git") else ()
+        elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
+            yield prefix + name, path, info

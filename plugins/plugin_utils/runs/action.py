@@ -1,0 +1,99 @@
+"""The steps that all playbooks about runs share."""
+
+from pathlib import Path
+
+from ...module_utils.runs.control import News
+from ...module_utils.runs.model import Cause, Run, View, is_live
+from .. import desk
+from ..action import NodeAction, Result, Unreachable
+from ..launch.job import check_spelling
+from ..naming import listed
+from ..settings import controller_path
+from .archive import Archive
+from .catalog import Catalog, Known
+from .record import Record, make_record
+from .screen import text_of
+
+CALL_TIMEOUT = 60
+
+
+class RunsAction(NodeAction):
+    def step_list(self) -> Result:
+        """Ask each node for its runs. One that cannot answer is reported, and the others go on."""
+        check_spelling(self.variables)
+        try:
+            runs = self.call("run_list", self.home_args(self.settings("common")), timeout=CALL_TIMEOUT)["runs"]
+        except Unreachable as error:
+            runs = str(error)
+        desk.put("runs", runs, self.host)
+        return {}
+
+    def catalog(self) -> Catalog:
+        catalog = Catalog.of({host: desk.get("runs", host) for host in self.hosts})
+        if catalog.unreachable:
+            self.warn(f"{listed(catalog.unreachable)} cannot be reached: {next(iter(catalog.unreachable.values()))}")
+        return catalog
+
+    @property
+    def run_name(self) -> str | None:
+        name = self.variable("launch_name")
+        return None if name is None else str(name)
+
+    def choose(self, known: Known | None) -> None:
+        """Leave the run for the next steps, which find their node's part with `chosen`."""
+        desk.put("chosen", known.run if known else None)
+
+    def chosen(self) -> tuple[Run | None, View | None]:
+        run: Run | None = desk.get("chosen")
+        runs = desk.get("runs", self.host)
+        view = runs.get(run["name"]) if run and isinstance(runs, dict) else None
+        return run, view if run and view and view["state"]["run"]["id"] == run["id"] else None
+
+    def archive(self, run: Run) -> Archive:
+        return Archive(controller_path(self.settings("common")["muster_output"]), run)
+
+    def collect_chosen(self, stop: bool = False) -> None:
+        run, view = self.chosen()
+        if run and view:
+            self.collect(run, view["folder"], stop)
+        elif run and self.host in run["nodes"]:
+            runs = desk.get("runs", self.host)
+            self.keep_view(run, runs if isinstance(runs, str) else None)
+
+    def collect(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> None:
+        """Bring home what is new in the node's log. With `stop` or `settle`, first wait for the job to end there."""
+        archive = self.archive(run)
+        offset = archive.open_log(self.host)
+        end = None  # a job that floods its log must not keep us here for ever
+        while True:
+            wait = {"until": "ended", "least": 0, "most": 10 if stop else settle}
+            args = {"folder": folder, "id": run["id"], "offset": offset, "stop": stop, "wait": wait, "dumps": True}
+            try:
+                answer = self.call("run_read", args, timeout=CALL_TIMEOUT + wait["most"])
+            except Unreachable as error:
+                return self.keep_view(run, str(error))
+            news: News | None = answer["news"]
+            if news is None:
+                return self.keep_view(run, None)
+            data, view = text_of(news), news["view"]
+            skipped = news["offset"] - max(offset, view["state"]["log_start"])
+            archive.extend_log(self.host, news["offset"], data, skipped)
+            archive.save_dumps(self.host, answer["dumps"])
+            offset, settle = news["offset"] + len(data), 0
+            if not (stop and view["supervised"] and is_live(view)):
+                end = end or news["end"]
+                if offset >= end or not data:
+                    return self.keep_view(run, view)
+
+    def keep_view(self, run: Run, view: View | str | None) -> None:
+        """For `save_record`: the node's view, the reason why it cannot be reached, or None if it has nothing to say."""
+        self.archive(run).open_log(self.host)
+        desk.put("view", view, self.host)
+
+    def save_record(self, run: Run, aborted: Cause | None = None) -> tuple[Record, Path]:
+        asked = set(self.hosts)
+        answers = {host: desk.get("view", host) for host in run["nodes"] if host in asked}
+        views = {host: view for host, view in answers.items() if isinstance(view, dict)}
+        record = make_record(run, views, {host for host, view in answers.items() if isinstance(view, str)}, aborted)
+        archive = self.archive(run)
+        return archive.save_record(record, from_head=run["nodes"][0] in views), archive.folder

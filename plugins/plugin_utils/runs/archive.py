@@ -1,0 +1,63 @@
+"""A run's folder on the controller. When its name is used again, the earlier record and logs move to `earlier/`."""
+
+import base64
+from pathlib import Path
+
+from ...module_utils.blobs import inside
+from ...module_utils.files import read_json, read_versioned, replacing, write_json
+from ...module_utils.runs.log import NOTE
+from ...module_utils.runs.model import Run
+from .record import RECORD_VERSION, Record
+
+
+class Archive:
+    def __init__(self, output: Path, run: Run) -> None:
+        self.folder = inside(output, run["name"])
+        self._id = run["id"]
+
+    def log(self, node: str) -> Path:
+        return inside(self.folder, f"{node}.log")
+
+    def open_log(self, node: str) -> int:
+        """Make sure that the node's log is this run's, and return the offset on the node up to which we have it."""
+        log, mark = self.log(node), read_json(self._mark(node))
+        if log.exists() and mark and mark["id"] == self._id and log.stat().st_size >= mark["size"]:
+            return mark["offset"]
+        if log.exists() and not (mark and mark["id"] == self._id):
+            self._put_away(log, mark["id"] if mark else "unknown")
+        write_json(self._mark(node), {"id": self._id, "offset": 0, "size": 0})
+        log.write_bytes(b"")
+        return 0
+
+    def extend_log(self, node: str, offset: int, data: bytes, skipped: int) -> None:
+        with open(self.log(node), "r+b") as out:
+            out.seek(read_json(self._mark(node))["size"])  # an interrupted call may have written past the mark
+            if skipped:
+                out.write(f"\n{NOTE}{skipped} bytes were rotated away; see launch_log_limit.\n".encode())
+            out.write(data)
+            size = out.truncate()
+        write_json(self._mark(node), {"id": self._id, "offset": offset + len(data), "size": size})
+
+    def save_dumps(self, node: str, dumps: dict[str, str]) -> None:
+        for name, data in dumps.items():
+            with replacing(inside(self.folder, f"dumps/{node}/{name}")) as out:
+                out.write(base64.b64decode(data))
+
+    def save_record(self, record: Record, from_head: bool) -> Record:
+        """Returns the record that stands: node 0's account of the end is never replaced by a poorer one."""
+        path = self.folder / "run.json"
+        stored: Record | None = read_versioned(path, RECORD_VERSION)
+        if stored and stored["id"] != self._id:
+            self._put_away(path, stored["id"])
+        elif stored and stored["ended"] and (not from_head or (stored["cause"] or {}).get("id") == "start_failed"):
+            return stored
+        write_json(path, record)
+        return record
+
+    def _mark(self, node: str) -> Path:
+        return inside(self.folder, f".offsets/{node}.json")
+
+    def _put_away(self, path: Path, run_id: str) -> None:
+        target = inside(self.folder, f"earlier/{run_id}/{path.name}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)

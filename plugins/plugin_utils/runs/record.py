@@ -1,0 +1,156 @@
+"""One true account of a run, from whichever of its nodes could be asked."""
+
+import time
+from typing import TypedDict
+
+from ...module_utils.diagnosis.transport import combine
+from ...module_utils.runs.model import Cause, Restart, Run, Summary, View, cause
+
+RECORD_VERSION = 1
+LIVE = ("pending", "running")
+
+
+class NodeRecord(TypedDict):
+    name: str
+    node_rank: int | None  # None for a spare, and for a node that a spare replaced
+    exit_code: int | None
+    state: str
+    last_line: str
+
+
+class Record(TypedDict):
+    """`<muster_output>/<name>/run.json`."""
+
+    format_version: int
+    name: str
+    id: str
+    state: str
+    attempts: int
+    world_size: int
+    transport: str
+    nodes: list[NodeRecord]
+    cause: Cause | None
+    restarts: list[Restart]
+    warnings: list[str]
+    launcher: str
+    workload: str | None
+    checkpoint_dir: str | None
+    checkpoint: int | None
+    resumed_from: int | None
+    created: float
+    started: float | None
+    ended: float | None
+    seconds: float | None
+
+
+def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted: Cause | None = None) -> Record:
+    """`aborted` says why the controller called the start off, which the nodes know only as a stop."""
+    head = views.get(run["nodes"][0])
+    summary = (head["state"]["summary"] if head else None) or _summary_without_head(run, views)
+    state, why = ("failed", aborted) if aborted else _outcome(run, views, summary)
+    ranks = {name: rank for rank, name in enumerate(summary["seats"])}
+    nodes: list[NodeRecord] = []
+    for name in run["nodes"]:
+        view = views.get(name)
+        code = view["state"]["exit_code"] if view else None
+        nodes.append(
+            {
+                "name": name,
+                "node_rank": ranks.get(name),
+                "exit_code": summary["exit_codes"].get(name, code),
+                "state": "unreachable" if name in unreachable else _node_state(view, name in ranks, state),
+                "last_line": view["last_line"] if view else "",
+            }
+        )
+    until = summary["ended"] or (time.time() if state in LIVE else None)
+    return {
+        "format_version": RECORD_VERSION,
+        "name": run["name"],
+        "id": run["id"],
+        "state": state,
+        "attempts": summary["attempts"],
+        "world_size": run["world_size"],
+        "transport": summary["transport"],
+        "nodes": nodes,
+        "cause": why,
+        "restarts": summary["restarts"],
+        "warnings": summary["warnings"],
+        "launcher": run["launcher"],
+        "workload": run["workload"],
+        "checkpoint_dir": run["checkpoint_dir"],
+        "checkpoint": summary["checkpoint"],
+        "resumed_from": summary["resumed_from"],
+        "created": run["created"],
+        "started": summary["started"],
+        "ended": summary["ended"],
+        "seconds": round(max(0, until - summary["started"]), 1) if until and summary["started"] else None,
+    }
+
+
+def _outcome(run: Run, views: dict[str, View], summary: Summary) -> tuple[str, Cause | None]:
+    head = views.get(run["nodes"][0])
+    for view in views.values():
+        if (ending := view["state"]["ending"]) and ending["agreed"]:
+            why = ending["cause"]
+            if why and why["id"] == "node_lost" and why["node"] in views:
+                why = _death(views[why["node"]]) or why  # the node itself knows better how it went
+            return ending["state"], why
+    if head and (why := _death(head)):
+        return "lost", why
+    if any(view["supervised"] and not view["state"]["ending"] for view in views.values()):
+        return ("running" if summary["attempts"] else "pending"), None
+    for view in views.values():
+        if ending := view["state"]["ending"]:
+            return ending["state"], ending["cause"]
+    advice = "The job may still run. Ask again once the nodes can be reached."
+    silent = cause("node_lost", run["nodes"][0], "No node of the run could be asked.", advice)
+    return "lost", next(filter(None, map(_death, views.values())), silent)
+
+
+def _death(view: View) -> Cause | None:
+    """Why the node's supervisor did not see the run to its end."""
+    node, ending = view["state"]["node"], view["state"]["ending"]
+    if ending:
+        return ending["cause"] if ending["cause"] and ending["cause"]["id"] == "supervisor_died" else None
+    if view["supervised"]:
+        return None
+    if view["rebooted"]:
+        return cause("node_lost", node, f"{node} was rebooted during the run.", "Run the same name again to go on.")
+    advice = "Run stop to end them." if view["strays"] else "Run the same name again to go on."
+    left = f", and {view['strays']} of the job's processes are left" if view["strays"] else ""
+    return cause("supervisor_died", node, f"Muster's supervisor was killed{left}.", advice)
+
+
+def _node_state(view: View | None, seated: bool, job_state: str) -> str:
+    if view is None:
+        return job_state if seated and job_state == "running" else "unknown"
+    own = view["state"]
+    if _death(view) or (own["ending"] and own["ending"]["state"] == "lost" and not own["ending"]["agreed"]):
+        return "lost"
+    if not seated:
+        return "replaced" if own["attempt"] else "spare"
+    if own["exit_code"] is not None or own["ending"]:
+        return "ended"
+    return "running" if own["attempt"] else "pending"
+
+
+def _summary_without_head(run: Run, views: dict[str, View]) -> Summary:
+    attempts = max((view["state"]["attempt"] for view in views.values()), default=0)
+    seats = run["nodes"][: len(run["nodes"]) - run["spares"]]
+    for name, view in views.items():
+        if view["state"]["attempt"] == attempts and (rank := view["state"]["node_rank"]) is not None:
+            seats[rank] = name
+    return {
+        "state": "running" if attempts else "pending",
+        "attempts": attempts,
+        "transport": combine(views[name]["state"]["transport"] if name in views else "unknown" for name in seats),
+        "cause": None,
+        "seats": seats,
+        "exit_codes": {},
+        "restarts": [],
+        "resumed_from": None,
+        "checkpoint": None,
+        "warnings": [],
+        "started": min(filter(None, (view["state"]["started"] for view in views.values())), default=None),
+        "ended": None,
+    }

@@ -1,0 +1,105 @@
+"""Records, for people."""
+
+from pathlib import Path
+
+from ansible import constants
+
+from ...module_utils.runs.model import Cause
+from ..hints import next_command, short_path
+from ..naming import counted, listed
+from ..tables import table
+from .record import LIVE, Record
+
+_TRANSPORTS = {"ib": "InfiniBand", "roce": "RoCE", "socket": "TCP sockets", "other": "a network plugin"}
+
+
+def color(record: Record) -> str:
+    good = record["state"] in ("succeeded", *LIVE)
+    return (
+        constants.COLOR_OK
+        if good
+        else constants.COLOR_CHANGED
+        if record["state"] == "stopped"
+        else constants.COLOR_ERROR
+    )
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60} h {minutes % 60} min"
+        if minutes >= 60
+        else f"{minutes} min {rest} s"
+        if minutes
+        else f"{rest} s"
+    )
+
+
+def _blame(cause: Cause) -> str:
+    where = ", ".join(filter(None, [cause["node"], None if cause["rank"] is None else f"rank {cause['rank']}"]))
+    return f"{cause['id']} on {where}" if where else cause["id"]
+
+
+def one_line(record: Record) -> str:
+    if not (cause := record["cause"]):
+        return f"Lost touch with {record['name']}, which is still {record['state']}. See: {_next('status', record)}"
+    state = "was lost" if record["state"] == "lost" else record["state"]
+    return f"{record['name']} {state}: {_blame(cause)}: {cause['evidence'].strip().rpartition(chr(10))[2]}"
+
+
+def of_run(record: Record, folder: Path) -> str:
+    state, cause = record["state"], record["cause"]
+    seats = sum(node["node_rank"] is not None for node in record["nodes"])
+    verb = f"is {state}" if state in LIVE else "was lost" if state == "lost" else state
+    took = f" after {duration(record['seconds'])}" if record["seconds"] is not None and state not in LIVE else ""
+    attempts = f", {counted(record['attempts'], 'attempt')}" if record["attempts"] > 1 else ""
+    network = f", NCCL over {_TRANSPORTS[record['transport']]}" if record["transport"] in _TRANSPORTS else ""
+    rows = [("Restarted", f"{_blame(each['cause'])}: {each['cause']['evidence']}") for each in record["restarts"][-3:]]
+    if cause and cause["id"] != "stopped":
+        rows += [("Cause", _blame(cause)), ("Evidence", cause["evidence"]), ("What to do", cause["advice"])]
+    rows += [("Warning", text) for text in record["warnings"]]
+    if absent := [node["name"] for node in record["nodes"] if node["state"] == "unreachable"]:
+        rows.append(("Unreachable", listed(absent)))
+    if not network and state not in LIVE and record["attempts"]:
+        rows.append(("Transport", "unknown: NCCL named no network, as in any job on CPUs"))
+    rows.append(("Record", f"{short_path(folder)}/run.json, beside each node's log"))
+    rows += [("Next", _next(playbook, record)) for playbook in _next_playbooks(record)]
+    size = f"{counted(record['world_size'], 'worker')} on {counted(seats, 'node')}"
+    lines = [f"  {label + ':':<13}{text}".replace("\n", "\n" + " " * 15) for label, text in rows]
+    return "\n".join(["", f"{record['name']} {verb}{took}: {size}{network}{attempts}.", *lines])
+
+
+def _next_playbooks(record: Record) -> list[str]:
+    if record["state"] in LIVE:
+        return ["status", "logs", "stop"]
+    sample = ["sample"] if record["workload"] and record["state"] == "succeeded" else []
+    return [*sample, *(["fetch"] if record["checkpoint"] else [])]
+
+
+def _next(playbook: str, record: Record) -> str:
+    return next_command(playbook, "-e", f"launch_name={record['name']}")
+
+
+def of_runs(records: list[Record]) -> str:
+    rows = [
+        (
+            record["name"],
+            record["state"],
+            len(record["nodes"]),
+            record["attempts"],
+            duration(record["seconds"]),
+            _blame(record["cause"]) if record["cause"] else record["nodes"][0]["last_line"],
+        )
+        for record in records
+    ]
+    return table(("RUN", "STATE", "NODES", "ATTEMPTS", "TIME", "CAUSE OR LAST LINE"), rows)
+
+
+def of_nodes(record: Record) -> str:
+    rows = [
+        (node["name"], node["node_rank"], node["state"], node["exit_code"], node["last_line"])
+        for node in record["nodes"]
+    ]
+    return table(("NODE", "RANK", "STATE", "EXIT", "LAST LINE"), rows)

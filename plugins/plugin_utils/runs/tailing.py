@@ -1,0 +1,90 @@
+"""Follow many nodes' logs from one task.
+
+A task for each host would follow only as many as there are forks. So this one opens the hosts' connections itself,
+in processes of its own, since connection plugins are not made for threads.
+"""
+
+import copy
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from ...module_utils.errors import Refusal
+from ...module_utils.runs.control import News
+from ..action import NodeAction
+from ..inventory.logins import open_connection
+from .screen import MOST_BYTES, Screen
+
+MOST_READERS = 32
+MOST_FAILURES = 3
+
+
+@dataclass
+class Tail:
+    node: str
+    folder: str
+    run_id: str
+    screen: Screen = field(default_factory=Screen)
+    over: bool = False
+    failures: int = 0
+
+    def request(self, newest: int, most_wait: float = 0) -> dict[str, Any]:
+        wait = {"until": "output", "least": 1, "most": most_wait}
+        return {"folder": self.folder, "id": self.run_id, "offset": self.screen.offset, "newest": newest, "wait": wait}
+
+    def take(self, news: News | None) -> list[str]:
+        self.over = news is None or not news["view"]["supervised"]
+        return self.screen.lines(news, last=self.over) if news else []
+
+
+def follow_all(action: NodeAction, tails: list[Tail], show: Callable[[str, list[str]], None]) -> None:
+    """Returns when the run has ended on every node that still answers."""
+    pipes: list[Any] = []
+    for index in range(min(len(tails), MOST_READERS)):
+        reader, writer = multiprocessing.Pipe(duplex=False)
+        args = (action, tails[index::MOST_READERS], writer, os.getpid())
+        multiprocessing.get_context("fork").Process(target=_read, args=args, daemon=True).start()
+        writer.close()
+        pipes.append(reader)
+    while pipes:
+        action.end_if_orphaned()
+        ready: list[Any] = wait(pipes, timeout=1)
+        for pipe in ready:
+            try:
+                show(*pipe.recv())
+            except EOFError:
+                pipes.remove(pipe)
+
+
+def _read(action: NodeAction, tails: list[Tail], out: Connection, parent: int) -> None:
+    actions = {tail.node: _on_host(action, tail.node) for tail in tails}
+    while (tails := [tail for tail in tails if not tail.over]) and os.getppid() == parent:
+        for tail in tails:
+            request = tail.request(MOST_BYTES, most_wait=5 if len(tails) == 1 else 0)
+            try:
+                lines = tail.take(actions[tail.node].call("run_read", request, timeout=35)["news"])
+                tail.failures = 0
+            except Refusal as error:
+                tail.failures += 1
+                tail.over = tail.failures >= MOST_FAILURES
+                lines = [f"[no longer followed: {error}]"] if tail.over else []
+            out.send((tail.node, lines))
+        time.sleep(0.1 if len(tails) == 1 else 1)
+
+
+def _on_host(action: NodeAction, host: str) -> NodeAction:
+    known = action.variables["hostvars"][host]
+    other = copy.copy(action)
+    other.host = host
+    other.variables = {name: known[name] for name in known if name.startswith("ansible_")} | {
+        "inventory_hostname": host
+    }
+    other._templar = action._templar.copy_with_new_env(available_variables=other.variables)
+    other._connection = open_connection(other._templar)
+    if action._connection.become:
+        other._connection.set_become_plugin(action._connection.become)
+    return other

@@ -1,0 +1,20 @@
+---
+argument_specs:
+  main:
+    short_description: Show the output of a run's nodes
+    options:
+      launch_name:
+        description: The run to show. By default, the latest.
+        type: str
+      logs_nodes:
+        description: The names of the nodes to show. By default, all.
+        type: list
+        elements: str
+      logs_lines:
+        description: How many of each node's last lines to show, from the last 8 MB of its log.
+        type: int
+        default: 50
+      logs_follow:
+        description: Go on showing new lines until the run ends.
+        type: bool
+        default: false

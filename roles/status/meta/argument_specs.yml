@@ -1,0 +1,8 @@
+---
+argument_specs:
+  main:
+    short_description: Show the runs on the nodes, and bring one record up to date
+    options:
+      launch_name:
+        description: The run to show in full. By default, the latest.
+        type: str

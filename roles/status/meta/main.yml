@@ -1,0 +1,9 @@
+---
+galaxy_info:
+  author: The Muster maintainers
+  description: Show the runs on the nodes, and bring one record up to date.
+  license: Apache-2.0
+  min_ansible_version: "2.19"
+  platforms:
+    - name: GenericLinux
+dependencies: []
