@@ -1,0 +1,1 @@
+"""Planning and judging benchmarks, on the controller."""
