@@ -25,6 +25,7 @@ def new_model() -> torch.nn.Module:
     per_character, hidden = 16, 256
     return torch.nn.Sequential(
         torch.nn.Embedding(len(ALPHABET), per_character),
+        torch.nn.Dropout1d(0.05),  # whole characters go missing, so it learns to recover from its own slips
         torch.nn.Flatten(),
         torch.nn.Linear(CONTEXT * per_character, hidden),
         torch.nn.GELU(),
@@ -43,18 +44,19 @@ def generate(model: torch.nn.Module, prompt: str, length: int) -> str:
     """The prompt and `length` more characters, from a model on the CPU."""
     codes = encode("The wind was cold and the sea was grey.\n" + prompt)  # a whole context to begin with
     start = len(codes)
+    model.eval()
     chance = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for _ in range(length):
             scores = model(torch.tensor([codes[-CONTEXT:]]))[0]
-            codes.append(int(torch.multinomial(torch.softmax(scores / 0.6, 0), 1, generator=chance)))
+            codes.append(int(torch.multinomial(torch.softmax(scores / 0.5, 0), 1, generator=chance)))
     return prompt + "".join(ALPHABET[code] for code in codes[start:])
 
 
 def save(folder: Path, state: dict[str, Any]) -> None:
     """Replace the checkpoint in one move, so that a kill leaves the earlier one whole."""
     folder.mkdir(parents=True, exist_ok=True)
-    draft = folder.parent / f".{folder.name}.draft"  # outside, so that the folder holds only whole files
+    draft = folder.resolve().parent / f".{folder.name}.draft"  # outside, so that the folder holds only whole files
     torch.save({"format_version": FORMAT_VERSION, **state}, draft)
     os.replace(draft, folder / CHECKPOINT)
 

@@ -74,7 +74,7 @@ def resume(folder: Path, team: Team, model: torch.nn.Module, optimizer: torch.op
 def train(args: argparse.Namespace, team: Team) -> None:
     torch.manual_seed(0)
     model = new_model().to(team.device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+    optimizer = torch.optim.AdamW(model.parameters())
     windows = torch.tensor(encode(corpus())).unfold(0, CONTEXT + 1, 1)
     team.say(f"world size {team.size} on {team.device.type}" + f" with {team.backend}" * team.distributed)
     start = resume(args.checkpoint_dir, team, model, optimizer) if args.resume else 0
@@ -86,8 +86,9 @@ def train(args: argparse.Namespace, team: Team) -> None:
 
     for step in range(start + 1, args.steps + 1):
         # The step and the rank decide the batch, so a resumed run ends exactly where an unbroken one does.
-        chance = torch.Generator().manual_seed(step * team.size + team.rank)
-        batch = windows[torch.randint(len(windows), (BATCH,), generator=chance)].to(team.device)
+        torch.manual_seed(step * team.size + team.rank)
+        batch = windows[torch.randint(len(windows), (BATCH,))].to(team.device)
+        optimizer.param_groups[0]["lr"] = max(4e-3 * 0.996**step, 1e-4)
         loss = torch.nn.functional.cross_entropy(network(batch[:, :-1]), batch[:, -1])
         optimizer.zero_grad()
         loss.backward()
