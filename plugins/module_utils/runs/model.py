@@ -107,6 +107,11 @@ class NodeState(TypedDict):
     summary: Summary | None  # on node 0
 
 
+class Metrics(TypedDict):
+    step: int | None
+    values: dict[str, float]
+
+
 class View(TypedDict):
     """A node's state, with what only a look at the node can add."""
 
@@ -116,6 +121,7 @@ class View(TypedDict):
     strays: int  # processes of the job that have outlived both supervisor and guard
     rebooted: bool
     last_line: str
+    metrics: Metrics | None
 
 
 class Orders(TypedDict):

@@ -15,7 +15,7 @@ from ..errors import Refusal
 from ..files import locked, write_atomic
 from ..home import Home
 from ..placing import place, store_folder
-from . import state
+from . import metrics, state
 from .model import Orders, is_live
 
 
@@ -49,6 +49,7 @@ def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
 
         shutil.rmtree(folder / "dumps", ignore_errors=True)
         (folder / "dumps").mkdir()
+        (folder / metrics.FILE).unlink(missing_ok=True)
         for script, text in layout["scripts"].items():
             write_atomic(folder / script, text, 0o700)
         _spawn(library, folder, orders)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..files import read_versioned, write_json
 from ..home import Home
-from . import log, processes
+from . import log, metrics, processes
 from .model import MARKER, STATE_VERSION, NodeState, View, job_id
 from .processes import Process
 
@@ -53,6 +53,7 @@ def view(folder: Path) -> View | None:
         "strays": len(strays(state)) if abandoned else 0,
         "rebooted": abandoned and state["supervisor"]["boot"] != processes.boot_id(),
         "last_line": log.last_line(folder, state["log_start"]),
+        "metrics": metrics.read(folder),
     }
 
 

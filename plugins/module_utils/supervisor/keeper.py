@@ -156,7 +156,7 @@ class Keeper:
         ranks: dict[Peer, list[int]] = {owner: [] for owner in owners}
         if snapshot:
             await call_all(seats, "commit", snapshot=snapshot, taken=False)
-            if failed := await spread(holders, dict.fromkeys(snapshot["parts"].values(), list(ranks))):
+            if failed := await spread(holders, {part: list(ranks) for part in snapshot["parts"].values()}):
                 return failed
             for rank in map(int, snapshot["parts"]):
                 ranks[owners[rank] if rank < len(seats) else seats[0]].append(rank)

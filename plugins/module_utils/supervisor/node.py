@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ..diagnosis.reader import diagnose
 from ..runs import log, processes, state
@@ -43,7 +43,7 @@ class Node:
         self._log_trouble_told = False
         self._job: Job | None = None
         self._halt_order: asyncio.Future[tuple[float, bool]] = asyncio.get_running_loop().create_future()
-        self._work: asyncio.Future[object] | None = None
+        self._work: asyncio.Future[Any] | None = None
         self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), orders["secrets"].values())
         checkpoint_dir = orders["run"]["checkpoint_dir"]
         self.custodian = Custodian(orders, checkpoint_dir, folder, self.warn) if checkpoint_dir else None
@@ -153,7 +153,7 @@ class Node:
 
     async def _see_through(self, job: Job, announce: bool = False) -> tuple[int, bool, list[str]]:
         """Wait until the job ends or is to be halted, and leave nothing of it running."""
-        either: list[asyncio.Future[object]] = [job.over, self._halt_order]  # type: ignore[list-item]
+        either: list[asyncio.Future[Any]] = [job.over, self._halt_order]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         code = job.over.result() if job.over.done() else None
         if code != 0:

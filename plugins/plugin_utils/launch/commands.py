@@ -47,6 +47,7 @@ def render(plan: Plan, seat: Seat) -> dict[str, str]:
         "command": job.command,
         "prepare": job.settings["launch_prepare"],
         "env": job.env,
+        "sf_tensor": job.settings["launch_sf_tensor"],
     }
     files = {"prepare.sh": "prepare", "command.sh": plan.run["launcher"]}
     return {name: _templates().get_template(f"{template}.sh.j2").render(values) for name, template in files.items()}

@@ -102,7 +102,7 @@ def read_job(settings: Settings) -> Job:
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise Refusal(
-            f"launch_name {name!r} must be up to 64 letters, digits, '.', '_' or '-', and start with one of the first two."
+            f"launch_name {name!r} must be up to 64 letters, digits, '.', '_' or '-', with a letter or digit first."
         )
     if name in TAKEN_NAMES:
         raise Refusal(f"launch_name {name!r} is taken: Muster keeps its reports under it. Choose another.")
@@ -195,6 +195,6 @@ def _check_texts(job: Job) -> None:
         sizes = [len(text.encode(errors="replace")) for text in texts]
         if len(texts) > MOST_ARGUMENTS or max(sizes, default=0) > LONGEST_TEXT or sum(sizes) > MOST_TEXT:
             raise Refusal(
-                f"{name} is past the limit of {MOST_ARGUMENTS} items, {LONGEST_TEXT} bytes each and {MOST_TEXT} in all. "
-                "Put the data in a file under launch_src."
+                f"{name} is past the limit of {MOST_ARGUMENTS} items, {LONGEST_TEXT} bytes each "
+                f"and {MOST_TEXT} in all. Put the data in a file under launch_src."
             )

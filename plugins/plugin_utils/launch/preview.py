@@ -13,7 +13,8 @@ def in_short(plan: Plan, seats: list[Seat]) -> str:
     spares = [seat.node.name for seat in seats if seat.spare]
     return (
         f"{run['name']}: {counted(run['world_size'], 'worker')} on {counted(plan.seat_count, 'node')}, "
-        f"{'on GPUs' if run['on_gpus'] else 'on CPUs'}, meeting at {head.name} ({head.fabric_address}, {head.fabric_kind})."
+        f"{'on GPUs' if run['on_gpus'] else 'on CPUs'}, "
+        f"meeting at {head.name} ({head.fabric_address}, {head.fabric_kind})."
         + (f" Held back: {listed(spares)}." if spares else "")
     )
 

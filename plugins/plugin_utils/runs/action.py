@@ -66,10 +66,11 @@ class RunsAction(NodeAction):
         offset = archive.open_log(self.host)
         end = None  # a job that floods its log must not keep us here for ever
         while True:
-            wait = {"until": "ended", "least": 0, "most": 10 if stop else settle}
+            most = 10 if stop else settle
+            wait = {"until": "ended", "least": 0, "most": most}
             args = {"folder": folder, "id": run["id"], "offset": offset, "stop": stop, "wait": wait, "dumps": True}
             try:
-                answer = self.call("run_read", args, timeout=CALL_TIMEOUT + wait["most"])
+                answer = self.call("run_read", args, timeout=CALL_TIMEOUT + most)
             except Unreachable as error:
                 return self.keep_view(run, str(error))
             news: News | None = answer["news"]
@@ -93,7 +94,7 @@ class RunsAction(NodeAction):
     def save_record(self, run: Run, aborted: Cause | None = None) -> tuple[Record, Path]:
         asked = set(self.hosts)
         answers = {host: desk.get("view", host) for host in run["nodes"] if host in asked}
-        views = {host: view for host, view in answers.items() if isinstance(view, dict)}
+        views = {host: view for host, view in answers.items() if view and not isinstance(view, str)}
         record = make_record(run, views, {host for host, view in answers.items() if isinstance(view, str)}, aborted)
         archive = self.archive(run)
         return archive.save_record(record, from_head=run["nodes"][0] in views), archive.folder

@@ -49,7 +49,7 @@ class Archive:
         stored: Record | None = read_versioned(path, RECORD_VERSION)
         if stored and stored["id"] != self._id:
             self._put_away(path, stored["id"])
-        elif stored and stored["ended"] and (not from_head or (stored["cause"] or {}).get("id") == "start_failed"):
+        elif stored and ((stored["ended"] and not from_head) or _was_called_off(stored)):
             return stored
         write_json(path, record)
         return record
@@ -61,3 +61,8 @@ class Archive:
         target = inside(self.folder, f"earlier/{run_id}/{path.name}")
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
+
+
+def _was_called_off(record: Record) -> bool:
+    """Only the controller knows why. To the nodes it was a stop."""
+    return record["cause"] is not None and record["cause"]["id"] == "start_failed"

@@ -4,7 +4,7 @@ import time
 from typing import TypedDict
 
 from ...module_utils.diagnosis.transport import combine
-from ...module_utils.runs.model import Cause, Restart, Run, Summary, View, cause
+from ...module_utils.runs.model import Cause, Metrics, Restart, Run, Summary, View, cause
 
 RECORD_VERSION = 1
 LIVE = ("pending", "running")
@@ -32,6 +32,7 @@ class Record(TypedDict):
     cause: Cause | None
     restarts: list[Restart]
     warnings: list[str]
+    metrics: Metrics | None  # the newest from node 0
     launcher: str
     workload: str | None
     checkpoint_dir: str | None
@@ -75,6 +76,7 @@ def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted
         "cause": why,
         "restarts": summary["restarts"],
         "warnings": summary["warnings"],
+        "metrics": head["metrics"] if head else None,
         "launcher": run["launcher"],
         "workload": run["workload"],
         "checkpoint_dir": run["checkpoint_dir"],

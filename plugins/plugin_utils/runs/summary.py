@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ansible import constants
 
+from ...module_utils.runs.log import readable
 from ...module_utils.runs.model import Cause
 from ..hints import next_command, short_path
 from ..naming import counted, listed
@@ -59,6 +60,11 @@ def of_run(record: Record, folder: Path) -> str:
     rows = [("Restarted", f"{_blame(each['cause'])}: {each['cause']['evidence']}") for each in record["restarts"][-3:]]
     if cause and cause["id"] != "stopped":
         rows += [("Cause", _blame(cause)), ("Evidence", cause["evidence"]), ("What to do", cause["advice"])]
+    if (metrics := record["metrics"]) and metrics["values"]:
+        figures = [f"{readable(name)} {value:.6g}" for name, value in list(metrics["values"].items())[:8]]
+        rows.append(
+            ("Metrics", ", ".join(figures) + ("" if metrics["step"] is None else f" at step {metrics['step']}"))
+        )
     rows += [("Warning", text) for text in record["warnings"]]
     if absent := [node["name"] for node in record["nodes"] if node["state"] == "unreachable"]:
         rows.append(("Unreachable", listed(absent)))

@@ -119,6 +119,10 @@ argument_specs:
         description: Copy finished checkpoints to other nodes while the job runs.
         type: bool
         default: true
+      launch_sf_tensor:
+        description: Let a script that imports C(sf_tensor) run on Muster's own library.
+        type: bool
+        default: false
       launch_log_limit:
         description: The most output that a node keeps for one name, in MB. The oldest goes first.
         type: float
