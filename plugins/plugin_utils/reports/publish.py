@@ -1,0 +1,60 @@
+"""The last step of health.yml and benchmark.yml."""
+
+import shlex
+from pathlib import Path
+
+from ansible import constants
+
+from ...module_utils.errors import Refusal
+from ...module_utils.files import write_atomic, write_json
+from ..action import NodeAction, Result
+from ..benchmark.measurements import Measurements
+from ..checks.model import Finding
+from ..hints import short_path
+from ..naming import listed
+from ..settings import controller_path
+from . import terminal
+from .page import page
+from .prometheus import metrics
+from .report import Report
+
+USABLE = "usable-nodes.txt"
+LONGEST_LIMIT = 300
+
+
+def report_folder(action: NodeAction, kind: str) -> Path:
+    return controller_path(action.settings("common")["muster_output"]) / kind
+
+
+def publish(
+    action: NodeAction, kind: str, findings: dict[str, list[Finding]], measurements: Measurements | None = None
+) -> Result:
+    """Show and store the findings, then raise Refusal if any is a `fail`."""
+    report, folder = Report.of(kind, findings, measurements), report_folder(action, kind)
+    if problems := terminal.problems(report):
+        action.say(f"{problems}\n")
+    failed = report.nodes("fail")
+    color = constants.COLOR_ERROR if failed else constants.COLOR_WARN if problems else constants.COLOR_OK
+    action.say(terminal.tally(report), color)
+    try:
+        write(report, folder)
+    except OSError as error:
+        raise Refusal(f"The report cannot be written: {error}. Set muster_output to a folder of yours.") from error
+    action.say(f"The report is {short_path(folder / 'report.html')}, beside report.json and report.prom.")
+    way_on = f"Nodes without a failure: {limit(report, folder)}" if report.usable else "No node is without a failure."
+    action.say(way_on)
+    if failed:
+        raise Refusal(f"{listed(failed)} failed. {way_on}")
+    return {"changed": False}
+
+
+def write(report: Report, folder: Path) -> None:
+    write_json(folder / "report.json", report.stored())
+    write_atomic(folder / "report.prom", metrics(report))
+    write_atomic(folder / "report.html", page(report))
+    write_atomic(folder / USABLE, "".join(f"{node}\n" for node in report.usable))
+
+
+def limit(report: Report, folder: Path) -> str:
+    names = ",".join(report.usable)
+    return shlex.join(["--limit", names if len(names) <= LONGEST_LIMIT else f"@{short_path(folder / USABLE)}"])

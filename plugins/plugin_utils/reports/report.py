@@ -1,0 +1,76 @@
+"""A report as it is stored, and the ways to sum one up."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from ..benchmark.measurements import Measurements
+from ..checks.model import Finding, Verdict
+from ..naming import natural_key
+
+FORMAT_VERSION = 1
+WORST_FIRST: tuple[Verdict, ...] = ("fail", "warn", "unknown", "pass")
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Where nothing was checked, nothing is known."""
+    return min(verdicts, key=WORST_FIRST.index, default="unknown")
+
+
+@dataclass(frozen=True)
+class Report:
+    kind: str
+    created: datetime
+    findings: dict[str, list[Finding]]  # nodes in natural order
+    verdicts: dict[str, Verdict]
+    measurements: Measurements | None
+
+    @classmethod
+    def of(cls, kind: str, findings: dict[str, list[Finding]], measurements: Measurements | None = None) -> "Report":
+        ordered = {node: findings[node] for node in sorted(findings, key=natural_key)}
+        verdicts = {node: worst(finding.verdict for finding in own) for node, own in ordered.items()}
+        return cls(kind, datetime.now(UTC).replace(microsecond=0), ordered, verdicts, measurements)
+
+    def nodes(self, *verdicts: Verdict) -> list[str]:
+        return [node for node, verdict in self.verdicts.items() if verdict in verdicts]
+
+    @property
+    def usable(self) -> list[str]:
+        """Without root some checks stay unknown on every node, so only a failure rules a node out."""
+        return self.nodes("pass", "unknown", "warn")
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        counts = Counter(self.verdicts.values())
+        return {verdict: counts[verdict] for verdict in WORST_FIRST}
+
+    def problems(self) -> dict[Finding, list[str]]:
+        """Each finding that is no pass, with all the nodes that have it, worst first."""
+        nodes: dict[Finding, list[str]] = {}
+        for node, findings in self.findings.items():
+            for finding in findings:
+                if finding.verdict != "pass":
+                    nodes.setdefault(finding, []).append(node)
+        return dict(sorted(nodes.items(), key=lambda item: WORST_FIRST.index(item[0].verdict)))
+
+    def by_check(self, node: str) -> dict[str, Verdict]:
+        """A check may have several findings on one node, such as one for each rail."""
+        verdicts: dict[str, Verdict] = {}
+        for finding in self.findings[node]:
+            verdicts[finding.check] = worst([finding.verdict, verdicts.get(finding.check, "pass")])
+        return verdicts
+
+    def stored(self) -> dict[str, Any]:
+        nodes = {
+            node: {"verdict": self.verdicts[node], "findings": [vars(finding) for finding in findings]}
+            for node, findings in self.findings.items()
+        }
+        return {
+            "format_version": FORMAT_VERSION,
+            "created": self.created.isoformat(),
+            "verdict": worst(self.verdicts.values()),
+            "nodes": nodes,
+            **({"measurements": self.measurements} if self.measurements else {}),
+        }
