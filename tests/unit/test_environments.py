@@ -1,0 +1,269 @@
+"""Environments as a node builds them, with the real uv and tiny wheels."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.environments import build, indexes, uv
+from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.files import read_json
+from ansible_collections.muster.cluster.plugins.module_utils.home import READY, Home
+from ansible_collections.muster.cluster.plugins.plugin_utils.setup import setup_steps
+from support import require
+from support.packages import Site, index_of, uv_wheels, wheel
+from support.workloads import commit, git, settings
+
+PASSWORD = "p@ss w0rd"
+LOGIN = "me:p%40ss%20w0rd"
+
+TORCH = """
+import types
+version = types.SimpleNamespace(cuda={cuda!r})
+def init():
+    if {error!r}:
+        raise RuntimeError({error!r})
+cuda = types.SimpleNamespace(init=init)
+"""
+
+
+@pytest.fixture(scope="module")
+def uv_wheel():
+    return next(uv_wheels().glob("uv-*.whl"))
+
+
+@pytest.fixture(scope="module")
+def tools(tmp_path_factory, uv_wheel):
+    folder = tmp_path_factory.mktemp("tools")
+    uv.pinned_uv(folder, [indexes.no_indexes() | {"find_links": [uv_wheel.parent.as_uri()], "no_index": True}])
+    return folder
+
+
+class Node:
+    """Has uv already, and takes packages from one folder alone."""
+
+    def __init__(self, folder, tools, monkeypatch):
+        self.wheels = folder / "my wheels, v2"
+        self.home = Home(str(folder / "home"), None, "node")
+        self.home.root.mkdir()
+        (self.home.root / "tools").symlink_to(tools)
+        for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+            monkeypatch.delenv(name)
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setenv("PIP_FIND_LINKS", self.wheels.as_uri())
+        monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+        wheel(self.wheels, "alpha", requires=["beta"])
+        wheel(self.wheels, "beta", "1.0")
+        wheel(self.wheels, "beta", "2.0")
+
+    def build(self, **variables):
+        (step,) = setup_steps(settings(launch_script="job.py", **variables))
+        self.env = self.home.root / step.folder
+        args = (step.args[name] for name in ("request", "indexes", "logins", "check_cuda"))
+        return build.ensure_environment(self.home, self.env, *args)["changed"]
+
+    @property
+    def packages(self):
+        return read_json(self.env / READY)["packages"]
+
+    def files_holding(self, *texts):
+        files = [path for path in self.home.root.rglob("*") if path.is_file() and not path.is_symlink()]
+        return [path for path in files if any(text.encode() in path.read_bytes() for text in texts)]
+
+
+@pytest.fixture
+def node(tmp_path, tools, monkeypatch):
+    return Node(tmp_path, tools, monkeypatch)
+
+
+def test_an_environment_is_built_once_and_byte_compiled(node):
+    assert node.build(venv_packages=["alpha"])
+    assert list(node.env.glob("lib/*/site-packages/beta/__pycache__/*.pyc"))
+    assert (node.home.caches / "uv").is_dir()
+    wheel(node.wheels, "beta", "3.0")
+    assert not node.build(venv_packages=["alpha"])
+    code = "import beta; print(beta.__version__)"
+    assert subprocess.check_output([node.env / "bin/python", "-c", code], text=True) == "2.0\n"
+
+
+def test_an_empty_environment_has_a_python(node):
+    node.build(venv_packages=[])
+    assert subprocess.check_output([node.env / "bin/python", "-c", "import sys; print(sys.prefix)"], text=True) == (
+        f"{node.env}\n"
+    )
+
+
+def test_a_half_built_environment_is_built_again(node):
+    node.build(venv_packages=["beta"])
+    (node.env / READY).unlink()
+    (node.env / "debris").touch()
+    assert node.build(venv_packages=["beta"])
+    assert not (node.env / "debris").exists()
+
+
+def test_of_nodes_that_share_a_home_one_builds(node):
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(lambda _: node.build(venv_packages=["alpha"]), range(4))) == [False] * 3 + [True]
+
+
+def test_a_requirements_file_brings_constraints_and_a_wheel_from_the_controller(node, tmp_path):
+    wheel(tmp_path / "project/vendor", "gamma")
+    (tmp_path / "project/pins.txt").write_text("beta<2\n")
+    (tmp_path / "project/r.txt").write_text("-c pins.txt\nalpha\n./vendor/gamma-1.0-py3-none-any.whl\n")
+    node.build(venv_requirements="project/r.txt")
+    assert node.packages == ["alpha==1.0", "beta==1.0", "gamma==1.0"]
+
+
+def test_a_pyproject_gives_its_dependencies_and_not_itself(node, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname = "mine"\ndynamic = ["version"]\nreadme = "README.md"\nrequires-python = ">=3.9"\n'
+        'dependencies = ["alpha"]\n[tool.uv]\nconstraint-dependencies = ["beta<2"]\n'
+    )
+    node.build(venv_requirements="pyproject.toml")
+    assert node.packages == ["alpha==1.0", "beta==1.0"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "reason"),
+    [
+        ({"venv_packages": ["alpha", "beta>5"]}, r"could not install(.|\n)*beta>5"),
+        ({"venv_packages": [], "venv_python": "3.99"}, r"no Python 3.99 \(venv_python\)"),
+    ],
+)
+def test_a_failure_gives_uvs_reason_and_leaves_no_environment(node, variables, reason):
+    with pytest.raises(Refusal, match=reason):
+        node.build(**variables)
+    assert not node.env.exists()
+
+
+@pytest.mark.parametrize("where", ["pip variable", "uv variables", "pip.conf", "requirements", "pyproject", "url"])
+def test_a_login_works_and_is_stored_nowhere(node, tmp_path, monkeypatch, where):
+    with Site(index_of(tmp_path / "site", wheel(tmp_path, "gamma")), LOGIN) as index:
+        url = index.url_with_login
+        variables = {"venv_packages": ["gamma"]}
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.setenv("PIP_INDEX_URL", node.wheels.as_uri())  # never PyPI
+        if where == "pip variable":
+            monkeypatch.setenv("PIP_INDEX_URL", f"{url}/simple")
+        elif where == "uv variables":
+            monkeypatch.setenv("UV_INDEX", f"my-own={index.url}/simple")
+            monkeypatch.setenv("UV_INDEX_MY_OWN_USERNAME", "me")
+            monkeypatch.setenv("UV_INDEX_MY_OWN_PASSWORD", PASSWORD)
+        elif where == "pip.conf":
+            (tmp_path / "pip.conf").write_text(f"[install]\nextra_index_url =\n  {url}/simple\n")
+            monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+        elif where == "requirements":
+            (tmp_path / "r.txt").write_text(f"--index-url {url}/simple\ngamma\n")
+            variables = {"venv_requirements": "r.txt"}
+        elif where == "pyproject":
+            text = '[project]\nname = "x"\nversion = "1"\ndependencies = ["gamma"]\n'
+            text += f'[[tool.uv.index]]\nurl = "{url}/simple"\n'
+            (tmp_path / "pyproject.toml").write_text(text)
+            variables = {"venv_requirements": "pyproject.toml"}
+        else:
+            variables = {"venv_packages": [f"gamma @ {url}/simple/gamma/gamma-1.0-py3-none-any.whl"]}
+        node.build(**variables)
+    assert node.packages == ["gamma==1.0"]
+    assert node.files_holding(PASSWORD, LOGIN) == []
+
+
+def test_a_refused_login_is_not_shown(node, tmp_path, monkeypatch):
+    with Site(tmp_path, "me:other") as index:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", index.url.replace("://", "://lone-token@") + "/simple")
+        monkeypatch.delenv("PIP_NO_INDEX")
+        with pytest.raises(Refusal, match="401") as refusal:
+            node.build(venv_packages=["gamma"])
+    assert "lone-token" not in str(refusal.value)
+
+
+def test_the_controllers_paths_are_dropped_where_they_do_not_exist(tmp_path):
+    env = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "yes", "PIP_FIND_LINKS": f"{tmp_path}/gone"}
+    controller = indexes.machine_indexes(
+        env | {"UV_INDEX": f"own={tmp_path}/gone", "PIP_INDEX_URL": f"{tmp_path}/gone"}
+    )
+    node = indexes.no_indexes() | {"index": "https://mirror.invalid/simple"}
+    assert indexes.merged([indexes.usable_here(controller), node]) == node
+
+
+def test_uv_and_packages_come_from_an_index_with_a_private_authority(node, tmp_path, monkeypatch, uv_wheel):
+    require("openssl")
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    script = f"""
+        {new} -subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign
+        {new} -subj /CN=index -keyout index.key -out index.crt -CA ca.pem -CAkey ca.key \\
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+        cat index.key index.crt > index.pem
+    """
+    subprocess.run(["sh", "-ec", script], check=True, capture_output=True)
+    (node.home.root / "tools").unlink()
+    folder = index_of(tmp_path / "site", uv_wheel, wheel(tmp_path, "gamma"))
+    with Site(folder, LOGIN, certificate=tmp_path / "index.pem") as site:
+        site.stumbles = 1
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.setenv("PIP_INDEX_URL", f"{site.url_with_login}/simple/")
+        with pytest.raises(Refusal, match="CERTIFICATE_VERIFY_FAILED"):
+            node.build(venv_packages=["gamma"])
+        monkeypatch.setenv("PIP_CERT", str(tmp_path / "ca.pem"))
+        node.build(venv_packages=["gamma"])
+    assert node.packages == ["gamma==1.0"]
+
+
+def test_a_private_git_repository_gets_its_login_out_of_sight(node, tmp_path):
+    built = wheel(tmp_path / "gamma", "gamma")
+    git(built.parent, "init", "--initial-branch=main")
+    backend = (
+        f"import shutil\ndef build_wheel(to, *_, **__):\n    shutil.copy({built.name!r}, to)\n    return {built.name!r}"
+    )
+    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    commit(built.parent, {"backend.py": backend, "pyproject.toml": project})
+    git(built.parent, "update-server-info")
+    with Site(tmp_path, LOGIN) as site:
+        node.build(venv_packages=[f"gamma @ git+{site.url_with_login}/gamma/.git@main"])
+    assert node.packages == ["gamma==1.0"]
+    assert node.files_holding(PASSWORD, LOGIN) == []
+
+
+def test_a_uv_that_is_not_the_published_one_is_refused(tmp_path, uv_wheel):
+    (tmp_path / uv_wheel.name).write_bytes(b"cut short")
+    place = indexes.no_indexes() | {"find_links": [tmp_path.as_uri()], "no_index": True}
+    with pytest.raises(Refusal, match=r"SHA-256(.|\n)*pip download uv=="):
+        uv.pinned_uv(tmp_path / "tools", [place])
+    assert not list(tmp_path.glob("tools/uv-*"))
+
+
+def with_gpus(tmp_path, monkeypatch, driver):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {driver}; echo {driver}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+
+def test_a_torch_that_does_not_import_is_refused_even_as_a_dependency(node):
+    wheel(node.wheels, "torch", code="raise ImportError('libcudnn.so.9: cannot open')")
+    wheel(node.wheels, "trainer", requires=["torch"])
+    with pytest.raises(Refusal, match=r"does not import(.|\n)*libcudnn"):
+        node.build(venv_packages=["trainer"])
+
+
+@pytest.mark.parametrize(
+    ("cuda", "error", "driver", "advice"),
+    [
+        (None, "Torch not compiled with CUDA enabled", "580.65.06", "without CUDA.*venv_torch_backend=cu130"),
+        ("13.0", "The NVIDIA driver is too old", "535.183.01", "535.183.01, is too old.*580 or later.*=cu126"),
+        ("12.8", "Error 802: system not yet initialized", "580.65.06", r"Error 802(.|\n)*fabricmanager"),
+    ],
+)
+def test_a_torch_that_cannot_use_the_gpus_is_refused(node, tmp_path, monkeypatch, cuda, error, driver, advice):
+    wheel(node.wheels, "torch", code=TORCH.format(cuda=cuda, error=error))
+    with_gpus(tmp_path, monkeypatch, driver)
+    with pytest.raises(Refusal, match=advice):
+        node.build(venv_packages=["torch"])
+    assert node.build(venv_packages=["torch"], venv_check_cuda=False)
+
+
+def test_a_torch_that_sees_the_gpus_passes(node, tmp_path, monkeypatch):
+    wheel(node.wheels, "torch", code=TORCH.format(cuda="13.0", error=""))
+    with_gpus(tmp_path, monkeypatch, "580.65.06")
+    node.build(venv_packages=["torch"])
+    assert read_json(node.env / READY)["torch"] == "1.0"
