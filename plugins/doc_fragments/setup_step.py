@@ -1,20 +1,9 @@
-"""The options that all set-up modules share."""
+"""The options that all set-up modules share, beside those of the home."""
 
 
 class ModuleDocFragment:
     DOCUMENTATION = """
 options:
-  home:
-    description: C(muster_home).
-    type: str
-    required: true
-  scratch:
-    description: C(muster_scratch).
-    type: str
-  node:
-    description: The name of this node in the inventory.
-    type: str
-    required: true
   folder:
     description: The folder to build, relative to O(home). One that is ready is never changed.
     type: str

@@ -28,7 +28,7 @@ options:
     description: On a node with GPUs, fail if torch cannot use them.
     type: bool
     default: true
-extends_documentation_fragment: muster.cluster.setup_step
+extends_documentation_fragment: [muster.cluster.home, muster.cluster.setup_step]
 author: The Muster maintainers
 """
 

@@ -32,7 +32,7 @@ options:
   venv:
     description: The user's own environment, in place of O(environment).
     type: str
-extends_documentation_fragment: muster.cluster.setup_step
+extends_documentation_fragment: [muster.cluster.home, muster.cluster.setup_step]
 author: The Muster maintainers
 """
 
