@@ -46,5 +46,17 @@ def torch_env():
     return cached("torch", (TORCH, sys.version, ROOT), install)
 
 
+def torch_env_with(*requirements):
+    """A virtual environment with these requirements. It borrows torch from `torch_env`, to spare a second copy."""
+    (borrowed,) = torch_env().glob("lib/*/site-packages")
+
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        (next(folder.glob("lib/*/site-packages")) / "torch_env.pth").write_text(str(borrowed))
+        _pip("--python", folder / "bin/python", "install", *requirements)
+
+    return cached("torch-with", (sorted(requirements), borrowed), install)
+
+
 def _pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments], check=True)
