@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import time
+from typing import Any
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import answer
+from ..module_utils.probe.deep.gather import deepen
+from ..module_utils.probe.deep.neighbours import attempts
 from ..module_utils.probe.gather import PROGRAM_TIMEOUT, probe
 
 DOCUMENTATION = """
@@ -15,14 +20,39 @@ description:
   - A value that could not be read is null.
 options:
   timeout:
-    description: Seconds to wait for C(nvidia-smi). One that hangs is reported in RV(facts.gpus).
+    description: Seconds to wait for each program. An C(nvidia-smi) that hangs is reported in RV(facts.gpus).
     type: float
     default: 20
+  deep:
+    description: Also return RV(deep), all that C(health.yml) judges.
+    type: bool
+    default: false
+  sweep:
+    description: With O(deep), list the whole fabric's adapters and cables with C(ibnetdiscover).
+    type: bool
+    default: false
+  neighbours:
+    description: Addresses of other nodes to try, with a TCP connection to port 9 and then 22.
+    type: list
+    elements: str
+    default: []
+  address:
+    description: The node's own address from which to try O(neighbours).
+    type: str
+  home:
+    description: The value of C(muster_home), for its free space and its live runs. By default, the login's folder.
+    type: str
+  scratch:
+    description: The value of C(muster_scratch), for its free space.
+    type: str
+  node:
+    description: The node's name in the inventory, under which its runs are kept.
+    type: str
 author: The Muster maintainers
 """
 
 EXAMPLES = """
-# Ad hoc: ansible cluster -i inventories/cloud -m muster.cluster.probe
+# Ad hoc: ansible cluster -i inventories/cloud -m muster.cluster.probe -a deep=true
 - name: The node's hardware is known
   muster.cluster.probe:
   register: node
@@ -56,12 +86,41 @@ facts:
     limits:
       description: The hard limits on locked memory and open files, and the size of C(/dev/shm). -1 means unlimited.
       type: dict
+deep:
+  description: >-
+    Error counters, partition keys, the RDMA software, each GPU's ECC, link and clock state, Xids, free disk space,
+    the node's time, and what O(sweep) found.
+  returned: with O(deep)
+  type: dict
+neighbours:
+  description: For each address, why it did not answer, or null if it did.
+  returned: with O(neighbours)
+  type: list
+  elements: str
 """
+
+OPTIONS = {
+    "timeout": {"type": "float", "default": PROGRAM_TIMEOUT},
+    "deep": {"type": "bool", "default": False},
+    "sweep": {"type": "bool", "default": False},
+    "neighbours": {"type": "list", "elements": "str", "default": []},
+    **{name: {"type": "str"} for name in ("address", "home", "scratch", "node")},
+}
+
+
+def read(params: dict[str, Any]) -> dict[str, Any]:
+    began = time.time()
+    facts = probe(params["timeout"])
+    result: dict[str, Any] = {"changed": False, "facts": facts}
+    if params["neighbours"]:
+        result["neighbours"] = attempts(params["neighbours"], params["address"])
+    if params["deep"]:
+        result["deep"] = deepen(facts, began, params)
+    return result
 
 
 def main() -> None:
-    module = AnsibleModule({"timeout": {"type": "float", "default": PROGRAM_TIMEOUT}}, supports_check_mode=True)
-    answer(module, lambda params: {"changed": False, "facts": probe(params["timeout"])})
+    answer(AnsibleModule(OPTIONS, supports_check_mode=True), read)
 
 
 if __name__ == "__main__":

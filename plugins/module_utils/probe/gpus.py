@@ -16,12 +16,13 @@ PROCESS_FIELDS = ("gpu_uuid", "pid", "process_name")  # the name is last because
 FORMAT = "--format=csv,noheader,nounits"
 LOST_GPU = re.compile(r"Unable to determine the device handle|GPU is lost|GPU requires reset")
 PCI = Path("/sys/bus/pci/devices")
+DISPLAY = "0x03"
 
 
 def gpus(timeout: float) -> Gpus:
     program = shutil.which("nvidia-smi")
     if program is None:
-        return {"devices": [], "error": None, "without_driver": _on_the_bus()}
+        return {"devices": [], "error": None, "without_driver": nvidia_devices(DISPLAY)}
     listing = Program([program, f"--query-gpu={','.join(GPU_FIELDS)}", FORMAT], timeout)
     holders = Program([program, f"--query-compute-apps={','.join(PROCESS_FIELDS)}", FORMAT], timeout)
     succeeded, output = listing.result()
@@ -62,9 +63,9 @@ def _processes(succeeded: bool, output: str) -> dict[str, list[GpuProcess]] | No
     return found
 
 
-def _on_the_bus() -> int:
-    """Display controllers (class 0x03) made by NVIDIA."""
+def nvidia_devices(kind: str) -> int:
+    """How many devices of this PCI class NVIDIA made."""
     return sum(
-        kernel.text(PCI / slot / "vendor") == "0x10de" and (kernel.text(PCI / slot / "class") or "").startswith("0x03")
+        kernel.text(PCI / slot / "vendor") == "0x10de" and (kernel.text(PCI / slot / "class") or "").startswith(kind)
         for slot in kernel.names(PCI)
     )

@@ -16,7 +16,7 @@ ON_CPUS = "To train on CPUs, set gpu_count to 0."
 
 def driver(subject: Subject, cluster: Cluster) -> Outcome | None:
     gpus = subject.facts["gpus"]
-    if _wants_none(subject):
+    if wants_none(subject):
         return None
     if error := gpus["error"]:
         if "version mismatch" in error:
@@ -31,7 +31,7 @@ def driver(subject: Subject, cluster: Cluster) -> Outcome | None:
 
 
 def count(subject: Subject, cluster: Cluster) -> Outcome | None:
-    if _wants_none(subject) or subject.facts["gpus"]["error"]:
+    if wants_none(subject) or subject.facts["gpus"]["error"]:
         return None
     present = {gpu["index"] for gpu in subject.facts["gpus"]["devices"]}
     found = f"the node has {counted(len(present), 'NVIDIA GPU')}"
@@ -71,7 +71,7 @@ def busy(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{counted(len(gpus), 'GPU')} free")
 
 
-def _wants_none(subject: Subject) -> bool:
+def wants_none(subject: Subject) -> bool:
     return subject.gpu_indices == [] or ("gpu_count" in subject.node.stated and subject.node.gpu_count == 0)
 
 

@@ -4,15 +4,15 @@ from ...module_utils.probe.facts import UNLIMITED
 from .model import Cluster, Outcome, Subject
 
 OPEN_FILES_ENOUGH = 4096
-SHARED_MEMORY_ENOUGH = 1 << 30
+SHARED_MEMORY_ENOUGH_GIB = 1
+GIB = 1 << 30
 
 
-def open_files(subject: Subject, cluster: Cluster) -> Outcome | None:
+def open_files(subject: Subject, cluster: Cluster) -> Outcome:
     limit = subject.facts["limits"]["open_files"]
-    if not subject.node.gpu_count:
-        return None
-    if limit == UNLIMITED or limit >= OPEN_FILES_ENOUGH:
-        return Outcome("pass", f"at least {OPEN_FILES_ENOUGH} files may be open")
+    enough = subject.wanted.get("open_files_limit", OPEN_FILES_ENOUGH)
+    if limit == UNLIMITED or limit >= enough:
+        return Outcome("pass", f"at least {enough} files may be open")
     return Outcome(
         "warn",
         f"only {limit} files may be open, and NCCL and data loaders need many",
@@ -21,14 +21,13 @@ def open_files(subject: Subject, cluster: Cluster) -> Outcome | None:
     )
 
 
-def shared_memory(subject: Subject, cluster: Cluster) -> Outcome | None:
+def shared_memory(subject: Subject, cluster: Cluster) -> Outcome:
     size = subject.facts["limits"]["shared_memory_bytes"]
-    if not subject.node.gpu_count:
-        return None
     if size is None:
         return Outcome("unknown", "/dev/shm cannot be read", "Mount a tmpfs there.")
-    if size == UNLIMITED or size >= SHARED_MEMORY_ENOUGH:
-        return Outcome("pass", "/dev/shm holds at least 1 GiB")
+    enough = subject.wanted.get("shm_size", SHARED_MEMORY_ENOUGH_GIB)
+    if size == UNLIMITED or size >= enough * GIB:
+        return Outcome("pass", f"/dev/shm holds at least {enough:g} GiB")
     return Outcome(
         "warn",
         f"/dev/shm holds only {size >> 20} MiB, and NCCL and data loaders pass their data through it",

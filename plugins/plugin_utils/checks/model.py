@@ -1,16 +1,19 @@
 """What a check is given and what it gives back."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from ...module_utils.probe.deep.facts import Deep
 from ...module_utils.probe.facts import Facts
 from ..fabric import Node
 from ..inventory.rails import Rail, all_ports, find_rails, port_name
+from .reading import Reading
 
 Verdict = Literal["pass", "warn", "fail", "unknown"]
 Value = TypeVar("Value", bound=Hashable)
+Summary = TypeVar("Summary")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,19 @@ class Subject:
     facts: Facts
     rails: list[Rail]  # the user's `ib_devices`, or else the compute fabric's ports, the faulty ones too
     gpu_indices: list[int] | None  # those that the job will use; None for the first `gpu_count`
+    # The rest is for health checks. A launch leaves it empty.
+    wanted: Mapping[str, Any] = field(default_factory=dict)  # thresholds and expectations, by check
+    cables: Mapping[str, str] = field(default_factory=dict)  # the switch port at the far end, by port
+    examined: Reading | None = None
+
+    @property
+    def reading(self) -> Reading:
+        assert self.examined, "only health checks may ask"
+        return self.examined
+
+    @property
+    def deep(self) -> Deep:
+        return self.reading.deep
 
 
 class Cluster:
@@ -51,6 +67,13 @@ class Cluster:
         ]
         self._tallies: dict[Callable[[Subject], Any], Counter[Any]] = {}
         self._usual: dict[Callable[[Subject], Any], Any] = {}
+        self._summaries: dict[Callable[[Cluster], Any], Any] = {}
+
+    def once(self, summarise: Callable[["Cluster"], Summary]) -> Summary:
+        """What a named function makes of all the nodes."""
+        if summarise not in self._summaries:
+            self._summaries[summarise] = summarise(self)
+        return self._summaries[summarise]
 
     def tally(self, measure: Callable[[Subject], Value | None]) -> Counter[Value]:
         """How many nodes have each value. `measure` is the memo's key, so pass a named function, never a lambda."""
@@ -59,11 +82,23 @@ class Cluster:
         return self._tallies[measure]
 
     def usual(self, measure: Callable[[Subject], Value | None]) -> Value | None:
-        """The commonest value. Of two that are equally common, the greater is more likely the healthy one."""
         if measure not in self._usual:
-            counts = self.tally(measure)
-            self._usual[measure] = max(counts, key=lambda value: (counts[value], value), default=None)
+            self._usual[measure] = commonest(self.tally(measure))
         return self._usual[measure]
+
+
+def commonest(counts: Counter[Value]) -> Value | None:
+    """Of two values that are equally common, the greater is more likely the healthy one."""
+    return max(counts, key=lambda value: (counts[value], value), default=None)
+
+
+def usual_by_kind(pairs: Iterable[tuple[Hashable, Value | None]]) -> dict[Hashable, Value | None]:
+    """The commonest value of each kind of part, so that a part is compared only with its like."""
+    counts: dict[Hashable, Counter[Value]] = defaultdict(Counter)
+    for kind, value in pairs:
+        if value is not None:
+            counts[kind][value] += 1
+    return {kind: commonest(own) for kind, own in counts.items()}
 
 
 @dataclass(frozen=True)

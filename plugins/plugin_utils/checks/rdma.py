@@ -1,14 +1,14 @@
 """Checks of the RDMA stack, from the ports up to the limit on locked memory."""
 
 from ...module_utils.probe.facts import UNLIMITED, Port
-from ..inventory.rails import is_active, port_name
+from ..inventory.rails import all_ports, is_active, port_name
 from ..inventory.subnets import candidates
 from ..naming import counted, listed
 from .model import Cluster, Outcome, Subject
 
 MIB = 1 << 20
 MEMLOCK_TOO_LOW = 64 * MIB  # the distributions' defaults are 64 KiB, 8 MiB and 64 MiB
-MEMLOCK_ENOUGH = 4096 * MIB
+MEMLOCK_ENOUGH_GIB = 4
 
 GO_WITHOUT = "To go on without it, leave the node out with --limit, or list the ports to use in ib_devices."
 
@@ -22,10 +22,13 @@ def devices(subject: Subject, cluster: Cluster) -> Outcome:
             return Outcome("fail", detail, "Correct ib_devices for this host, or leave it out.")
         if not node.ib_ports:
             return Outcome("pass", "ib_devices is empty, so RDMA is not checked")
-    elif len(subject.rails) < (usual := cluster.usual(_rail_count) or 0):
+    usual = 0 if "ib_devices" in node.stated else cluster.usual(_rail_count) or 0
+    if len(subject.rails) < (wanted := subject.wanted.get("ib_device_count", usual)):
+        source = "you expect" if "ib_device_count" in subject.wanted else "peers have"
         return Outcome(
             "fail",
-            f"{counted(len(subject.rails), 'port')} on the compute fabric; peers have {usual}",
+            f"{counted(len(subject.rails), 'port')} on the compute fabric; {source} {wanted}"
+            + _lacking(subject, cluster),
             "Look for the missing adapter with `lspci` and in `dmesg`, and report it to the provider. " + GO_WITHOUT,
         )
     if subject.rails:
@@ -38,7 +41,7 @@ def port_state(subject: Subject, cluster: Cluster) -> Outcome | None:
         return None
     ports = [rail.port for rail in subject.rails]
     if faulty := [port for port in ports if port["state"] and not is_active(port)]:
-        detail = listed((f"{_spoken(port)} is {_state(port)}" for port in faulty), 8)
+        detail = listed((f"{spoken(port, subject)} is {_state(port)}" for port in faulty), 8)
         if (most := max(cluster.tally(_active_count))) > _active_count(subject):
             detail += f"; peers have {counted(most, 'active port')}"
         if all(port["state"] in ("INIT", "ARMED") for port in faulty):
@@ -57,11 +60,13 @@ def link_rate(subject: Subject, cluster: Cluster) -> Outcome | None:
     if not active:
         return None
     slow = []
+    source = "you expect" if "ib_link_rate" in subject.wanted else "others reach"
     for rail in active:
         # A port that the user chose from outside the compute fabric has nothing to live up to.
-        expected = rail.best_gbps and max(rail.best_gbps, cluster.usual(_best_rate) or 0)
+        usual = rail.best_gbps and max(rail.best_gbps, cluster.usual(_best_rate) or 0)
+        expected = subject.wanted.get("ib_link_rate", usual)
         if (rate := rail.port["rate_gbps"]) and expected and rate < expected:
-            slow.append(f"{_spoken(rail.port)} runs at {rate:g} Gb/s where others reach {expected:g}")
+            slow.append(f"{spoken(rail.port, subject)} runs at {rate:g} Gb/s where {source} {expected:g}")
     if slow:
         advice = "The slowest link sets the pace of the whole job. Have its cable reseated or replaced."
         return Outcome("fail", listed(slow, 8), advice)
@@ -107,7 +112,7 @@ def memlock(subject: Subject, cluster: Cluster) -> Outcome | None:
     if limit == UNLIMITED or subject.facts["limits"]["memlock_exempt"]:
         return Outcome("pass", "locked memory is unlimited")
     detail = f"locked memory is limited to {limit / MIB:g} MiB"
-    if limit >= MEMLOCK_ENOUGH:
+    if limit >= subject.wanted.get("memlock_limit", MEMLOCK_ENOUGH_GIB) * 1024 * MIB:
         return Outcome("pass", detail)
     return Outcome(
         "fail" if limit <= MEMLOCK_TOO_LOW else "warn",
@@ -148,8 +153,26 @@ def _has_ipoib(subject: Subject) -> bool:
     return any(link.kind == "ipoib" for link in candidates(subject.facts))
 
 
-def _spoken(port: Port) -> str:
-    return f"{port['device']} port {port['number']}"
+def _lacking(subject: Subject, cluster: Cluster) -> str:
+    """Which ports a node is short of, as far as names can tell."""
+    own = {port_name(rail.port) for rail in subject.rails}
+    _, usual = cluster.usual(_rail_names) or (0, ())
+    if absent := [name for name in usual if name not in own]:
+        return f" ({listed(absent, 4)} missing)" if own else ""
+    others = [port for port in all_ports(subject.facts) if port_name(port) not in own and not is_active(port)]
+    return f" ({listed((f'{spoken(port)} is {_state(port)}' for port in others), 4)})" if others else ""
+
+
+def _rail_names(subject: Subject) -> tuple[int, tuple[str, ...]] | None:
+    """The count comes first so that, in a tie, the node with more ports is the model."""
+    count = _rail_count(subject)
+    return (count, tuple(port_name(rail.port) for rail in subject.rails)) if count else None
+
+
+def spoken(port: Port, subject: Subject | None = None) -> str:
+    """With `subject`, also where its cable leads, if that is known."""
+    far = subject.cables.get(port_name(port)) if subject else None
+    return f"{port['device']} port {port['number']}" + (f" (cabled to {far})" if far else "")
 
 
 def _state(port: Port) -> str:
@@ -159,4 +182,4 @@ def _state(port: Port) -> str:
 
 
 def _unreadable(what: str, ports: list[Port]) -> Outcome:
-    return Outcome("unknown", f"sysfs gives no {what} for {listed(map(_spoken, ports))}", "Compare with `ibstat`.")
+    return Outcome("unknown", f"sysfs gives no {what} for {listed(map(spoken, ports))}", "Compare with `ibstat`.")

@@ -1,4 +1,4 @@
-"""Every check, under the name by which users know it."""
+"""The checks that need only the quick probe, under the names by which users know them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,8 +17,8 @@ CHECKS = (
     Check("gpu_driver", gpus.driver),
     Check("gpu_count", gpus.count),
     Check("gpu_busy", gpus.busy),
-    Check("open_files_limit", host.open_files),
-    Check("shm_size", host.shared_memory),
+    Check("open_files_limit", host.open_files, nccl_only=True),
+    Check("shm_size", host.shared_memory, nccl_only=True),
 )
 
 

@@ -1,6 +1,8 @@
 """The last step of health.yml and benchmark.yml."""
 
+import contextlib
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from ansible import constants
@@ -36,16 +38,22 @@ def publish(
     failed = report.nodes("fail")
     color = constants.COLOR_ERROR if failed else constants.COLOR_WARN if problems else constants.COLOR_OK
     action.say(terminal.tally(report), color)
-    try:
+    with writing():
         write(report, folder)
-    except OSError as error:
-        raise Refusal(f"The report cannot be written: {error}. Set muster_output to a folder of yours.") from error
     action.say(f"The report is {short_path(folder / 'report.html')}, beside report.json and report.prom.")
     way_on = f"Nodes without a failure: {limit(report, folder)}" if report.usable else "No node is without a failure."
     action.say(way_on)
     if failed:
         raise Refusal(f"{listed(failed)} failed. {way_on}")
     return {"changed": False}
+
+
+@contextlib.contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(f"The report cannot be written: {error}. Set muster_output to a folder of yours.") from error
 
 
 def write(report: Report, folder: Path) -> None:

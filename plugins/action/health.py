@@ -1,0 +1,124 @@
+"""The steps of the health role."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils import desk
+from ..plugin_utils.action import NodeAction, Result
+from ..plugin_utils.checks import health
+from ..plugin_utils.checks.reach import neighbours_of
+from ..plugin_utils.checks.reading import Reading
+from ..plugin_utils.checks.wishes import check_spelling, read_wishes
+from ..plugin_utils.fabric import HOST_VARIABLES
+from ..plugin_utils.inventory.stated import read_stated
+from ..plugin_utils.reports import history
+from ..plugin_utils.reports.publish import publish, report_folder, writing
+from ..plugin_utils.settings import Settings
+
+SWEPT = {"ib_hosts_seen", "ib_switch_links"}
+LONGEST_REASON = 500
+
+
+class ActionModule(NodeAction):
+    def step_choose(self) -> Result:
+        check_spelling(self.variables)
+        read_wishes(self.settings("health"))
+        return {}
+
+    def step_read(self) -> Result:
+        """A node that cannot be read is a finding, so this step fails only for a bad variable."""
+        settings, hosts = self.settings("common", "health"), self.hosts
+        wishes = read_wishes(settings)
+        given = {name: self.variable(name) for name in HOST_VARIABLES}
+        read_stated(self.host, given)
+        address = self._address(self.host) if "fabric_reach" in wishes.checks else None
+        nearby = neighbours_of(hosts.index(self.host), hosts) if address else []
+        neighbours = {peer: own for peer in nearby if (own := self._address(peer))}
+        args = {
+            **self.home_args(settings),
+            "deep": True,
+            # One sweep covers the whole fabric. The second is in case the first node is the bad one.
+            "sweep": bool(SWEPT & wishes.checks) and self.host in (hosts[0], hosts[-1]),
+            "address": address,
+            "neighbours": list(neighbours.values()),
+        }
+        sent = time.time()
+        reading: Reading | str
+        try:
+            answer = self._probe(settings, args)
+            asked, errors = (sent, time.time()), dict(zip(neighbours, answer.get("neighbours", ()), strict=True))
+            reading = Reading(answer["facts"], answer["deep"], given, wishes, asked, address, errors)
+        except Refusal as refusal:
+            reading = _reason(refusal)
+        desk.put("health", reading, self.host)
+        return {}
+
+    def step_pair(self) -> Result:
+        """Give each node its neighbours, unless the first call has already tried them all."""
+        wanted = {name: own for name, own in self._collect()[0].items() if "fabric_reach" in own.wishes.checks}
+        nodes, unplaced = health.place(wanted)
+        plans = {}
+        if len(nodes) > 1 and not unplaced and not all(own.address for own in wanted.values()):
+            for index, node in enumerate(nodes):
+                neighbours = {peer.name: peer.fabric_address for peer in neighbours_of(index, nodes)}
+                plans[node.name] = (node.fabric_address, neighbours)
+        for host in self.hosts:
+            desk.put("health-plan", plans.get(host), host)
+        return {}
+
+    def step_reach(self) -> Result:
+        if not (plan := desk.get("health-plan", self.host)):
+            return {}
+        address, neighbours = plan
+        reading = desk.get("health", self.host)
+        try:
+            args = {"address": address, "neighbours": list(neighbours.values())}
+            errors = self._probe(self.settings("health"), args)["neighbours"]
+            reading = replace(reading, address=address, neighbours=dict(zip(neighbours, errors, strict=True)))
+        except Refusal as refusal:
+            reading = _reason(refusal)
+        desk.put("health", reading, self.host)
+        return {}
+
+    def step_report(self) -> Result:
+        if self.settings("health")["health_second_call"] and not desk.path("health-plan", self.host).exists():
+            self.warn("health_second_call has no effect in the inventory. Give it with -e, or in the play's vars.")
+        readings, silent = self._collect()
+        folder = report_folder(self, "health")
+        with writing():
+            earlier = history.load(folder)
+            cluster = health.examine(readings, earlier)
+            findings = health.findings_of(cluster, silent)
+            if records := health.records_of(cluster):
+                history.save(folder, earlier | records)
+        if any(own.rails and not own.reading.earlier for own in cluster.subjects):
+            self.say("The ports' error counters are recorded, and the next report will judge their growth.")
+        return publish(self, "health", findings)
+
+    def _address(self, host: str) -> str | None:
+        """As the inventory gives it. A bad one is refused on its own host."""
+        try:
+            stated = read_stated(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
+        except Refusal:
+            return None
+        return str(stated.fabric_address) if stated.fabric_address else None
+
+    def _probe(self, settings: Settings, args: dict[str, Any]) -> Result:
+        timeout = settings["health_timeout"]
+        return self.call("probe", {"timeout": timeout, **args}, timeout=5 * timeout + 30)
+
+    def _collect(self) -> tuple[dict[str, Reading], dict[str, str]]:
+        """The nodes' readings, and why the other nodes have none."""
+        usable = set(self.hosts)
+        lost = "it left the play at an earlier error, which is shown above"
+        everyone = map(str, self.variables["ansible_play_hosts_all"])
+        read = {host: desk.get("health", host) if host in usable else lost for host in everyone}
+        readings = {host: own for host, own in read.items() if isinstance(own, Reading)}
+        return readings, {host: own for host, own in read.items() if isinstance(own, str)}
+
+
+def _reason(refusal: Refusal) -> str:
+    """The end of a long one, which is where a traceback says what happened."""
+    return " ".join(str(refusal).split())[-LONGEST_REASON:]

@@ -1,0 +1,93 @@
+"""What the deep probe adds. None stands for a value that could not be read."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class PortDetail(TypedDict):
+    guid: str | None  # 16 hexadecimal digits
+    partition_keys: list[int | None]  # the start of the port's table, without the empty entries at its end
+    counters: dict[str, int]  # those that could be read
+    board: str | None
+    pcie_width: int | None
+
+
+class Software(TypedDict):
+    stack: str | None  # such as "MLNX_OFED_LINUX-5.5-1.0.3.2" or "rdma-core 44.0"
+    missing_tools: list[str]
+
+
+class Link(TypedDict):
+    """A cable, as a sweep saw it from one end."""
+
+    rate: str  # such as "4x HDR"
+    near: str  # such as "leaf1 port 7"
+    far: str
+
+
+class Sweep(TypedDict):
+    """One InfiniBand subnet."""
+
+    adapters: dict[str, Link]  # by port GUID
+    trunks: list[Link]  # between switches, each once
+
+
+class Vitals(TypedDict):
+    """One GPU. None may also mean that it lacks the feature."""
+
+    index: int
+    slot: str | None  # as the kernel log spells it: "0000:9b:00"
+    ecc_enabled: bool | None
+    ecc_corrected: int | None  # since the driver was loaded
+    ecc_uncorrected: int | None
+    retirement_pending: bool | None
+    remap_pending: bool | None
+    remap_failed: bool | None
+    pcie_width: int | None
+    temperature: int | None
+    slowdown_reasons: int | None  # NVML's bit mask
+    fabric_state: str | None
+    fabric_status: str | None
+    nvlinks_up: int | None
+
+
+class Xid(TypedDict):
+    """All the kernel's reports of one error on one device."""
+
+    code: int
+    switch: bool  # an SXid, whose codes are another series
+    slot: str
+    count: int
+    age: float | None  # of the latest, in seconds
+    line: str  # the latest
+
+
+class GpuDetail(TypedDict):
+    vitals: list[Vitals]
+    errors: dict[str, str]  # why a query failed, by its name in `gpus.QUERIES`, or "xids"
+    xids: list[Xid]
+    module_version: str | None
+    open_module: bool
+    cuda_library_version: str | None
+    peer_memory_module: bool
+    switches: int
+    fabric_manager: str | None  # what systemd says of the service; asked only where there are switches
+
+
+class Disk(TypedDict):
+    path: str
+    free_bytes: int
+    writable: bool  # false if it is mounted read-only or has no inode left
+
+
+class Deep(TypedDict):
+    clock: list[float]  # the node's time when the probe began and ended
+    boot_id: str | None
+    kernel: str
+    disks: list[Disk]
+    ports: dict[str, PortDetail]  # by "device:number"
+    software: Software | None  # only where there are RDMA devices
+    sweeps: list[Sweep]
+    gpus: GpuDetail | None  # only where there is any sign of a GPU
+    jobs: dict[str, str]  # the live run or Slurm job that owns a GPU process, by process id

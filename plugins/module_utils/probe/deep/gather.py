@@ -1,0 +1,68 @@
+"""The whole deep probe."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from ...errors import Refusal
+from ...home import Home
+from .. import kernel, rdma
+from ..facts import Facts
+from .facts import Deep, Disk
+from .gpus import gpu_detail
+from .ports import port_details
+from .software import rdma_software
+from .sweep import sweeps
+
+
+def deepen(facts: Facts, began: float, params: dict[str, Any]) -> Deep:
+    """`params` are the options of the probe module."""
+    timeout, adapters = params["timeout"], facts["rdma"]["devices"]
+    home = Home(params["home"] or "~", params["scratch"], params["node"] or facts["hostname"])
+    ports = port_details(rdma.DEVICES, adapters)
+    return {
+        "boot_id": kernel.text(Path("/proc/sys/kernel/random/boot_id")),
+        "kernel": os.uname().release,
+        "disks": disks([home.root, home.scratch]),
+        "ports": ports,
+        "software": rdma_software(timeout) if adapters else None,
+        "sweeps": sweeps(adapters, ports, timeout) if params["sweep"] else [],
+        "gpus": gpu_detail(facts["gpus"], timeout),
+        "jobs": _jobs(facts, home),
+        "clock": [began, time.time()],
+    }
+
+
+def disks(folders: list[Path]) -> list[Disk]:
+    """The file systems on which these folders lie, or will once they are made."""
+    found: dict[int, Disk] = {}
+    for folder in folders:
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+        usage = os.statvfs(nearest)
+        writable = not usage.f_flag & os.ST_RDONLY and bool(usage.f_favail or not usage.f_files)
+        disk: Disk = {"path": str(folder), "free_bytes": usage.f_bavail * usage.f_frsize, "writable": writable}
+        found.setdefault(nearest.stat().st_dev, disk)
+    return list(found.values())
+
+
+def _jobs(facts: Facts, home: Home) -> dict[str, str]:
+    pids = {own["pid"] for gpu in facts["gpus"]["devices"] for own in gpu["processes"] or () if own["pid"]}
+    if not pids:
+        return {}
+    from ...runs import model, processes, state  # of use only on a busy node
+
+    try:
+        views = state.views(home)
+    except (Refusal, OSError):
+        views = {}  # runs that we cannot read are no reason to withhold the hardware's facts
+    live = {model.job_id(own["state"]["run"], home.node): name for name, own in views.items() if own["supervised"]}
+    jobs = {}
+    for pid in pids:
+        if (marker := processes.variable(pid, model.MARKER)) in live:
+            jobs[str(pid)] = f"the run {live[marker]}"
+        elif number := processes.variable(pid, "SLURM_JOB_ID"):
+            jobs[str(pid)] = f"Slurm job {number}"
+    return jobs

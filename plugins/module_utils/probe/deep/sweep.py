@@ -1,0 +1,48 @@
+"""The fabric as a whole, from `ibnetdiscover`. `ibhosts` is the same sweep with the cables left out."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from ..facts import Adapter
+from .facts import Link, PortDetail, Sweep
+from .software import start
+
+LINK = re.compile(
+    r"^(?P<kind>CA|SW) +\d+ +(?P<port>\d+) 0x(?P<guid>[0-9a-f]{16}) +(?P<width>\S+) +(?P<speed>\S+) - "
+    r"(?P<far_kind>CA|SW) +\d+ +(?P<far_port>\d+) 0x(?P<far_guid>[0-9a-f]{16}) "
+    r"\( '(?P<name>.*)' - '(?P<far_name>.*)' \)",
+    re.MULTILINE,
+)
+
+
+def sweeps(adapters: list[Adapter], details: dict[str, PortDetail], timeout: float) -> list[Sweep]:
+    """One for each subnet, since rails may be separate ones. Empty where the login or the provider forbids them."""
+    found: list[Sweep] = []
+    deadline = time.monotonic() + timeout
+    for port in (port for adapter in adapters for port in adapter["ports"]):
+        guid = details[f"{port['device']}:{port['number']}"]["guid"]
+        if not guid or port["link_layer"] == "Ethernet" or port["physical_state"] != "LinkUp":
+            continue
+        if (left := deadline - time.monotonic()) > 0 and not any(guid in sweep["adapters"] for sweep in found):
+            where = ("--Ca", port["device"], "--Port", str(port["number"]))
+            succeeded, output = start("ibnetdiscover", "--ports", *where, timeout=left).result()
+            if succeeded and (sweep := read_sweep(output))["adapters"]:
+                found.append(sweep)
+    return found
+
+
+def read_sweep(output: str) -> Sweep:
+    sweep: Sweep = {"adapters": {}, "trunks": []}
+    for row in LINK.finditer(output):
+        link: Link = {
+            "rate": f"{row['width']} {row['speed']}",
+            "near": f"{row['name']} port {row['port']}",
+            "far": f"{row['far_name']} port {row['far_port']}",
+        }
+        if row["kind"] == "CA":
+            sweep["adapters"][row["guid"]] = link
+        elif row["far_kind"] == "SW" and (row["guid"], row["port"]) < (row["far_guid"], row["far_port"]):
+            sweep["trunks"].append(link)
+    return sweep

@@ -1,0 +1,76 @@
+"""Checks of the NVIDIA driver and of what runs beside it."""
+
+from ..naming import listed
+from .gpu_condition import vitals
+from .model import Cluster, Outcome, Subject
+from .versions import Version
+
+DMA_BUF_SINCE = (5, 12)
+RESTART_MANAGER = (
+    "CUDA fails with error 802 until it runs. Start nvidia-fabricmanager, whose version must equal the driver's. "
+    "In a virtual machine it may be the provider's to start."
+)
+
+
+def driver_version(subject: Subject, cluster: Cluster) -> Outcome | None:
+    if not (own := _driver(subject)):
+        return None
+    advice = "Install the same driver on all nodes, and reboot."
+    if series := subject.wanted.get("gpu_driver_version"):
+        if not own.is_within(series):
+            return Outcome("fail", f"driver {own.text}; you expect {series}", advice)
+    elif (usual := cluster.usual(_driver)) and own != usual:
+        return Outcome("warn", f"driver {own.text}; peers have {usual.text}", advice)
+    return Outcome("pass", f"driver {own.text}")
+
+
+def cuda_library(subject: Subject, cluster: Cluster) -> Outcome | None:
+    """nvidia-smi checks only its own library against the kernel module. Jobs use another."""
+    if not (gpus := subject.deep["gpus"]) or not (module := gpus["module_version"]):
+        return None
+    if not (library := gpus["cuda_library_version"]):
+        advice = "If jobs do not bring it in LD_LIBRARY_PATH, install the driver's libraries and run ldconfig."
+        return Outcome("unknown", "the loader's cache has no libcuda.so.1 with a version in its name", advice)
+    if library == module:
+        return Outcome("pass", f"libcuda and the kernel module are both {module}")
+    detail = f"libcuda is {library}, but the kernel module is {module}"
+    if Version.of(library).numbers[0] > Version.of(module).numbers[0]:
+        return Outcome("warn", detail, "That is right for NVIDIA's cuda-compat package. Otherwise, reboot the node.")
+    return Outcome("fail", detail, "Reboot the node. If they still differ, reinstall the driver or remove cuda-compat.")
+
+
+def gpu_direct(subject: Subject, cluster: Cluster) -> Outcome | None:
+    if not (gpus := subject.deep["gpus"]) or not subject.rails or not subject.facts["gpus"]["devices"]:
+        return None
+    if gpus["peer_memory_module"]:
+        return Outcome("pass", "the peer memory module is loaded")
+    if gpus["open_module"] and Version.of(subject.deep["kernel"]).numbers >= DMA_BUF_SINCE:
+        return Outcome("pass", "the open kernel module and this kernel support DMA-BUF")
+    advice = "Without either, traffic takes a detour through host memory. Run `modprobe nvidia_peermem`."
+    if not gpus["module_version"]:
+        return Outcome("unknown", "no nvidia_peermem, and /proc/driver/nvidia does not tell of DMA-BUF", advice)
+    return Outcome("warn", "nvidia_peermem is not loaded, and this driver and kernel lack DMA-BUF", advice)
+
+
+def fabric_manager(subject: Subject, cluster: Cluster) -> Outcome | None:
+    """From Hopper on each GPU says whether it is registered, which holds in containers and virtual machines too."""
+    if not (gpus := subject.deep["gpus"]):
+        return None
+    if reporting := [gpu for gpu in vitals(subject) if gpu["fabric_state"]]:
+        waiting = [gpu for gpu in reporting if (gpu["fabric_state"], gpu["fabric_status"]) != ("Completed", "Success")]
+        if not waiting:
+            return Outcome("pass", "all GPUs are registered with Fabric Manager")
+        state = ", ".join(filter(None, [waiting[0]["fabric_state"], waiting[0]["fabric_status"]]))
+        detail = f"GPU {listed((gpu['index'] for gpu in waiting), 8)} not registered with Fabric Manager: {state}"
+        return Outcome("fail", detail, RESTART_MANAGER)
+    if (service := gpus["fabric_manager"]) is None:
+        return None
+    if service == "active":
+        return Outcome("pass", "nvidia-fabricmanager is active")
+    if service in ("inactive", "failed", "activating", "deactivating"):
+        return Outcome("fail", f"the node has NVSwitches, but nvidia-fabricmanager is {service}", RESTART_MANAGER)
+    return Outcome("unknown", f"systemd does not tell of nvidia-fabricmanager: {service}", "Look on the host itself.")
+
+
+def _driver(subject: Subject) -> Version | None:
+    return next((Version.of(gpu["driver"]) for gpu in subject.facts["gpus"]["devices"]), None)

@@ -1,0 +1,91 @@
+"""Every check on every node, with no job in view."""
+
+from dataclasses import replace
+
+from ...module_utils.errors import Refusal
+from ..fabric import Node, place_nodes
+from ..inventory.rails import is_active, port_name
+from .health_registry import HEALTH_CHECKS
+from .model import Cluster, Finding, Subject
+from .reading import Reading, Record
+from .registry import judge
+from .wishes import REACHABLE
+
+
+def examine(readings: dict[str, Reading], history: dict[str, Record]) -> Cluster:
+    nodes, unplaced = place(readings)
+    cluster = Cluster({name: own.facts for name, own in readings.items()}, nodes, {})
+    links = {
+        guid: link["far"]
+        for reading in readings.values()
+        for sweep in reading.deep["sweeps"]
+        for guid, link in sweep["adapters"].items()
+    }
+
+    def examined(subject: Subject) -> Subject:
+        reading, earlier = readings[subject.node.name], history.get(subject.node.name)
+        # Rented nodes reuse names, so another boot may even be another machine.
+        if earlier and earlier["boot_id"] != reading.deep["boot_id"]:
+            earlier = None
+        # No sweep finds a port that is down, just when its cable is wanted.
+        cables = {name: port["cable"] for name, port in earlier["ports"].items() if port["cable"]} if earlier else {}
+        cables |= {name: links[own["guid"]] for name, own in reading.deep["ports"].items() if own["guid"] in links}
+        reading = replace(reading, earlier=earlier, unplaced=unplaced)
+        return replace(subject, wanted=reading.wishes.wanted, cables=cables, examined=reading)
+
+    cluster.subjects = list(map(examined, cluster.subjects))
+    return cluster
+
+
+def place(readings: dict[str, Reading]) -> tuple[list[Node], str | None]:
+    """The nodes, and the reason if they have no network in common."""
+    facts = {name: own.facts for name, own in readings.items()}
+    given = {name: own.given for name, own in readings.items()}
+    try:
+        return place_nodes(facts, given) if facts else [], None
+    except Refusal as refusal:
+        return place_nodes(facts, given, need_network=False), str(refusal)
+
+
+def findings_of(cluster: Cluster, silent: dict[str, str]) -> dict[str, list[Finding]]:
+    """`silent` holds the nodes that gave no facts, each with the reason."""
+    findings = {subject.node.name: _findings(subject, cluster) for subject in cluster.subjects}
+    applied = {finding.check for own in findings.values() for finding in own}
+    for subject in cluster.subjects:
+        findings[subject.node.name] += [
+            Finding(name, "unknown", "there was nothing to judge on any node", "See docs/health.md for what it needs.")
+            for name in sorted(subject.reading.wishes.insisted - applied)
+        ]
+    advice = "Try `ssh` to the node by hand. If it is down or hangs, restart it or have the provider replace it."
+    return findings | {name: [Finding(REACHABLE, "fail", reason, advice)] for name, reason in silent.items()}
+
+
+def records_of(cluster: Cluster) -> dict[str, Record]:
+    return {subject.node.name: _record(subject) for subject in cluster.subjects if subject.deep["ports"]}
+
+
+def _findings(subject: Subject, cluster: Cluster) -> list[Finding]:
+    wishes = subject.reading.wishes
+    checks = [
+        check
+        for check in HEALTH_CHECKS
+        if check.name in wishes.checks
+        if subject.node.gpu_count or not check.nccl_only or check.name in wishes.insisted
+    ]
+    return [Finding(REACHABLE, "pass", "the probe ran"), *(finding for _, finding in judge(subject, cluster, checks))]
+
+
+def _record(subject: Subject) -> Record:
+    earlier = subject.reading.earlier
+    # A report that did not look at the counters must not swallow their growth.
+    if earlier and not {"ib_link_flaps", "ib_error_counters"} & subject.reading.wishes.checks:
+        return earlier
+    in_use = {port_name(rail.port) for rail in subject.rails if is_active(rail.port)}
+    return {
+        "boot_id": subject.deep["boot_id"],
+        "time": subject.reading.asked[1],
+        "ports": {
+            name: {"counters": port["counters"], "cable": subject.cables.get(name), "in_use": name in in_use}
+            for name, port in subject.deep["ports"].items()
+        },
+    }

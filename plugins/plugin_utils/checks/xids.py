@@ -1,0 +1,67 @@
+"""The NVIDIA driver's error codes, by what each calls for."""
+
+import re
+from typing import NamedTuple
+
+from ...module_utils.probe.deep.facts import Xid
+from ..naming import listed
+from ..runs.summary import duration
+from .model import Cluster, Outcome, Subject, Verdict
+
+
+class Remedy(NamedTuple):
+    verdict: Verdict
+    advice: str | None
+
+
+# Worst first. The names are promised to users, who give them in health_xids.
+CLASSES = {
+    "replace": Remedy("fail", "Send the provider the output of nvidia-bug-report.sh, and have the node replaced."),
+    "reboot": Remedy("fail", "Reboot the node. If the Xid returns, have the node replaced."),
+    "reset": Remedy("fail", "Reset the GPU with `nvidia-smi -r`, or reboot. If the Xid returns, have it replaced."),
+    "watch": Remedy("warn", "The GPU is still usable. If the Xid keeps coming, report it to the provider."),
+    "ignore": Remedy("pass", None),
+}
+LINK_ERRORS = range(144, 151)
+RECOVERY_ACTION = 154
+CODES = {
+    "replace": (54,),
+    "reboot": (79, 151, 168),
+    "reset": (48, 62, 64, 74, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158, *LINK_ERRORS, RECOVERY_ACTION),
+    "ignore": (13, 31, 43, 45),  # a program's own faults, and the clean-up after them
+}
+TABLE = {code: name for name, codes in CODES.items() for code in codes}
+MILD = re.compile(r"\bNon-?fatal\b| to 0x0 ", re.IGNORECASE)
+
+
+def xids(subject: Subject, cluster: Cluster) -> Outcome | None:
+    if not (gpus := subject.deep["gpus"]):
+        return None
+    if reason := gpus["errors"].get("xids"):
+        advice = "Run with --become, or add the login to the group adm or systemd-journal."
+        return Outcome("unknown", f"the kernel log cannot be read: {reason}", advice)
+    order = list(CLASSES)
+    classed = sorted(((_class(xid, subject), xid) for xid in gpus["xids"]), key=lambda pair: order.index(pair[0]))
+    if not (serious := [(name, xid) for name, xid in classed if name != "ignore"]):
+        codes = listed(sorted({xid["code"] for _, xid in classed}))
+        return Outcome("pass", f"only harmless or old Xids: {codes}" if codes else "no Xid in the kernel log")
+    places = {gpu["slot"]: f"GPU {gpu['index']}" for gpu in gpus["vitals"]}
+    each = dict.fromkeys(
+        f"{'SXid' if xid['switch'] else 'Xid'} {xid['code']} on {places.get(xid['slot'], xid['slot'])}"
+        for _, xid in serious
+    )
+    name, first = serious[0]
+    when = "" if first["age"] is None else f", {duration(first['age'])} ago"
+    return Outcome(CLASSES[name].verdict, f'{listed(each, 4)}: "{first["line"]}"{when}', CLASSES[name].advice)
+
+
+def _class(xid: Xid, subject: Subject) -> str:
+    if xid["switch"]:
+        name = "reboot" if "Fatal" in xid["line"] else "watch"
+    elif not (name := subject.reading.wishes.xids.get(xid["code"], "")):
+        mild = xid["code"] in (*LINK_ERRORS, RECOVERY_ACTION) and MILD.search(xid["line"])
+        name = "watch" if mild else TABLE.get(xid["code"], "watch")
+    # A reset leaves no mark in the log, so an old Xid may have had its cure. A reboot would have emptied the log.
+    if (xid["age"] or 0) > subject.wanted["gpu_xid"]:
+        return {"reset": "watch", "watch": "ignore"}.get(name, name)
+    return name

@@ -1,0 +1,18 @@
+"""What one health report keeps for the next: error counters, and where cables lead."""
+
+from pathlib import Path
+
+from ...module_utils.files import read_versioned, write_json
+from ..checks.reading import Record
+
+FORMAT_VERSION = 1
+NAME = "counters.json"
+
+
+def load(folder: Path) -> dict[str, Record]:
+    stored = read_versioned(folder / NAME, FORMAT_VERSION)
+    return stored["nodes"] if stored else {}
+
+
+def save(folder: Path, records: dict[str, Record]) -> None:
+    write_json(folder / NAME, {"format_version": FORMAT_VERSION, "nodes": records})
