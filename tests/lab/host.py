@@ -131,9 +131,17 @@ class Host:
         self.sandbox.must("tc", "qdisc", "replace", "dev", self.fabric_interface, *limit)
         self._switch.must("tc", "qdisc", "replace", "dev", self._ports["fabric"], *limit)
 
+    def stop_sshd(self):
+        """Refuse logins and end the open ones. Unlike `unplug`, this keeps no caller waiting."""
+        self._kill(set(self.sandbox.pids()) - {each.pid for each in self.processes()})
+
+    def kill_all(self):
+        """Kill all but init and sshd, so that none lives to see another die."""
+        eventually(lambda: not self._kill([each.pid for each in self.processes()]), f"{self.name} to be clear")
+
     def reboot(self):
         """Kill every process and start again under a new boot id. Files, mounts and links stay as they are."""
-        eventually(lambda: not self._kill_all(), f"{self.name} to go down")
+        eventually(lambda: not self._kill(self.sandbox.pids()), f"{self.name} to go down")
         self._new_boot_id()
         self._start_sshd()
         self.wait_for_sshd()
@@ -166,8 +174,7 @@ class Host:
         (self._folder / "sshd.pid").unlink(missing_ok=True)
         self.sandbox.must("/usr/sbin/sshd", "-f", self._folder / "sshd_config", "-E", self._folder / "sshd.log")
 
-    def _kill_all(self):
-        pids = self.sandbox.pids()
+    def _kill(self, pids):
         for signum in (signal.SIGSTOP, signal.SIGKILL):  # stopped first, so that none lives to see another die
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):

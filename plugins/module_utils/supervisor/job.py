@@ -165,6 +165,8 @@ class Job:
                 if pid == self._command.pid:
                     self._command.returncode = code
                     if not self.over.done():
+                        if os.WIFSIGNALED(ended[1]) and not self._halting:  # it had no chance to say so
+                            self._output.note(f"The job's command exited on signal {os.WTERMSIG(ended[1])}")
                         self.over.set_result(code)
 
 

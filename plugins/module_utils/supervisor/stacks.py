@@ -16,7 +16,7 @@ from .job import everyone, workers_among
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 STACK_FILE = "/tmp/muster-stack-"
-PATIENCE = 3
+PATIENCE = 5
 
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3\.\d+/|^<")

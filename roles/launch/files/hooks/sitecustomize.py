@@ -21,7 +21,7 @@ def _dump_flight_recorders(stack_file: int, rank: str) -> None:
     c10d = sys.modules.get("torch._C._distributed_c10d")
     for function, name in (("_dump_nccl_trace", "nccl"), ("_dump_fr_trace", "gloo")):
         with contextlib.suppress(Exception):  # each is there only in some builds and releases
-            trace = getattr(c10d, function)()
+            trace = getattr(c10d, function)(includeStackTraces=False)  # those import the whole compiler
             with open(os.path.join(os.environ["MUSTER_DUMPS"], f"{name}_trace_rank_{rank}"), "wb") as out:
                 out.write(trace)
     os.write(stack_file, b"\0")

@@ -1,0 +1,124 @@
+"""Restarts, checkpoints and spares, on nodes that share no disk."""
+
+import pytest
+from support.stage import Stage
+
+SAVING = {"launch_checkpoint_dir": "out", "launch_resume_args": ["--resume"]}
+CRASH = "os.kill(os.getpid(), signal.SIGSEGV)"
+
+
+def found(starts):
+    return [start["found"] for start in starts]
+
+
+@pytest.mark.parametrize("hosts, shared_home", [(1, False), (2, False), (2, True)])
+def test_a_crash_during_a_save_resumes_from_the_earlier_one(make_lab, hosts, shared_home):
+    lab = make_lab(hosts, shared_home=shared_home)
+    stage = Stage(lab, **SAVING, launch_max_restarts=1).start(hosts)
+    assert stage.events("start")[0]["args"] == []
+    stage.do(0, "save('model', 'step 100')")
+    stage.wait_for_checkpoint(1)
+    stage.tell(0, f"save('model', 'ste'); {CRASH}")
+    second = stage.started(hosts, attempt=2)
+    assert found(second) == [{"model": "step 100"}] * hosts
+    assert {tuple(start["args"]) for start in second} == {("--resume",)}
+    assert [path.read_text() for path in stage.workdir(lab.hosts[0]).glob("muster-set-aside/*/out/model")] == ["ste"]
+    stage.tell(range(hosts), "sys.exit(0)")
+    record = stage.finish()
+    assert (record["state"], record["attempts"], record["resumed_from"]) == ("succeeded", 2, 1)
+
+
+def test_a_spare_takes_a_lost_node_s_place_with_every_shard_and_no_controller(make_lab):
+    lab = make_lab(4)
+    stage = Stage(lab, **SAVING, launch_spares=1, launch_peer_timeout=6)
+    assert stage.train(launch_detach=True).returncode == 0
+    stage.do(range(3), "save(f'step-1/shard-{RANK}', f'weights {RANK}')")
+    stage.wait_for_checkpoint(1)
+    lab.hosts[1].unplug()
+    second = stage.started(3, attempt=2)
+    assert [start["node"] for start in second] == ["node-0", "node-3", "node-2"]
+    assert found(second) == [{f"step-1/shard-{rank}": f"weights {rank}" for rank in range(3)}] * 3
+    stage.wait_until_clear(lab.hosts[1:2])
+    stage.tell(range(3), "sys.exit(0)")
+    stage.wait_until_clear()
+    lab.hosts[1].plug()
+    record = stage.status()
+    assert (record["state"], record["restarts"][0]["replacement"]) == ("succeeded", "node-3")
+    assert [node["node_rank"] for node in record["nodes"]] == [0, None, 2, 1]
+
+
+def test_the_remaining_nodes_resume_when_node_0_is_gone(make_lab):
+    lab = make_lab(3)
+    stage = Stage(lab, **SAVING)
+    stage.train(launch_detach=True)
+    stage.do(0, "save('model', 'step 100')")
+    stage.wait_for_checkpoint(1)
+    lab.hosts[0].reboot()
+    stage.wait_until_clear()
+    (stage.folder / "events").unlink()
+    stage.start(2, "--limit", "!node-0")
+    assert found(stage.events("start")) == [{"model": "step 100"}] * 2
+    stage.tell([0, 1], "sys.exit(0)")
+    assert stage.finish()["resumed_from"] == 1
+
+
+def test_the_older_snapshot_is_tried_when_the_newer_cannot_be_loaded(make_lab):
+    stage = Stage(make_lab(2), **SAVING, launch_max_restarts=2).start(2)
+    for number in (1, 2):
+        stage.do(0, f"save('model', 'step {number}')")
+        stage.wait_for_checkpoint(number)
+    stage.tell(1, CRASH)
+    assert found(stage.started(2, attempt=2)) == [{"model": "step 2"}] * 2
+    stage.tell(
+        0, "raise RuntimeError('PytorchStreamReader failed reading zip archive: failed finding central directory')"
+    )
+    assert found(stage.started(2, attempt=3)) == [{"model": "step 1"}] * 2
+
+
+def test_a_damaged_copy_is_replaced_by_a_good_one(make_lab):
+    lab = make_lab(2)
+    stage = Stage(lab, **SAVING, launch_max_restarts=1).start(2)
+    stage.do(0, "save('model', 'step 100')")
+    stage.wait_for_checkpoint(1)
+    store = lab.hosts[1].home / ".muster/scratch/checkpoints" / stage.name
+    (copy,) = (path for path in store.glob("blobs/*") if path.read_bytes() == b"step 100")
+    copy.write_bytes(b"step 1\0\0")
+    stage.tell(1, CRASH)
+    assert found(stage.started(2, attempt=2)) == [{"model": "step 100"}] * 2
+
+
+def test_a_file_that_stays_open_is_left_out_with_a_warning(make_lab):
+    lab = make_lab(2)
+    stage = Stage(lab, **SAVING, launch_max_restarts=1).start(2)
+    stage.do(0, "save('model', 'step 100'); progress = open('out/progress.csv', 'w'); progress.write('1')")
+    stage.wait_for_checkpoint(1)
+    stage.tell(1, CRASH)
+    assert found(stage.started(2, attempt=2))[1] == {"model": "step 100"}
+    assert "progress.csv is left out" in stage.status()["warnings"][0]
+
+
+def test_no_restart_is_spent_on_a_cause_that_will_repeat(make_lab):
+    stage = Stage(make_lab(2), launch_max_restarts=3).start(2)
+    stage.tell(1, "import flash_attn")
+    record = stage.finish()
+    assert (record["cause"]["id"], record["attempts"]) == ("missing_module", 1)
+
+
+def test_restarts_run_out(make_lab):
+    stage = Stage(make_lab(2), launch_max_restarts=1).start(2)
+    stage.tell(1, CRASH)
+    stage.started(2, attempt=2)
+    stage.tell(0, CRASH)
+    record = stage.finish()
+    assert (record["state"], record["attempts"], record["cause"]["node"]) == ("failed", 2, "node-0")
+    assert record["restarts"][0]["cause"]["node"] == "node-1"
+
+
+def test_the_smoke_workload_comes_wired_to_resume_and_to_be_sampled(make_lab, torch_env):
+    stage = Stage(make_lab(2))
+    stage.variables = {"launch_name": stage.name, "launch_venv": torch_env, "train_workload": "smoke"}
+    for steps in (20, 40):
+        result = stage.train(launch_launcher="direct", smoke_steps=steps)
+        assert result.returncode == 0, result.stdout
+    assert "resumed from step 20" in stage.log("node-1")
+    assert "\nThe sea" in stage.play("sample", sample_prompt="The sea").stdout
