@@ -1,0 +1,23 @@
+"""The step of the nccl_tests role."""
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils.action import NodeAction, Result
+from ..plugin_utils.benchmark.options import build_args
+from ..plugin_utils.setup import ROLES, environment_steps
+
+
+class ActionModule(NodeAction):
+    def step_build(self) -> Result:
+        settings = self.settings(*ROLES, "nccl_tests")
+        home, args = self.home_args(settings), build_args(settings)
+        try:
+            # The job's NCCL comes with its torch.
+            changed = False
+            for step in environment_steps(settings):
+                changed |= self.call(step.module, home | step.args, secret=step.secret)["changed"]
+            if changed and self._task.check_mode:
+                return {"changed": True}
+            built = self.call("nccl_build", home | args, secret=bool(args["secrets"]))
+        except Refusal as refusal:
+            raise Refusal(f"{self.host}: {refusal}") from None
+        return {"changed": changed or built["changed"], "program": built["build"]["program"]}

@@ -1,0 +1,1 @@
+"""Running benchmarks on a node, and reading what their programs print."""

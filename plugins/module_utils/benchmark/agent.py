@@ -1,0 +1,154 @@
+"""One node's part in a round, played apart from SSH, so that any number of nodes work at once whatever `forks` is.
+
+The agent takes the bouts in turn. Its parent, the guard, clears up after it however it ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import resource
+import shutil
+import signal
+import socket
+import time
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..errors import Refusal
+from ..files import read_json, write_json
+from ..home import Home
+from ..mpi import access
+from . import lines
+from .model import Account, Bout, Orders
+from .rail_bout import play_rail
+from .reduce_bouts import key_tag, nccl_logs, play_nccl_tests, play_torch
+from .stage import Stage, sweep
+
+PLAYS = {"perftest": play_rail, "torch": play_torch, "nccl_tests": play_nccl_tests}
+# Once every agent is known to listen, one that has not connected within this time never will.
+LAST_CALL = 10
+ABANDONED_AFTER = 24 * 3600
+
+
+def rounds_folder(home: Home) -> Path:
+    return home.root / "benchmarks" / home.node
+
+
+def is_playing(folder: Path) -> bool:
+    try:
+        with open(folder / "lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def make_folder(folder: Path) -> None:
+    for other in folder.parent.glob("*"):
+        if time.time() - other.stat().st_mtime > ABANDONED_AFTER and not is_playing(other):
+            shutil.rmtree(other, ignore_errors=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def introduce(folder: Path, address: str | None) -> dict[str, Any]:
+    """The public key of the node that will run mpirun, or how to log in to another at its `address`."""
+    try:
+        if address:
+            return {"login": access.describe_login(address)}
+        make_folder(folder)
+        return {"public_key": access.make_key(folder)}
+    except (Refusal, OSError) as error:  # the node can still take the other tests
+        return {"problem": str(error)}
+
+
+def start(folder: Path, orders: Orders, token: str) -> None:
+    """Return once the agent listens."""
+    make_folder(folder)
+    own = next(member for member in orders["bouts"][0]["members"] if member["name"] == orders["node"])
+    try:
+        listener = lines.listen(own["address"], own["port"])
+    except OSError as error:
+        raise Refusal(f"Cannot listen on {own['address']} port {own['port']}: {error.strerror}") from None
+    with listener, open(folder / "lock", "w") as lock, open(folder / "agent.log", "w") as log:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if os.fork() == 0:
+            os.setsid()
+            os.chdir("/")
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+            _guard(folder, orders, token, listener)
+
+
+def collect(folder: Path, node: str, all_listened_for: float) -> list[Account]:
+    """Wait for the round to end, and leave nothing of it."""
+    if not folder.is_dir():
+        raise Refusal(f"{folder} has gone.")
+    write_json(folder / "last-call.json", time.monotonic() - all_listened_for + LAST_CALL)
+    while is_playing(folder):
+        time.sleep(0.05)
+    accounts: list[Account] | None = read_json(folder / "accounts.json")
+    crash = (folder / "agent.log").read_text(errors="replace").strip().rpartition("\n")[2]
+    _clear_up(folder, node)  # again, in case the guard was killed
+    shutil.rmtree(folder, ignore_errors=True)
+    if accounts is None:
+        raise Refusal(f"The benchmark's agent ended early: {crash or 'it was killed, or the node restarted'}.")
+    return accounts
+
+
+def _clear_up(folder: Path, node: str) -> None:
+    sweep(folder)
+    access.revoke(key_tag(node))
+    access.remove_key(folder)
+
+
+def _guard(folder: Path, orders: Orders, token: str, listener: socket.socket) -> NoReturn:
+    try:
+        agent = os.fork()
+        if agent == 0:
+            write_json(folder / "accounts.json", _play_round(folder, orders, token, listener))
+        else:
+            listener.close()
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+                signal.signal(number, lambda *_: os.kill(agent, signal.SIGKILL))
+            os.waitid(os.P_PID, agent, os.WEXITED | os.WNOWAIT)  # left uncollected, its id cannot be reused
+            _clear_up(folder, orders["node"])
+    except BaseException:
+        os.write(2, traceback.format_exc().encode())
+    finally:
+        os._exit(0)  # never back into the module
+
+
+def _play_round(folder: Path, orders: Orders, token: str, listener: socket.socket) -> list[Account]:
+    for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):  # as for a job
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
+    deadline = time.monotonic() + orders["patience"]
+    meetings = {bout["id"]: lines.Meeting(bout, orders["node"]) for bout in orders["bouts"]}
+
+    def late() -> bool:
+        return time.monotonic() > read_json(folder / "last-call.json", deadline)
+
+    lines.convene(listener, meetings, orders["node"], token, late)
+    return [_play(orders, bout, meetings[bout["id"]], folder) for bout in orders["bouts"]]
+
+
+def _play(orders: Orders, bout: Bout, meeting: lines.Meeting, folder: Path) -> Account:
+    stage = Stage(orders, bout, meeting, folder)
+    account: Account = {"bout": bout["id"], "unmet": None, "trouble": None, "runs": stage.runs, "transport": None}
+    try:
+        PLAYS[bout["kind"]](stage)
+    except lines.Unmet as error:
+        account["unmet"] = str(error)
+    except (Refusal, OSError) as error:
+        account["trouble"] = str(error)
+    meeting.close()
+    sweep(folder)
+    if bout["kind"] != "perftest":
+        account["transport"], warnings = nccl_logs(stage.folder)
+        if warnings:
+            stage.runs.append({"label": "NCCL", "command": "", "code": 0, "timed_out": False, "output": warnings})
+    return account

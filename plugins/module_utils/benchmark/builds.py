@@ -1,0 +1,197 @@
+"""Finds all_reduce_perf on a node, or builds it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+from ..environments.folders import build_once, is_ready, output_of
+from ..environments.logins import Logins, git_environment, masking
+from ..errors import Refusal
+from ..home import Home, node_path
+from ..mpi.installs import Mpi, find_mpi
+from ..probe.programs import Program
+from .model import Build
+
+PROGRAM = "all_reduce_perf"
+# Where providers' images, and people who follow their guides, put it.
+USUAL_PLACES = ("/opt/nccl-tests/build", "/opt/nccl_tests/build", "/opt/nccl-test/build", "~/nccl-tests/build")
+
+
+class Wish(TypedDict):
+    """The role's variables, without their prefix."""
+
+    path: str | None
+    repo: str
+    ref: str
+    arch: str | None
+    cuda_home: str | None
+    mpi_home: str | None
+
+
+class Nccl(NamedTuple):
+    header: Path
+    library: Path
+
+
+# How a module is told where the job's environment is.
+ENVIRONMENT_OPTIONS: dict[str, dict[str, Any]] = {"environment": {"type": "str"}, "venv": {"type": "str"}}
+
+
+def job_environment(home: Home, params: dict[str, Any]) -> Path:
+    return node_path(params["venv"]) if params["venv"] else home.root / params["environment"]
+
+
+def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, check_mode: bool) -> dict[str, Any]:
+    mpi = find_mpi(wish["mpi_home"])
+    nccl = _job_nccl(environment)
+    cuda = _cuda_home(wish["cuda_home"])
+    folders = [nccl and nccl.library.parent, cuda and cuda / "lib64"]
+    libraries = [str(folder) for folder in folders if folder and not str(folder).startswith("/usr/lib")]
+    env = {**os.environ, **run_environment(mpi, libraries, os.environ)}
+
+    def result(program: Path, changed: bool) -> dict[str, Any]:
+        build: Build = {"program": str(program), "libraries": libraries, "mpi_home": wish["mpi_home"]}
+        return {"changed": changed, "build": build}
+
+    if found := _named(wish["path"], env) if wish["path"] else _already_there(env):
+        return result(found, False)
+    if cuda is None:
+        raise Refusal("nvcc was not found. Install the CUDA toolkit, or set nccl_tests_cuda_home or nccl_tests_path.")
+    if mpi is None:
+        raise Refusal("Open MPI was not found. Install openmpi-bin and libopenmpi-dev, or set nccl_tests_mpi_home.")
+    if nccl is None:
+        raise Refusal(
+            f"Neither {environment} nor the system has NCCL with its header. Use a CUDA build of torch, add "
+            "nvidia-nccl-cu12 or nvidia-nccl-cu13 to venv_packages, or install libnccl-dev."
+        )
+    arch = _architectures(wish["arch"])
+    asked = {"repo": wish["repo"], "ref": wish["ref"], "arch": arch, "nccl": str(nccl.library), "cuda": str(cuda)}
+    asked["mpi"] = str(mpi.prefix)
+    identity = json.dumps([asked, hashlib.sha256(nccl.header.read_bytes()).hexdigest()])
+    folder = home.root / "nccl-tests" / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    if check_mode:
+        return result(folder / PROGRAM, not is_ready(folder))
+
+    def fill() -> dict[str, Any]:
+        if absent := [tool for tool in ("git", "make", "g++") if not shutil.which(tool)]:
+            raise Refusal(f"Building nccl-tests needs {', '.join(absent)}. Install git and build-essential.")
+        # make cannot take a space in a path, so it works in a plain folder with links to all that it needs.
+        with tempfile.TemporaryDirectory() as name:
+            _fetch(Path(name, "source"), wish, logins)
+            shutil.move(_compile(Path(name), cuda, nccl, mpi, arch, env), folder / PROGRAM)
+        output_of([folder / PROGRAM, "--help"], f"{PROGRAM} was built but does not start", env=env)
+        return asked
+
+    with masking([]):
+        return result(folder / PROGRAM, build_once(folder, fill))
+
+
+def run_environment(mpi: Mpi | None, libraries: list[str], base: Mapping[str, str]) -> dict[str, str]:
+    """What to add to `base`, since the programs hold no path to NCCL, CUDA or MPI."""
+    env = mpi.environment(base) if mpi else {}
+    inherited = env.get("LD_LIBRARY_PATH", base.get("LD_LIBRARY_PATH"))
+    return {**env, "LD_LIBRARY_PATH": ":".join(filter(None, [*libraries, inherited]))}
+
+
+def _named(path: str, env: dict[str, str]) -> Path:
+    given = node_path(path)
+    for program in (given, given / PROGRAM, given / "build" / PROGRAM):
+        if program.is_file():
+            output_of([program, "--help"], f"{program} (nccl_tests_path) does not start", env=env)
+            return program
+    raise Refusal(f"nccl_tests_path is {path}, and this node has no {PROGRAM} there.")
+
+
+def _already_there(env: dict[str, str]) -> Path | None:
+    """A build that starts and has MPI. Without MPI, each process under mpirun would test itself alone."""
+    for program in [Path(shutil.which(PROGRAM) or ""), *(node_path(place) / PROGRAM for place in USUAL_PLACES)]:
+        try:
+            if program.is_file() and b"MPI_Init" in program.read_bytes():
+                output_of([program, "--help"], "", env=env)
+                return program
+        except (Refusal, OSError):
+            continue
+    return None
+
+
+def _job_nccl(environment: Path) -> Nccl | None:
+    """That of torch's wheels, else that of a conda environment, else the system's."""
+    for root in (
+        *environment.glob("lib/python3*/*-packages/nvidia/nccl"),
+        environment,
+        Path("/usr/local"),
+        Path("/usr"),
+    ):
+        libraries = [
+            path for place in ("lib", "lib64", "lib/*-linux-gnu") for path in root.glob(f"{place}/libnccl.so.2")
+        ]
+        if libraries and (root / "include" / "nccl.h").is_file():
+            return Nccl(root / "include" / "nccl.h", libraries[0])
+    return None
+
+
+def _cuda_home(given: str | None) -> Path | None:
+    if given:
+        if not (node_path(given) / "bin" / "nvcc").exists():
+            raise Refusal(f"nccl_tests_cuda_home is {given}, and this node has no bin/nvcc there.")
+        return node_path(given).resolve()
+    places = [
+        "/usr/local/cuda/bin/nvcc",
+        shutil.which("nvcc"),
+        *sorted(Path("/usr/local").glob("cuda-*/bin/nvcc"))[::-1],
+    ]
+    return next((Path(nvcc).resolve().parents[1] for nvcc in places if nvcc and os.path.exists(nvcc)), None)
+
+
+def _architectures(given: str | None) -> str:
+    """Such as "80 90". Building for the node's GPUs alone saves minutes."""
+    if not given:
+        _, listing = Program(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], 60).result()
+        given = " ".join(re.findall(r"^\d+\.\d$", listing, re.MULTILINE))
+        if not given:
+            raise Refusal(
+                f"The GPU to build for is not known: {' '.join(listing.split())[:200]}. "
+                "Set nccl_tests_arch, to 90 for an H100."
+            )
+    return " ".join(sorted(set(given.replace(".", "").split())))
+
+
+def _fetch(source: Path, wish: Wish, logins: Logins) -> None:
+    place = str(node_path(wish["repo"])) if wish["repo"].startswith(("/", "~")) else wish["repo"]
+    failure = (
+        f"Could not get {wish['ref']} of {place}. Set nccl_tests_repo to a copy that the node can reach, and "
+        "nccl_tests_ref to a tag, a branch or a whole commit id. git says"
+    )
+    source.mkdir()
+    for words in (["init"], ["fetch", "--depth=1", "--", place, wish["ref"]], ["checkout", "FETCH_HEAD"]):
+        output_of(
+            ["git", words[0], "--quiet", *words[1:]], failure, cwd=source, env=git_environment(logins, os.environ)
+        )
+
+
+def _compile(work: Path, cuda: Path, nccl: Nccl, mpi: Mpi, arch: str, env: dict[str, str]) -> Path:
+    links = {
+        "nccl/include": nccl.header.parent,
+        "nccl/lib/libnccl.so": nccl.library,  # the wheel has only libnccl.so.2, which the linker passes over
+        "mpi": mpi.development_home(),
+    }
+    for name, target in links.items():
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).symlink_to(target)
+    gencode = " ".join(f"-gencode=arch=compute_{number},code=sm_{number}" for number in arch.split())
+    program = work / "build" / PROGRAM
+    variables = {"MPI": 1, "MPI_HOME": work / "mpi", "NCCL_HOME": work / "nccl", "CUDA_HOME": cuda}
+    variables.update(NVCC_GENCODE=gencode, BUILDDIR=program.parent)
+    command = ["make", "-C", str(work / "source" / "src"), f"-j{min(os.cpu_count() or 1, 8)}", str(program)]
+    output_of(
+        [*command, *(f"{name}={value}" for name, value in variables.items())], "nccl-tests did not build", env=env
+    )
+    return program

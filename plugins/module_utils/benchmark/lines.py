@@ -1,0 +1,168 @@
+"""The TCP connections over which the members of a bout keep in step. They carry no commands and no keys."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import json
+import random
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import Refusal
+from .model import Bout, Peer
+
+GREETING_TIMEOUT = 5
+LONGEST_GREETING = 4096
+
+
+class Unmet(Exception):
+    """A member did not come, or went away."""
+
+
+def listen(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, port), family=family, backlog=4096)
+
+
+def free_port() -> int:
+    """From below the range that Linux gives to outgoing connections, and apart from that of jobs."""
+    both = socket.has_dualstack_ipv6()
+    for port in random.sample(range(15000, 20000), 200):
+        with contextlib.suppress(OSError):
+            socket.create_server(
+                ("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
+            ).close()
+            return port
+    raise Refusal("No TCP port from 15000 to 19999 is free.")
+
+
+class Line:
+    """Carries JSON objects, one to a line of text."""
+
+    def __init__(self, connection: socket.socket, peer: str) -> None:
+        self.connection, self.peer = connection, peer
+        self.inbox: list[dict[str, Any]] = []
+        self._buffer = b""
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in (
+            (socket.TCP_NODELAY, 1),
+            (socket.TCP_KEEPIDLE, 10),
+            (socket.TCP_KEEPINTVL, 5),
+            (socket.TCP_USER_TIMEOUT, 60_000),
+        ):
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)
+
+    def send(self, **message: Any) -> None:
+        try:
+            self.connection.sendall(json.dumps(message).encode() + b"\n")
+        except OSError as error:
+            raise Unmet(f"the connection to {self.peer} broke: {error}") from None
+
+    def fill(self, most: int = 1 << 16) -> None:
+        """Wait for some bytes, and put the messages that they complete in the inbox."""
+        try:
+            received = self.connection.recv(most)
+        except OSError as error:
+            raise Unmet(f"the connection to {self.peer} broke: {error}") from None
+        if not received:
+            raise Unmet(f"{self.peer} closed the connection")
+        *whole, self._buffer = (self._buffer + received).split(b"\n")
+        self.inbox.extend(map(json.loads, whole))
+
+    def expect(self, key: str) -> Any:
+        """The next message of this kind. Those before it concern a program that has ended."""
+        while True:
+            while self.inbox:
+                if key in (message := self.inbox.pop(0)):
+                    return message[key]
+            self.fill()
+
+
+class Meeting:
+    """The members of a bout, in a star around the first."""
+
+    def __init__(self, bout: Bout, node: str) -> None:
+        self.names = [member["name"] for member in bout["members"]]
+        self.place = self.names.index(node)
+        self.leads = self.place == 0
+        self.leader = bout["members"][0]
+        self.wanted = self.names[1:] if self.leads else self.names[:1]
+        self.lines: dict[str, Line] = {}
+        self.error = "it did not call"
+
+    def agree(self, own: Any = None) -> list[Any]:
+        """Wait for every member, and return the value that each brought."""
+        if absent := [name for name in self.wanted if name not in self.lines]:
+            raise Unmet(f"no connection with {', '.join(absent[:6])}: {self.error}")
+        if not self.leads:
+            line = self.lines[self.names[0]]
+            line.send(value=own)
+            return line.expect("value")
+        values = [own, *(self.lines[name].expect("value") for name in self.wanted)]
+        self.tell(value=values)
+        return values
+
+    def tell(self, **message: Any) -> None:
+        for line in self.lines.values():
+            line.send(**message)
+
+    def close(self) -> None:
+        for line in self.lines.values():
+            line.connection.close()
+
+
+def convene(
+    listener: socket.socket, meetings: dict[int, Meeting], node: str, token: str, late: Callable[[], bool]
+) -> None:
+    """Open the lines of all bouts before the first begins, so that a busy member is never taken for an absent one."""
+    callers = [
+        threading.Thread(target=_call, args=(meeting, {"token": token, "bout": bout, "node": node}, late))
+        for bout, meeting in meetings.items()
+        if not meeting.leads
+    ]
+    for caller in callers:
+        caller.start()
+    awaited = {(bout, name) for bout, meeting in meetings.items() if meeting.leads for name in meeting.wanted}
+    with listener:
+        listener.settimeout(0.2)
+        while awaited and not late():
+            with contextlib.suppress(OSError):
+                line = Line(listener.accept()[0], "a caller")
+                if (caller_of := _greeting(line, token)) in awaited:
+                    awaited.remove(caller_of)
+                    bout, line.peer = caller_of
+                    meetings[bout].lines[line.peer] = line
+                else:
+                    line.connection.close()
+    for caller in callers:
+        caller.join()
+
+
+def _greeting(line: Line, token: str) -> tuple[int, str]:
+    with contextlib.suppress(Unmet, ValueError, LookupError, TypeError):
+        line.connection.settimeout(GREETING_TIMEOUT)
+        line.fill(LONGEST_GREETING)
+        line.connection.settimeout(None)
+        greeting = line.inbox.pop(0)
+        if hmac.compare_digest(greeting["token"], token):
+            return greeting["bout"], greeting["node"]
+    return -1, ""
+
+
+def _call(meeting: Meeting, greeting: dict[str, Any], late: Callable[[], bool]) -> None:
+    leader: Peer = meeting.leader
+    while not late():
+        try:
+            line = Line(socket.create_connection((leader["address"], leader["port"]), 3), leader["name"])
+            line.connection.settimeout(None)
+            line.send(**greeting)
+        except (OSError, Unmet) as error:
+            meeting.error = f"{leader['address']} port {leader['port']}: {error}"
+            time.sleep(0.1)
+        else:
+            meeting.lines[leader["name"]] = line
+            return

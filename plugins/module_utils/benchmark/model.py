@@ -1,0 +1,83 @@
+"""What the controller asks of a node in one round of a benchmark, and what it gets back."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from ..diagnosis.transport import Transport
+from ..mpi.access import Login
+
+Kind = Literal["perftest", "torch", "nccl_tests"]
+
+
+class Peer(TypedDict):
+    name: str
+    address: str
+    port: int  # where its agent waits for the others
+    interface: str
+    ranks: int  # its processes in an all-reduce
+
+
+class Bout(TypedDict):
+    """One test among some nodes. Every node takes its bouts in the controller's order, so none waits in a circle."""
+
+    id: int
+    kind: Kind
+    members: list[Peer]  # the first one leads
+    rail: int | None
+    ports: list[str]  # for perftest, each member's: "mlx5_4:1"
+    enough_gbps: float  # below this in GPU memory, host memory is tried too
+    sizes: list[int]  # for an all-reduce, in bytes
+    env: dict[str, str]
+
+
+class Build(TypedDict):
+    """An all_reduce_perf, and what it runs with."""
+
+    program: str
+    libraries: list[str]
+    mpi_home: str | None
+
+
+class Kit(TypedDict):
+    """What one node runs its bouts with."""
+
+    python: str
+    script: str  # the text of the torch test
+    backend: str
+    build: Build | None
+    gpus: int
+    env: dict[str, str]
+    bw_args: list[str]
+    lat_args: list[str]
+    timeout: float  # for one program
+
+
+class Orders(TypedDict):
+    node: str
+    bouts: list[Bout]
+    kit: Kit
+    patience: float  # for the other nodes' agents to be started
+    public_key: str | None  # lets the leader's mpirun in
+    logins: list[Login]  # for that leader: the other members'
+    cannot_mpirun: str | None  # why this node has no key, or no login
+
+
+class Run(TypedDict):
+    """One program, as one node saw it."""
+
+    label: str
+    command: str
+    code: int | None  # None where it was stopped
+    timed_out: bool
+    output: str
+
+
+class Account(TypedDict):
+    """One node's side of a bout."""
+
+    bout: int
+    unmet: str | None  # why the members did not meet, or lost each other
+    trouble: str | None  # why this node could not do its part
+    runs: list[Run]
+    transport: Transport | None

@@ -1,0 +1,126 @@
+"""Reads what all_reduce_perf and the other programs of nccl-tests print. Our torch test prints the same table."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import statistics
+from typing import TypedDict
+
+from ..errors import Refusal
+from .printouts import first_match, is_number, last_words, plain_lines, quoted, without_prefix
+
+# A row is printed in pieces, and NCCL's own lines can land between them.
+_CHATTER = re.compile(r"(?:(?<= -1)|^|(?=[A-Za-z]))[\w.-]{1,80}:\d+:\d+ \[\d+\] NCCL (?:INFO|TRACE) ")
+_ROW = re.compile(r"(\d{1,20}) +(\d{1,20})(?: +[a-z]\w*){1,2}(?: +(.*))?$")
+_FAILURES = (r"Test (?:NCCL|CUDA) failure|Invalid number of GPUs", r"Test failure|Test timeout|^# error:")
+_CRASHES = (r"NCCL WARN", r"error while loading|Segmentation fault|exited on signal|not found|Error\b")
+
+
+class Row(TypedDict):
+    """The out-of-place figures, but for `in_place_busbw`."""
+
+    size_bytes: int
+    time_us: float
+    algbw: float
+    busbw: float
+    in_place_busbw: float | None
+
+
+class Reading(TypedDict):
+    ok: bool
+    reason: str | None
+    rows: list[Row]
+    size_bytes: int | None
+    busbw: float | None
+    ranks: int | None
+    checked: bool  # the values were compared with the right ones
+    wrong: bool
+
+
+def read_nccl_tests(text: str) -> Reading:
+    lines = plain_lines(text)
+    numbers = re.findall(r"# +Rank +(\d{1,7}) ", text)
+    reading: Reading = {
+        "ok": False,
+        "reason": None,
+        "rows": [],
+        "size_bytes": None,
+        "busbw": None,
+        "ranks": max(map(int, numbers)) + 1 if numbers else None,
+        "checked": False,
+        "wrong": False,
+    }
+    try:
+        if footer := first_match(lines, r"Out of bounds values *: *(?:[1-9]|\d+ FAILED)"):
+            reading["checked"] = reading["wrong"] = True
+            raise Refusal(f"Some results were wrong: {footer}")
+        if failure := first_match(lines, *_FAILURES, r"Avg bus bandwidth.*FAILED"):
+            raise Refusal(failure)
+        rows, reading["checked"] = _last_table(lines)
+        size = max(row["size_bytes"] for row in rows)
+        busbw = statistics.median(row["busbw"] for row in rows if row["size_bytes"] == size)
+        if reading["ranks"] == 1 or (not busbw and any(row["algbw"] for row in rows)):
+            raise Refusal(
+                "The test had one rank, so nothing crossed a link. Under mpirun, that means a build without MPI=1."
+            )
+        if not busbw:
+            raise Refusal(f"The bus bandwidth at the largest size, {size} bytes, rounds to 0.")
+    except Refusal as problem:
+        reading["reason"] = str(problem)
+    else:
+        reading.update({"ok": True, "rows": rows, "size_bytes": size, "busbw": busbw})
+    return reading
+
+
+def _without_chatter(lines: list[str]) -> list[str]:
+    kept, begun = [], ""
+    for line in map(without_prefix, lines):
+        if "NCCL " in line and (chatter := _CHATTER.search(line)):
+            begun += f" {line[: chatter.start()]}" if re.match(r"\d+(\.\d+)? ", line) else ""
+        elif not begun or not line.startswith("NCCL version"):
+            kept.append(f"{begun} {line}".strip())
+            begun = ""
+    return [*kept, begun.strip()]
+
+
+def _last_table(lines: list[str]) -> tuple[list[Row], bool]:
+    rows: list[Row] = []
+    headings: list[str] = []
+    checked = closed = False
+    for line in _without_chatter(lines):
+        if line.startswith("# nThread") or (line.startswith("#") and " busbw " in line):
+            rows, headings, checked, closed = [], line.split(), False, False
+        elif re.match(r"# Out of bounds values *: *0 OK", line):
+            closed = True
+        elif found := _ROW.match(line):
+            row, compared = _row(found, headings)
+            rows.append(row)
+            checked, closed = checked or compared, False
+    if not rows or not closed:
+        problem = "is cut off before the end of the table" if rows or headings else "has no table of nccl-tests"
+        raise Refusal(f"The output {problem}. {first_match(lines, *_CRASHES) or last_words(lines)}")
+    return rows, checked
+
+
+def _row(found: re.Match[str], headings: list[str]) -> tuple[Row, bool]:
+    """The row, and whether its values were checked."""
+    cells = list(itertools.takewhile(lambda cell: cell == "N/A" or is_number(cell), (found[3] or "").split()))
+    cells = cells[len(cells) % 2 :]  # the root, in layouts that have one
+    starts = [index for index, heading in enumerate(headings) if heading == "busbw"]
+    width = starts[1] - starts[0] if len(starts) == 2 else 4
+    if len(cells) < 2 * width and len(cells) != width:  # one half alone, where only one placement was run
+        raise Refusal(f"The output is cut off in this row: {quoted(found[0])}")
+    figures = [math.nan if cell == "N/A" else float(cell) for cell in cells]
+    if len(figures) < 4 or not all(map(math.isfinite, figures[:3])):
+        raise Refusal(f"This row holds no measurement: {quoted(found[0])}")
+    in_place = figures[width + 2] if len(figures) > width + 2 else math.nan
+    row: Row = {
+        "size_bytes": int(found[1]),
+        "time_us": figures[0],
+        "algbw": figures[1],
+        "busbw": figures[2],
+        "in_place_busbw": in_place if math.isfinite(in_place) else None,
+    }
+    return row, cells[3] != "N/A"

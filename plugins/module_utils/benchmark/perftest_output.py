@@ -1,0 +1,133 @@
+"""Reads what ib_write_bw, ib_write_lat and the other programs of perftest print."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+from typing import TypedDict
+
+from ..errors import Refusal
+from .printouts import NUMBER, first_match, is_number, last_words, plain_lines, quoted, without_prefix
+
+# "MB/sec" was always MiB/s. Only the heading changed, in 2024.
+_MEBIBYTE = 8 * 2**20 / 1e9
+_GBPS = {"Gb/sec": 1.0, "MiB/sec": _MEBIBYTE, "MB/sec": _MEBIBYTE}
+_HEADING = re.compile(r"#\w+|tps average|(?:BW |MsgRate |99(?:\.9)?% )?\w{1,20}\[[^\]]{1,12}\]")
+# The most telling first.
+_FAILURES = (
+    r"Failed status",
+    r"Port number \d+ state is|IB device \S+ not found|unrecognized option|not supported for|Unsupported memory",
+    r"Couldn't|Completion with error|Failed to (?!load kernel plugin)|failed to create|Unable to|Did not (get|detect)",
+    r"exited with Error|Segmentation fault|command not found",
+)
+
+
+class Row(TypedDict):
+    """A bandwidth test has no latencies, and a latency test no bandwidths."""
+
+    size_bytes: int
+    iterations: int
+    gbps: float | None
+    peak_gbps: float | None
+    latency_us: float | None
+    p99_us: float | None
+
+
+class Reading(TypedDict):
+    ok: bool
+    reason: str | None
+    rows: list[Row]
+    size_bytes: int | None
+    gbps: float | None
+    latency_us: float | None
+
+
+def read_perftest(text: str) -> Reading:
+    lines = plain_lines(text)
+    try:
+        if failure := first_match(lines, *_FAILURES):
+            raise Refusal(failure)
+        rows = _table(lines) or _report_file(text)
+        if not rows:
+            raise Refusal(_no_table(lines))
+        size = max(row["size_bytes"] for row in rows)
+        largest = [row for row in rows if row["size_bytes"] == size]
+        gbps, latency = _middle([row["gbps"] for row in largest]), _middle([row["latency_us"] for row in largest])
+        if not gbps and not latency:
+            raise Refusal(f"No message of {size} bytes arrived in the time that was measured.")
+    except Refusal as problem:
+        return {"ok": False, "reason": str(problem), "rows": [], "size_bytes": None, "gbps": None, "latency_us": None}
+    return {"ok": True, "reason": None, "rows": rows, "size_bytes": size, "gbps": gbps, "latency_us": latency}
+
+
+def _middle(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
+
+
+def _table(lines: list[str]) -> list[Row]:
+    rows: list[Row] = []
+    headings: list[str] = []
+    unclosed: list[int] | None = None  # the sizes so far of a test that has begun and not ended
+    for line in map(without_prefix, lines):
+        cells = line.split()
+        if line.startswith("#bytes"):
+            headings, unclosed = _HEADING.findall(line), []
+        elif re.search(r"(?:BW|Latency) Test$", line):
+            unclosed = []
+        elif line.startswith("-----") and unclosed:
+            unclosed = None
+        elif headings and cells and cells[0].isdecimal() and all(map(is_number, cells[:2])):
+            if len(cells) < len(headings) or not all(map(is_number, cells[: len(headings)])):
+                raise Refusal(f"The output is cut off in this row: {quoted(line)}")
+            rows.append(_row(dict(zip(headings, map(float, cells))), line))
+            unclosed = [*(unclosed or [])[-1:], rows[-1]["size_bytes"]]
+    # --run_infinitely repeats one size and never closes its table.
+    endless = unclosed and len(unclosed) == 2 and unclosed[0] == unclosed[1]
+    if unclosed is not None and not endless:
+        raise Refusal(f"The output is cut off before the end of the table. {last_words(lines)}")
+    return rows
+
+
+def _row(cells: dict[str, float], line: str) -> Row:
+    if not all(map(math.isfinite, cells.values())):
+        raise Refusal(f"This row holds no measurement: {quoted(line)}")
+
+    def bandwidth(kind: str) -> float | None:
+        found = (cells[key] * gbps for unit, gbps in _GBPS.items() if (key := f"BW {kind}[{unit}]") in cells)
+        return next(found, None)
+
+    return {
+        "size_bytes": int(cells["#bytes"]),
+        "iterations": int(cells.get("#iterations", 0)),
+        "gbps": bandwidth("average"),
+        "peak_gbps": bandwidth("peak") or None,  # 0 where it was not measured
+        "latency_us": cells.get("t_typical[usec]", cells.get("t_avg[usec]")),
+        "p99_us": cells.get("99% percentile[usec]"),
+    }
+
+
+def _report_file(text: str) -> list[Row]:
+    """The file of --out_json, which older releases write without quotes."""
+    results = re.search(r'results"?: \{([^{}]*)\}', text)
+    pairs = re.findall(rf'(\w{{1,30}})"?: ({NUMBER})', results[1] if results else "")
+    values = {key: float(value) for key, value in pairs}
+    if "MsgSize" not in values:
+        return []
+    cells = {"#bytes": values["MsgSize"], "#iterations": values.get("n_iterations", 0)}
+    names = {"t_typical": "t_typical[usec]", "t_avg": "t_avg[usec]", "percentile_99": "99% percentile[usec]"}
+    cells.update({heading: values[key] for key, heading in names.items() if key in values})
+    if average := values.get("BW_average"):
+        # The file names no unit, but the message rate shows it, since the two differ by a factor of 119.
+        if not (implied := values.get("MsgRate", 0) * values["MsgSize"] * 8 / 1000):
+            raise Refusal("The JSON report names no unit, and has no message rate to show it. Use the printed table.")
+        unit = "Gb/sec" if average / implied < 11 else "MiB/sec"
+        cells.update({f"BW average[{unit}]": average, f"BW peak[{unit}]": values.get("BW_peak", 0)})
+    return [_row(cells, text)]
+
+
+def _no_table(lines: list[str]) -> str:
+    if is_number("".join(lines).strip()):
+        return "A bare number has no unit. Run the test without --output."
+    return f"The output has no table of perftest. {last_words(lines)}"

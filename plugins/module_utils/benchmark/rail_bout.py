@@ -1,0 +1,107 @@
+"""perftest between two nodes on one rail: bandwidth in each direction, then latency."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TypedDict
+
+from ..probe import kernel
+from ..probe.programs import Program
+from . import topology
+from .lines import free_port
+from .perftest_output import read_perftest
+from .relay import LOOPBACK, Relay
+from .stage import Stage
+
+BANDWIDTH, LATENCY = "ib_write_bw", "ib_write_lat"
+# Runs are labelled with what they test and with the place of the member that sends: "gpu 0", "latency 0".
+GPU, HOST, DELAY = "gpu", "host", "latency"
+LISTENING = "0A"
+
+
+class Abilities(TypedDict):
+    ipv6: bool
+    cuda: bool
+    gids: dict[str, int]
+
+
+def play_rail(stage: Stage) -> None:
+    pair = _Pair(stage)
+    sound = pair.in_both_directions(GPU) if pair.cuda else None
+    # Host memory tells a bad link from a GPU that the adapter cannot reach, or not quickly.
+    if sound is None or sound < stage.bout["enough_gbps"]:
+        sound = pair.in_both_directions(HOST)
+    if sound is not None:  # on a dead link, ib_write_lat would wait for ever
+        pair.measure(DELAY, 0)
+
+
+class _Pair:
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.meeting = stage, stage.meeting
+        self.device, _, port = stage.bout["ports"][self.meeting.place].partition(":")
+        # Debian 12's build exits with 1 after its help.
+        self.usage = Program([BANDWIDTH, "--help"], 60).result()[1]
+        own: Abilities = {
+            "ipv6": "--ipv6-addr" in self.usage,
+            "cuda": "--use_cuda=" in self.usage and stage.kit["gpus"] > 0,
+            "gids": topology.roce_gids(self.device, port),
+        }
+        both: list[Abilities] = self.meeting.agree(own)
+        self.cuda = all(end["cuda"] for end in both)
+        self.common = ["-d", self.device, "-i", port, "-F"]
+        if kinds := [kind for kind in topology.GID_KINDS if all(kind in end["gids"] for end in both)]:
+            self.common += ["-x", str(own["gids"][kinds[0]])]
+        over_ipv6 = ":" in self.meeting.leader["address"]
+        self.relayed = over_ipv6 and not all(end["ipv6"] for end in both)
+        self.common += ["--ipv6-addr"] * (over_ipv6 and not self.relayed)
+
+    def in_both_directions(self, memory: str) -> float | None:
+        there = self.measure(memory, 0)
+        back = there and self.measure(memory, 1)
+        return min(there, back) if there and back else None
+
+    def measure(self, test: str, sender: int) -> float | None:
+        """The sender's figure, which both members get."""
+        sends = self.meeting.place == sender
+        label, argv = f"{test} {sender}", self._command(test)
+        with contextlib.closing(Relay(self.meeting)) as relay:
+            if sends:
+                port = self.meeting.agree()[1 - sender]
+                if port is None:
+                    self.meeting.agree()
+                    return None
+                address = LOOPBACK if self.relayed else self.stage.bout["members"][1 - sender]["address"]
+                program = self.stage.start(
+                    label, [*argv, "-p", str(relay.await_client() if self.relayed else port), address]
+                )
+            else:
+                port = free_port()
+                program = self.stage.start(label, [*argv, "-p", str(port)])
+                # The client does not retry, and a trial connection would use up the server's only one.
+                port = port if self.stage.wait_until(lambda: _listens(port), program) else None
+                if port and self.relayed:
+                    relay.call_server(port)
+                self.meeting.agree(port)
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(program.process.pid, topology.near_cpus(self.device))
+            (run,) = self.stage.attend([program], relay, doomed=port is None)
+        reading = read_perftest(run["output"])
+        return self.meeting.agree(reading["gbps"] or reading["latency_us"])[sender]
+
+    def _command(self, test: str) -> list[str]:
+        kit = self.stage.kit
+        if test == DELAY:  # perftest cannot poll GPU memory, so this is always in the host's
+            return [LATENCY, *self.common, "-n", "1000", *kit["lat_args"]]
+        argv = [BANDWIDTH, *self.common, "--report_gbits", "-s", str(1 << 20), "-q", "2", "-D", "4"]
+        if test == GPU:
+            argv.append(f"--use_cuda={topology.near_gpu(self.device, self.stage.bout['rail'] or 0)}")
+            argv += ["--use_cuda_dmabuf"] * ("--use_cuda_dmabuf" in self.usage and not topology.has_peer_memory())
+        return [*argv, *kit["bw_args"]]
+
+
+def _listens(port: int) -> bool:
+    tables = (kernel.text(Path("/proc/net", name)) or "" for name in ("tcp", "tcp6"))
+    rows = (line.split() for table in tables for line in table.splitlines())
+    return any(row[1].endswith(f":{port:04X}") and row[3] == LISTENING for row in rows)

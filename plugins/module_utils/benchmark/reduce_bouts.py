@@ -1,0 +1,82 @@
+"""All-reduce tests, through torch or through nccl-tests."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from pathlib import Path
+
+from ..diagnosis.transport import Transport, nccl_transport
+from ..errors import Refusal
+from ..files import write_atomic
+from ..mpi import access, mpirun
+from ..mpi.installs import find_mpi
+from .builds import run_environment
+from .lines import free_port
+from .stage import Stage
+
+
+def key_tag(node: str) -> str:
+    return f"benchmark/{node}"
+
+
+def play_torch(stage: Stage) -> None:
+    members, place = stage.bout["members"], stage.meeting.place
+    script = stage.folder / "all_reduce.py"
+    script.write_text(stage.kit["script"])
+    group = {
+        "MASTER_ADDR": members[0]["address"],
+        "MASTER_PORT": str(stage.meeting.agree(free_port() if stage.meeting.leads else None)[0]),
+        "WORLD_SIZE": str(sum(member["ranks"] for member in members)),
+        "OMP_NUM_THREADS": "1",
+    }
+    first = sum(member["ranks"] for member in members[:place])
+    argv = [stage.kit["python"], "-u", str(script), stage.kit["backend"], *map(str, stage.bout["sizes"])]
+    stage.attend(
+        [
+            stage.start(f"rank {first + local}", argv, {**group, "RANK": str(first + local), "LOCAL_RANK": str(local)})
+            for local in range(members[place]["ranks"])
+        ]
+    )
+    stage.meeting.agree()
+
+
+def play_nccl_tests(stage: Stage) -> None:
+    build, members, sizes = stage.kit["build"], stage.bout["members"], stage.bout["sizes"]
+    assert build
+    mpi = find_mpi(build["mpi_home"])
+    env = run_environment(mpi, build["libraries"], {**os.environ, **stage.env})
+    argv = [build["program"], "-b", str(sizes[0]), "-e", str(sizes[-1]), "-f", "4", "-c", "1"]
+    if len(members) == 1:
+        stage.attend([stage.start("rank 0", [*argv, "-g", str(members[0]["ranks"])], {**env, **mpirun.ALONE})])
+        return
+
+    if problem := stage.orders["cannot_mpirun"]:
+        raise Refusal(problem)
+    script = stage.folder / "rank.sh"
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in {**stage.env, **env}.items())
+    text = f"#!/bin/bash\nulimit -S -n hard -l hard\n{exports}exec {shlex.join([*argv, '-g', '1'])}\n"
+    write_atomic(script, text, 0o700)
+    tag = key_tag(stage.orders["node"])
+    try:
+        if stage.orders["public_key"]:
+            access.admit(stage.orders["public_key"], tag)
+        scripts = stage.meeting.agree(str(script))
+        if stage.meeting.leads:
+            if mpi is None:
+                raise Refusal("mpirun was not found")
+            logins = [None, *stage.orders["logins"]]
+            hosts = [
+                mpirun.Host(member["address"], member["interface"], member["ranks"], login, [path])
+                for member, login, path in zip(members, logins, scripts)
+            ]
+            stage.attend([stage.start("rank 0", *mpirun.prepare(mpi, hosts, stage.round_folder, os.environ))])
+        stage.meeting.agree()
+    finally:
+        access.revoke(tag)
+
+
+def nccl_logs(folder: Path) -> tuple[Transport, str]:
+    """The network that this node's ranks chose, and their warnings."""
+    lines = [line for log in sorted(folder.glob("nccl-*.log")) for line in log.read_text(errors="replace").splitlines()]
+    return nccl_transport(lines), "\n".join([line for line in lines if "NCCL WARN" in line][:40])

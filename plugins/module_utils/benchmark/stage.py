@@ -1,0 +1,122 @@
+"""Where one node plays its part in one bout: it starts programs, and sees them end with those of the others."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from ..runs import processes
+from .lines import Line, Meeting
+from .model import Bout, Orders, Run
+from .relay import Relay
+
+MARKER = "MUSTER_BENCHMARK"
+KEPT_OUTPUT = 1 << 18
+# After one member has failed, the others get this long to say what they saw.
+LAST_WORDS = 2
+
+
+def sweep(folder: Path) -> None:
+    """End every program of this node's round. The marker also finds the ranks that mpirun started through sshd."""
+
+    def marked() -> list[processes.Process]:
+        living = (each for each in processes.everything() if not each.ended)
+        return [each for each in living if processes.variable(each.pid, MARKER) == str(folder)]
+
+    processes.terminate(marked, 0)
+
+
+class Program:
+    def __init__(self, label: str, argv: Sequence[str], env: Mapping[str, str], log: Path) -> None:
+        self.label, self.argv, self.log = label, argv, log
+        with open(log, "wb") as out:
+            self.process = subprocess.Popen(
+                argv, env=env, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT
+            )
+
+    def account(self, timed_out: bool) -> Run:
+        code = self.process.poll()
+        output = self.log.read_bytes()
+        if len(output) > 2 * KEPT_OUTPUT:
+            output = output[:KEPT_OUTPUT] + b"\n" + output[-KEPT_OUTPUT:]
+        return {
+            "label": self.label,
+            "command": shlex.join(self.argv)[:2000],
+            "code": code,
+            "timed_out": timed_out and code is None,
+            "output": output.decode(errors="replace"),
+        }
+
+
+class Stage:
+    def __init__(self, orders: Orders, bout: Bout, meeting: Meeting, round_folder: Path) -> None:
+        self.orders, self.kit, self.bout, self.meeting = orders, orders["kit"], bout, meeting
+        self.round_folder = round_folder
+        self.folder = round_folder / str(bout["id"])
+        self.folder.mkdir()
+        self.env = {
+            **bout["env"],
+            **self.kit["env"],
+            # In a file, or NCCL's lines would break into the table.
+            "NCCL_DEBUG": "INFO",
+            "NCCL_DEBUG_FILE": str(self.folder / "nccl-%p.log"),
+            MARKER: str(round_folder),
+        }
+        self.runs: list[Run] = []
+        self._started = 0
+
+    def start(self, label: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Program:
+        self._started += 1
+        return Program(label, argv, {**os.environ, **self.env, **(env or {})}, self.folder / f"{self._started}.out")
+
+    def wait_until(self, condition: Callable[[], bool], program: Program) -> bool:
+        deadline = time.monotonic() + self.kit["timeout"]
+        while program.process.poll() is None and time.monotonic() < deadline:
+            if condition():
+                return True
+            time.sleep(0.05)
+        return False
+
+    def attend(self, programs: Sequence[Program], relay: Relay | None = None, *, doomed: bool = False) -> list[Run]:
+        """Wait for the programs. They are stopped at the time limit, or soon after any member's program fails."""
+        limit = time.monotonic() + self.kit["timeout"]
+        deadline, failed = limit, False
+        try:
+            with selectors.DefaultSelector() as selector:
+                for line in self.meeting.lines.values():
+                    selector.register(line.connection, selectors.EVENT_READ, line)
+                while True:
+                    codes = [program.process.poll() for program in programs]
+                    heard = [_hear(line, relay) for line in self.meeting.lines.values()]
+                    if not failed and (doomed or any(codes) or any(heard) or time.monotonic() > limit):
+                        failed, deadline = True, min(limit, time.monotonic() + LAST_WORDS)
+                        self.meeting.tell(failed=True)
+                    if relay:
+                        relay.forward()
+                    if None not in codes or (failed and time.monotonic() > deadline):
+                        break
+                    for key, _ in selector.select(0.02):
+                        key.data.fill()
+        finally:
+            runs = [program.account(time.monotonic() > limit) for program in programs]
+            self.runs.extend(runs)
+            for program in programs:
+                program.process.kill()
+            sweep(self.round_folder)
+        return runs
+
+
+def _hear(line: Line, relay: Relay | None) -> bool:
+    """Act on what a member has said about the running programs, and return whether one of them failed."""
+    failed = False
+    while line.inbox and "value" not in line.inbox[0]:
+        message = line.inbox.pop(0)
+        failed = failed or "failed" in message
+        if relay and "data" in message:
+            relay.deliver(bytes.fromhex(message["data"]))
+    return failed

@@ -1,0 +1,42 @@
+"""All that a benchmark must know of a node, learnt in one call that changes nothing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+from typing import TypedDict
+
+from ..home import READY, Home
+from ..probe.facts import Facts
+from ..probe.gather import probe
+from ..runs import state
+from ..runs.model import is_live
+from .agent import is_playing, rounds_folder
+from .lines import free_port
+from .rail_bout import BANDWIDTH, LATENCY
+
+
+class Survey(TypedDict):
+    facts: Facts
+    live: list[str]  # the names of live runs
+    benchmarking: bool
+    has_perftest: bool
+    python: str
+    has_python: bool
+    built: bool  # the environment, if it is one of ours
+    port: int
+
+
+def survey(home: Home, environment: Path) -> Survey:
+    python = environment / "bin" / "python"
+    return {
+        "facts": probe(),
+        "live": sorted(name for name, view in state.views(home).items() if is_live(view)),
+        "benchmarking": any(map(is_playing, rounds_folder(home).glob("*"))),
+        "has_perftest": all(map(shutil.which, (BANDWIDTH, LATENCY))),
+        "python": str(python),
+        "has_python": os.access(python, os.X_OK),
+        "built": (environment / READY).exists(),
+        "port": free_port(),
+    }

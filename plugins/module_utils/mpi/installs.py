@@ -1,0 +1,73 @@
+"""Finds Open MPI on a node. HPC-X holds one, off the PATH until its init script is sourced."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import Refusal
+from ..home import node_path
+from ..probe.programs import Program
+
+# After the PATH: HPC-X, MLNX_OFED, AWS's EFA installer, a build of one's own, and Red Hat's package.
+USUAL_PLACES = (
+    "/opt/hpcx*/ompi",
+    "/usr/mpi/gcc/openmpi-*",
+    "/opt/amazon/openmpi",
+    "/usr/local/mpi",
+    "/opt/openmpi*",
+    "/usr/lib64/openmpi",
+)
+
+
+class Mpi(NamedTuple):
+    prefix: Path
+    mpirun: Path
+
+    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        """What to add to `base` for this MPI's programs, and for programs that are linked to it."""
+        if self.prefix == Path("/usr"):
+            return {}
+        # HPC-X is built in one place and unpacked in another, beside the libraries that it needs.
+        beside = [self.prefix.parent / name / "lib" for name in ("ucx", "ucc", "hcoll", "sharp")]
+        libraries = [str(folder) for folder in (self.prefix / "lib", *beside) if folder.is_dir()]
+        return {
+            "OPAL_PREFIX": str(self.prefix),
+            "PATH": f"{self.prefix / 'bin'}:{base.get('PATH', os.defpath)}",
+            "LD_LIBRARY_PATH": ":".join(filter(None, [*libraries, base.get("LD_LIBRARY_PATH")])),
+        }
+
+    def development_home(self) -> Path:
+        """The folder with include/mpi.h and lib/libmpi.so. Debian keeps them apart from the programs."""
+        for home in (self.prefix, *self.prefix.glob("lib/*/openmpi")):
+            if (home / "include" / "mpi.h").exists():
+                return home
+        raise Refusal(f"The Open MPI in {self.prefix} has no mpi.h. Install libopenmpi-dev.")
+
+    def speaks_ipv6(self) -> bool:
+        """It is an option of the build, and off by default."""
+        ask = ["env", f"OPAL_PREFIX={self.prefix}", str(self.prefix / "bin" / "ompi_info")]
+        return "IPv6 support: no" not in Program(ask, 60).result()[1]
+
+
+def find_mpi(home: str | None = None) -> Mpi | None:
+    """The Open MPI in `home`, which may also be HPC-X's own folder, or else the first that the node has."""
+    if home:
+        places = [node_path(home), node_path(home) / "ompi"]
+        places += [Path("/usr")] * (places[0].match("/usr/lib/*/openmpi"))  # what the guides give as MPI_HOME
+    else:
+        on_path = shutil.which("ompi_info")
+        places = [Path(on_path).resolve().parents[1]] if on_path else []
+        places += [Path(place) for pattern in USUAL_PLACES for place in sorted(glob.glob(pattern), reverse=True)]
+    for prefix in places:
+        # Where MPICH is installed too, Debian's plain `mpirun` may be that one.
+        for name in ("mpirun.openmpi", "mpirun"):
+            if os.access(prefix / "bin" / name, os.X_OK):
+                return Mpi(prefix, prefix / "bin" / name)
+    if home:
+        raise Refusal(f"{home} has no bin/mpirun on this node. Name the folder of Open MPI or of HPC-X.")
+    return None

@@ -1,0 +1,63 @@
+"""Find all_reduce_perf, or build it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.benchmark.builds import ENVIRONMENT_OPTIONS, ensure_build, job_environment
+from ..module_utils.entry import answer
+from ..module_utils.environments.folders import STEP_OPTIONS
+from ..module_utils.home import HOME_OPTIONS, Home
+
+DOCUMENTATION = """
+module: nccl_build
+short_description: Find all_reduce_perf, or build it
+description:
+  - Builds with MPI, for the node's GPUs, against the NCCL of the job's environment.
+  - Muster's roles call this module. Its options may change between releases, so use the roles.
+extends_documentation_fragment: muster.cluster.home
+options:
+  environment:
+    description: The job's environment, relative to O(home).
+    type: str
+  venv:
+    description: The value of C(launch_venv), in place of O(environment).
+    type: str
+  wish:
+    description: The variables of the role C(muster.cluster.nccl_tests).
+    type: dict
+    required: true
+  logins:
+    description: The credentials that were taken out of the repository's URL, by site.
+    type: dict
+    default: {}
+  secrets:
+    description: The passwords in O(logins), for Ansible to mask.
+    type: list
+    elements: str
+    default: []
+author: The Muster maintainers
+"""
+
+OPTIONS = {
+    **HOME_OPTIONS,
+    **ENVIRONMENT_OPTIONS,
+    **{name: STEP_OPTIONS[name] for name in ("logins", "secrets")},
+    "wish": {"type": "dict", "required": True},
+}
+
+
+def main() -> None:
+    module = AnsibleModule(OPTIONS, supports_check_mode=True)
+
+    def work(params: dict[str, Any]) -> dict[str, Any]:
+        home = Home.of(params)
+        return ensure_build(home, job_environment(home, params), params["wish"], params["logins"], module.check_mode)
+
+    answer(module, work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""The nodes of a benchmark, and which of them can be compared."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...module_utils.benchmark.model import Build, Kind, Peer
+from ...module_utils.benchmark.survey import Survey
+from ..checks.model import Cluster
+from ..fabric import Node, place_nodes
+from ..inventory.rails import Rail, port_name
+
+
+@dataclass
+class Entrant:
+    node: Node
+    survey: Survey
+    rails: dict[int, Rail]  # by their place in the usual node
+    build: Build | None = None
+    unfit: dict[Kind, str] = field(default_factory=dict)  # why a test cannot run here
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def gpu_name(self) -> str:
+        devices = self.survey["facts"]["gpus"]["devices"]
+        return devices[0]["name"] if devices and self.node.gpu_count else ""
+
+    @property
+    def sort(self) -> tuple[str, int, bool]:
+        """Equal for nodes that should reach the same figures."""
+        return self.gpu_name, self.node.gpu_count, bool(self.rails)
+
+    @property
+    def peer(self) -> Peer:
+        return {
+            "name": self.name,
+            "address": self.node.fabric_address,
+            "port": self.survey["port"],
+            "interface": self.node.fabric_interface,
+            "ranks": self.node.gpu_count or 1,
+        }
+
+
+def enter(surveys: dict[str, Survey], given: dict[str, dict[str, Any]]) -> dict[str, Entrant]:
+    facts = {name: survey["facts"] for name, survey in surveys.items()}
+    subjects = Cluster(facts, place_nodes(facts, given) if facts else [], {}).subjects
+    layouts = Counter(tuple(port_name(rail.port) for rail in subject.rails) for subject in subjects)
+    usual = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=())
+    entrants = {}
+    for subject in subjects:
+        names = [port_name(rail.port) for rail in subject.rails]
+        # A node that lacks an adapter must not shift its others onto the wrong rails, which may not be connected.
+        places = [usual.index(name) for name in names] if set(names) <= set(usual) else range(len(names))
+        rails = dict(zip(places, subject.rails, strict=True))
+        entrants[subject.node.name] = Entrant(subject.node, surveys[subject.node.name], rails)
+    return entrants
+
+
+def alike(entrants: Iterable[Entrant]) -> list[list[Entrant]]:
+    groups = defaultdict(list)
+    for entrant in entrants:
+        groups[entrant.sort].append(entrant)
+    return list(groups.values())

@@ -1,0 +1,101 @@
+"""The variables of the roles benchmark and nccl_tests, checked."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils.benchmark.builds import Wish
+from ...module_utils.benchmark.model import Kind
+from ...module_utils.environments.logins import logins_in, without_logins
+from ...module_utils.errors import Refusal
+from ..environment import login_args
+from ..settings import Settings
+from ..setup import ROLES as SETUP_ROLES
+from ..setup import environment_folder
+
+ROLES = (*SETUP_ROLES, "nccl_tests", "benchmark")
+SMALLEST_SIZE, LARGEST_SIZE = 1 << 10, 1 << 36
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    link: float
+    published: float
+    peers: float
+    cpu_peers: float
+    latency_us: float
+
+
+@dataclass(frozen=True)
+class Options:
+    tests: list[Kind]
+    thresholds: Thresholds
+    max_size: int | None
+    timeout: float
+    env: dict[str, str]
+    bw_args: list[str]
+    lat_args: list[str]
+    allow_busy: bool
+
+
+def read_options(settings: Settings) -> Options:
+    thresholds, size = settings["benchmark_thresholds"], settings["benchmark_max_size"]
+    for name, value in thresholds.items():
+        if value is None or not (value > 0 if name == "latency_us" else 0 <= value <= 1):
+            wanted = "a time above 0" if name == "latency_us" else "a share from 0 to 1, such as 0.9"
+            raise Refusal(f"benchmark_thresholds.{name} is {value}. Give {wanted}.")
+    if size is not None and not SMALLEST_SIZE <= size <= LARGEST_SIZE:
+        raise Refusal(f"benchmark_max_size is {size} bytes. Give a size from 1K to 64G, such as 512M.")
+    if not settings["benchmark_timeout"] > 0:
+        raise Refusal("benchmark_timeout must be a number of seconds above 0.")
+    if not settings["benchmark_tests"]:
+        raise Refusal("benchmark_tests is empty. Name some of perftest, nccl_tests and torch.")
+    for name, value in settings["benchmark_env"].items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or not isinstance(value, str | int | float):
+            raise Refusal(f"benchmark_env has {name!r}: {value!r}. Give each variable a plain name and a plain value.")
+    return Options(
+        tests=settings["benchmark_tests"],
+        thresholds=Thresholds(**thresholds),
+        max_size=size,
+        timeout=settings["benchmark_timeout"],
+        # NCCL reads numbers only, and would pass over "True".
+        env={
+            name: str(int(value) if isinstance(value, bool) else value)
+            for name, value in settings["benchmark_env"].items()
+        },
+        bw_args=_words(settings, "benchmark_bw_args"),
+        lat_args=_words(settings, "benchmark_lat_args"),
+        allow_busy=settings["benchmark_allow_busy"],
+    )
+
+
+def environment_args(settings: Settings) -> dict[str, Any]:
+    """Tells a module where the job's environment is."""
+    return {"venv" if settings["launch_venv"] else "environment": environment_folder(settings)}
+
+
+def build_args(settings: Settings) -> dict[str, Any]:
+    """For the module nccl_build, without the options of the home."""
+    given = settings["nccl_tests_arch"]
+    words = re.findall(r"[^\s,;]+", " ".join(map(str, given)) if isinstance(given, list) else str(given or ""))
+    arch = [word.removeprefix("sm_").replace(".", "") for word in words]
+    if not all(re.fullmatch(r"\d{2,3}[af]?", word) for word in arch):
+        raise Refusal(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
+    wish: Wish = {
+        "path": settings["nccl_tests_path"],
+        "repo": without_logins(settings["nccl_tests_repo"]),
+        "ref": settings["nccl_tests_ref"],
+        "arch": " ".join(arch) or None,
+        "cuda_home": settings["nccl_tests_cuda_home"],
+        "mpi_home": settings["nccl_tests_mpi_home"],
+    }
+    return {"wish": wish, **environment_args(settings), **login_args(logins_in(settings["nccl_tests_repo"]))}
+
+
+def _words(settings: Settings, name: str) -> list[str]:
+    value = settings[name]
+    try:
+        return [str(word) for word in value] if isinstance(value, list) else shlex.split(str(value))
+    except ValueError as error:
+        raise Refusal(f"{name} cannot be split into words: {error}.") from None
