@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from ansible.errors import AnsibleError
+
 from ..module_utils.errors import Refusal
 from ..plugin_utils import desk
 from ..plugin_utils.action import NodeAction, Result
@@ -101,7 +103,7 @@ class ActionModule(NodeAction):
         """As the inventory gives it. A bad one is refused on its own host."""
         try:
             stated = read_stated(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
-        except Refusal:
+        except (Refusal, AnsibleError):
             return None
         return str(stated.fabric_address) if stated.fabric_address else None
 
@@ -111,10 +113,9 @@ class ActionModule(NodeAction):
 
     def _collect(self) -> tuple[dict[str, Reading], dict[str, str]]:
         """The nodes' readings, and why the other nodes have none."""
-        usable = set(self.hosts)
-        lost = "it left the play at an earlier error, which is shown above"
-        everyone = map(str, self.variables["ansible_play_hosts_all"])
-        read = {host: desk.get("health", host) if host in usable else lost for host in everyone}
+        failed = {*self.variables["ansible_play_hosts_all"]} - {*self.variables["ansible_play_hosts"]}
+        read = {host: desk.get("health", host) for host in self.hosts}
+        read |= dict.fromkeys(map(str, failed), "it left the play at an earlier error, which is shown above")
         readings = {host: own for host, own in read.items() if isinstance(own, Reading)}
         return readings, {host: own for host, own in read.items() if isinstance(own, str)}
 

@@ -53,11 +53,17 @@ def write_sysfs(root, adapters):
     return root
 
 
-def nvidia_smi(gpus=8, busy=()):
-    """The text of a program that answers the probe's two queries. `busy` holds the indices of GPUs with a process."""
-    listing = "".join(f"{index}, GPU-{index}, NVIDIA H100 80GB HBM3, 590.48.01, 81559, 0\n" for index in range(gpus))
-    holders = "".join(f"GPU-{index}, 4242, python\n" for index in busy)
-    return (
-        f'#!/bin/sh\ncase "$1" in\n--query-gpu=*) printf %s {shlex.quote(listing)} ;;\n'
-        f"--query-compute-apps=*) printf %s {shlex.quote(holders)} ;;\nesac\n"
-    )
+def nvidia_smi(gpus=8, busy=(), pid=4242):
+    """The text of a program that answers the probe's queries. `busy` holds the indices of GPUs with a process."""
+    each = {
+        "--query-gpu=index,*": "{0}, GPU-{0}, NVIDIA H100 80GB HBM3, 590.48.01, 81559, 0",
+        "--query-gpu=uuid,pci*": "GPU-{0}, 00000000:{0:02X}:00.0, Enabled, 0, 0, [N/A], 16, 41",
+        "--query-gpu=uuid,clocks*": "GPU-{0}, 0x0000000000000001",
+        "--query-gpu=uuid,fabric*": "GPU-{0}, Completed, Success",
+        "--query-remapped-rows=*": "GPU-{0}, No, No",
+        "nvlink": "GPU {0}: NVIDIA H100 80GB HBM3 (UUID: GPU-{0})\n\t Link 0: 26.562 GB/s",
+    }
+    answers = {query: "".join(f"{row.format(index)}\n" for index in range(gpus)) for query, row in each.items()}
+    answers["--query-compute-apps=*"] = "".join(f"GPU-{index}, {pid}, python\n" for index in busy)
+    cases = "".join(f"{query}) printf %s {shlex.quote(text)} ;;\n" for query, text in answers.items())
+    return f'#!/bin/sh\ncase "$1" in\n{cases}esac\n'

@@ -173,5 +173,5 @@ def test_memory_held_by_a_process_that_cannot_be_seen():
 
 
 def test_the_manual_lists_every_check():
-    manual = (ROOT / "docs/preflight.md").read_text()
+    manual = (ROOT / "docs/health.md").read_text()
     assert [check.name for check in CHECKS if f"| `{check.name}` |" not in manual] == []

@@ -58,11 +58,11 @@ def ecc(subject: Subject, cluster: Cluster) -> Outcome | None:
     own = vitals(subject)
     if bad := [f"GPU {gpu['index']} has {errors}" for gpu in own if (errors := gpu["ecc_uncorrected"])]:
         advice = f"{RESET} If errors return, have it replaced."
-        return Outcome("fail", f"{listed(bad, 4)} uncorrected memory errors since the driver was loaded", advice)
+        return Outcome("fail", f"{listed(bad, 16)} uncorrected memory errors since the driver was loaded", advice)
     most = subject.wanted["gpu_ecc"]
     if worn := [f"GPU {gpu['index']} has {errors}" for gpu in own if (errors := gpu["ecc_corrected"] or 0) > most]:
         advice = "No data was harmed, but the memory is wearing. Report it to the provider."
-        return Outcome("warn", f"{listed(worn, 4)} corrected memory errors since the driver was loaded", advice)
+        return Outcome("warn", f"{listed(worn, 16)} corrected memory errors since the driver was loaded", advice)
     if (off := [gpu["index"] for gpu in own if gpu["ecc_enabled"] is False]) and cluster.tally(_has_ecc)[True]:
         return Outcome(
             "warn", f"ECC is off on GPU {listed(off, 8)}, but on elsewhere", "Run `nvidia-smi -e 1`; reboot."

@@ -1,10 +1,39 @@
 """A report as one HTML file that needs no script and no network."""
 
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 
-from .report import Report
+from ..checks.model import Finding, Verdict
+from ..naming import counted, listed
+from . import figures
+from .report import STANDINGS, WORST_FIRST, Report, worst
+
+MARKS = {"fail": "✕", "warn": "!", "unknown": "?", "pass": "✓"}  # colour alone fails in print and for many readers
+MOST_ROWS = 16  # beyond this, nodes whose rows look the same share one
+MOST_OPEN = 12
+
+
+@dataclass(frozen=True)
+class Cell:
+    verdict: Verdict
+    detail: str
+
+
+@dataclass(frozen=True)
+class Row:
+    nodes: list[str]
+    cells: dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Passed:
+    check: str
+    nodes: int
+    detail: str  # the commonest
+    varies: bool
 
 
 def page(report: Report) -> str:
@@ -15,4 +44,70 @@ def page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("page.html.j2").render(report=report)
+    templates.globals.update(counted=counted, listed=listed, figure=figures.figure, marks=MARKS, standings=STANDINGS)
+    checks, problems = _checks(report), list(report.problems().items())
+    measured = report.measurements or {"rails": [], "curves": []}
+    return templates.get_template("page.html.j2").render(
+        report=report,
+        headline=_headline(report),
+        problems=problems[:MOST_OPEN],
+        more_problems=problems[MOST_OPEN:],
+        checks=checks,
+        rows=_rows(report),
+        passed=_passed(report, checks),
+        heat=figures.heat_map(measured["rails"]),
+        charts=figures.charts(measured["curves"]),
+    )
+
+
+def _headline(report: Report) -> str:
+    count, total = report.counts[report.verdict], len(report.verdicts)
+    everyone = {1: "The node", 2: "Both nodes"}.get(total, f"All {total} nodes")
+    outcome = {
+        "fail": "failed",
+        "warn": "has a warning" if count == 1 else "have warnings",
+        "unknown": "could not be fully checked",
+        "pass": "passed",
+    }
+    return f"{everyone if count == total else f'{count} of {total} nodes'} {outcome[report.verdict]}"
+
+
+def _checks(report: Report) -> list[str]:
+    """In the order of the node that had the most."""
+    fullest_first = sorted(report.findings.values(), key=len, reverse=True)
+    return list(dict.fromkeys(finding.check for findings in fullest_first for finding in findings))
+
+
+def _rows(report: Report) -> list[Row]:
+    """Worst first. A node with a fault or a warning always has a row of its own."""
+    rows: dict[object, Row] = {}
+    for node in sorted(report.verdicts, key=lambda node: WORST_FIRST.index(report.verdicts[node])):
+        cells = _cells(report.findings[node])
+        alone = len(report.verdicts) <= MOST_ROWS or report.verdicts[node] in ("fail", "warn")
+        look = node if alone else frozenset((check, cell.verdict) for check, cell in cells.items())
+        rows.setdefault(look, Row([], cells)).nodes.append(node)
+    return list(rows.values())
+
+
+def _cells(findings: list[Finding]) -> dict[str, Cell]:
+    by_check = defaultdict(list)
+    for finding in findings:
+        by_check[finding.check].append(finding)
+    return {
+        check: Cell(verdict, "; ".join(finding.detail for finding in own if finding.verdict == verdict))
+        for check, own in by_check.items()
+        for verdict in [worst(finding.verdict for finding in own)]
+    }
+
+
+def _passed(report: Report, checks: list[str]) -> list[Passed]:
+    details: dict[str, Counter[str]] = defaultdict(Counter)
+    for findings in report.findings.values():
+        for check, cell in _cells(findings).items():
+            if cell.verdict == "pass":
+                details[check][cell.detail] += 1
+    return [
+        Passed(check, own.total(), own.most_common(1)[0][0], len(own) > 1)
+        for check in checks
+        if (own := details[check])
+    ]

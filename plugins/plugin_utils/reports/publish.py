@@ -8,7 +8,7 @@ from pathlib import Path
 from ansible import constants
 
 from ...module_utils.errors import Refusal
-from ...module_utils.files import write_atomic, write_json
+from ...module_utils.files import replacing, write_json
 from ..action import NodeAction, Result
 from ..benchmark.measurements import Measurements
 from ..checks.model import Finding
@@ -42,9 +42,9 @@ def publish(
         write(report, folder)
     action.say(f"The report is {short_path(folder / 'report.html')}, beside report.json and report.prom.")
     way_on = f"Nodes without a failure: {limit(report, folder)}" if report.usable else "No node is without a failure."
-    action.say(way_on)
+    action.say(terminal.printable(way_on))
     if failed:
-        raise Refusal(f"{listed(failed)} failed. {way_on}")
+        raise Refusal(terminal.printable(f"{listed(failed)} failed. {way_on}"))
     return {"changed": False}
 
 
@@ -58,11 +58,13 @@ def writing() -> Iterator[None]:
 
 def write(report: Report, folder: Path) -> None:
     write_json(folder / "report.json", report.stored())
-    write_atomic(folder / "report.prom", metrics(report))
-    write_atomic(folder / "report.html", page(report))
-    write_atomic(folder / USABLE, "".join(f"{node}\n" for node in report.usable))
+    usable = "".join(f"{node}\n" for node in report.usable)
+    for name, text in {"report.prom": metrics(report), "report.html": page(report), USABLE: usable}.items():
+        with replacing(folder / name) as out:
+            out.write(text.encode(errors="replace"))  # one stray byte would make Prometheus drop the whole file
 
 
 def limit(report: Report, folder: Path) -> str:
-    names = ",".join(report.usable)
-    return shlex.join(["--limit", names if len(names) <= LONGEST_LIMIT else f"@{short_path(folder / USABLE)}"])
+    if len(report.limit) <= LONGEST_LIMIT:
+        return report.limit
+    return shlex.join(["--limit", f"@{short_path(folder / USABLE)}"])

@@ -1,5 +1,6 @@
 """A report as it is stored, and the ways to sum one up."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from ..naming import natural_key
 
 FORMAT_VERSION = 1
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "warn", "unknown", "pass")
+STANDINGS = {"fail": "failed", "warn": "with warnings", "unknown": "not fully checked", "pass": "passed"}
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -42,6 +44,14 @@ class Report:
         return self.nodes("pass", "unknown", "warn")
 
     @property
+    def limit(self) -> str:
+        return shlex.join(["--limit", ",".join(self.usable)])
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(self.verdicts.values())
+
+    @property
     def counts(self) -> dict[Verdict, int]:
         counts = Counter(self.verdicts.values())
         return {verdict: counts[verdict] for verdict in WORST_FIRST}
@@ -70,7 +80,7 @@ class Report:
         return {
             "format_version": FORMAT_VERSION,
             "created": self.created.isoformat(),
-            "verdict": worst(self.verdicts.values()),
+            "verdict": self.verdict,
             "nodes": nodes,
             **({"measurements": self.measurements} if self.measurements else {}),
         }

@@ -4,11 +4,10 @@ import itertools
 
 from ..naming import counted, listed
 from ..tables import table
-from .report import Report
+from .report import STANDINGS, Report
 
 MOST_ROWS = 20
 HEADINGS = ("VERDICT", "NODE", "CHECK", "DETAIL")
-STANDINGS = {"fail": "failed", "warn": "with warnings", "unknown": "not fully checked", "pass": "passed"}
 
 
 def tally(report: Report) -> str:
@@ -30,9 +29,9 @@ def problems(report: Report) -> str:
     if len(found) > len(shown):
         lines.append(f"... and {len(found) - len(shown)} more, which the page lists.")
     advice = dict.fromkeys(f"{own.check}: {own.advice}" for own in shown if own.advice)
-    return "\n".join(map(_printable, [*lines, "", *advice]))
+    return "\n".join(map(printable, [*lines, "", *advice]))
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """A node's text must not move the cursor or recolour the screen."""
     return "".join(character if character.isprintable() else " " for character in line)

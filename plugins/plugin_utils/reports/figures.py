@@ -1,0 +1,111 @@
+"""The geometry of the page's heat map and charts."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ..benchmark.measurements import Curve, RailMeasurement
+from ..naming import natural_key
+
+BLOCK_ROWS = 32  # a longer map goes on in the next column
+# The chart's plotting area, in the units of its viewBox.
+LEFT, RIGHT, TOP, BOTTOM = 44, 500, 12, 232
+MOST_NAMED, SLOWEST_NAMED = 6, 3
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    rails: list[int]
+    blocks: list[dict[str, dict[int, RailMeasurement]]]
+    best: float
+
+    def shade(self, gbps: float) -> str:
+        """From deep blue for the best port to white at half its bandwidth, so that a weak one is a gap."""
+        strength = max(2 * gbps / self.best - 1, 0) if self.best else 0
+        return f"hsl(211 72% {97 - 30 * strength**2:.0f}%)"
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    points: list[tuple[float, float]]
+    final: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    check: str
+    named: list[Line]
+    others: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    targets: list[tuple[float, str]]
+    box = (LEFT, RIGHT, TOP, BOTTOM)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    return f"{value:.{max(2 - math.floor(math.log10(value)), 0)}f}" if value > 0 else "0"
+
+
+def heat_map(rails: list[RailMeasurement]) -> HeatMap | None:
+    rows: dict[str, dict[int, RailMeasurement]] = defaultdict(dict)
+    for rail in rails:
+        rows[rail["node"]][rail["rail"]] = rail
+    if not (nodes := sorted(rows, key=natural_key)):
+        return None
+    length = math.ceil(len(nodes) / math.ceil(len(nodes) / BLOCK_ROWS))
+    blocks = [{node: rows[node] for node in nodes[start : start + length]} for start in range(0, len(nodes), length)]
+    return HeatMap(sorted({rail["rail"] for rail in rails}), blocks, max(rail["gbps"] or 0 for rail in rails))
+
+
+def charts(curves: list[Curve]) -> list[Chart]:
+    by_check = defaultdict(list)
+    for curve in curves:
+        by_check[curve["check"]].append(curve)
+    return [_chart(check, own) for check, own in by_check.items()]
+
+
+def _chart(check: str, curves: list[Curve]) -> Chart:
+    powers = [_power(point["size_bytes"]) for curve in curves for point in curve["points"]]
+    first, last = math.floor(min(powers)), math.ceil(max(powers))
+    targets = sorted({curve["expected_busbw"] for curve in curves if curve["expected_busbw"]})
+    highest = max([*targets, *(point["busbw"] for curve in curves for point in curve["points"])]) or 1
+    step = _round_step(highest / 5)
+    steps = math.floor(highest / step) + 1
+
+    def x(power: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * ((power - first) / (last - first) if last > first else 0.5), 1)
+
+    def y(busbw: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * busbw / (step * steps), 1)
+
+    def line(curve: Curve) -> Line:
+        points = [(x(_power(point["size_bytes"])), y(point["busbw"])) for point in curve["points"]]
+        return Line(curve["name"], points, curve["points"][-1]["busbw"])
+
+    lines = sorted(map(line, curves), key=lambda own: own.final)
+    named = len(lines) if len(lines) <= MOST_NAMED else SLOWEST_NAMED
+    stride = max(math.ceil((last - first) / 6), 1)
+    return Chart(
+        check,
+        lines[:named],
+        lines[named:],
+        [(x(power), _size(power)) for power in range(last, first - 1, -stride)],
+        [(y(step * index), f"{step * index:g}") for index in range(steps + 1)],
+        [(y(target), figure(target)) for target in targets],
+    )
+
+
+def _power(size: int) -> float:
+    return math.log2(max(size, 1))
+
+
+def _size(power: int) -> str:
+    unit = min(power // 10, 3)
+    return f"{1 << (power - 10 * unit)} {('B', 'KiB', 'MiB', 'GiB')[unit]}"
+
+
+def _round_step(least: float) -> float:
+    decade = 10.0 ** math.floor(math.log10(least))
+    return next((decade * factor for factor in (1, 2, 5) if decade * factor >= least), decade * 10)
