@@ -56,8 +56,6 @@ class ActionModule(NodeAction):
         entrants = enter(surveys, {host: given for host, (_, given) in surveyed.items()})
         for host, entrant in entrants.items():
             desk.put("entrant", entrant, host)
-            if error := entrant.survey["facts"]["gpus"]["error"]:
-                desk.put("lost", f"nvidia-smi fails: {error}", host)
         desk.put("tournament", Tournament(entrants, options, {}))
         return {}
 

@@ -29,7 +29,7 @@ from .stage import Stage, sweep
 
 PLAYS = {"perftest": play_rail, "torch": play_torch, "nccl_tests": play_nccl_tests}
 # Once every agent is known to listen, one that has not connected within this time never will.
-LAST_CALL = 10
+LAST_CALL = 20
 ABANDONED_AFTER = 24 * 3600
 
 

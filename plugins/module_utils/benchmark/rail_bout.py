@@ -65,7 +65,8 @@ class _Pair:
     def measure(self, test: str, sender: int) -> float | None:
         """The sender's figure, which both members get."""
         sends = self.meeting.place == sender
-        label, argv = f"{test} {sender}", self._command(test)
+        # Without stdbuf, a program that has to be stopped takes all that it has printed with it.
+        label, argv = f"{test} {sender}", ["stdbuf", "-oL", *self._command(test)]
         with contextlib.closing(Relay(self.meeting)) as relay:
             if sends:
                 port = self.meeting.agree()[1 - sender]

@@ -43,7 +43,6 @@ def prepare(mpi: Mpi, hosts: Sequence[Host], folder: Path, base: Mapping[str, st
     parameters = {
         **_QUIET,
         "btl": "tcp,self",
-        "btl_tcp_if_include": interfaces,
         "oob_tcp_if_include": interfaces,
         "plm_rsh_no_tree_spawn": "1",  # only this node has the key
         "routed": "direct",
@@ -51,7 +50,9 @@ def prepare(mpi: Mpi, hosts: Sequence[Host], folder: Path, base: Mapping[str, st
     argv = [str(mpi.mpirun), "--allow-run-as-root", "--bind-to", "none", "--hostfile", str(folder / "hostfile")]
     argv += [word for name, value in parameters.items() for word in ("--mca", name, value)]
     for name, host in zip(names, hosts):
-        argv += ["-np", str(host.slots), "--host", f"{name}:{host.slots}", "--wdir", "/", *host.command, ":"]
+        argv += ["-np", str(host.slots), "--host", f"{name}:{host.slots}", "--wdir", "/"]
+        # Unlike the daemons, ranks give up TCP altogether at the name of an interface that they lack.
+        argv += ["env", f"OMPI_MCA_btl_tcp_if_include={host.interface}", *host.command, ":"]
     env = mpi.environment(base)
     return argv[:-1], {**env, "PATH": f"{folder / 'bin'}:{env.get('PATH') or base['PATH']}"}
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ...module_utils.benchmark.model import Build, Kind, Peer
 from ...module_utils.benchmark.survey import Survey
-from ..checks.model import Cluster
+from ..checks import gpus
+from ..checks.model import Cluster, Outcome
 from ..fabric import Node, place_nodes
 from ..inventory.rails import Rail, port_name
 
@@ -17,6 +18,7 @@ class Entrant:
     node: Node
     survey: Survey
     rails: dict[int, Rail]  # by their place in the usual node
+    driver: Outcome | None  # a node whose driver fails shows no GPUs, and must not pass as a CPU node
     build: Build | None = None
     unfit: dict[Kind, str] = field(default_factory=dict)  # why a test cannot run here
 
@@ -47,7 +49,8 @@ class Entrant:
 
 def enter(surveys: dict[str, Survey], given: dict[str, dict[str, Any]]) -> dict[str, Entrant]:
     facts = {name: survey["facts"] for name, survey in surveys.items()}
-    subjects = Cluster(facts, place_nodes(facts, given) if facts else [], {}).subjects
+    cluster = Cluster(facts, place_nodes(facts, given) if facts else [], {})
+    subjects = cluster.subjects
     layouts = Counter(tuple(port_name(rail.port) for rail in subject.rails) for subject in subjects)
     usual = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=())
     entrants = {}
@@ -56,7 +59,8 @@ def enter(surveys: dict[str, Survey], given: dict[str, dict[str, Any]]) -> dict[
         # A node that lacks an adapter must not shift its others onto the wrong rails, which may not be connected.
         places = [usual.index(name) for name in names] if set(names) <= set(usual) else range(len(names))
         rails = dict(zip(places, subject.rails, strict=True))
-        entrants[subject.node.name] = Entrant(subject.node, surveys[subject.node.name], rails)
+        name = subject.node.name
+        entrants[name] = Entrant(subject.node, surveys[name], rails, gpus.driver(subject, cluster))
     return entrants
 
 

@@ -1,6 +1,5 @@
 """Judges what perftest measured on the rails."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +21,8 @@ CHECK_CABLE = "Run health.yml for the port's rate and error counters, then have 
 CHECK_PCIE = "The link is sound. Check the PCIe width of the GPU and the adapter, and that ACS is off."
 CHECK_GPUDIRECT = "Load nvidia-peermem, or use a driver and a perftest with DMA-BUF. Without it NCCL is slower."
 CHECK_COMMON = "No single link explains it. Look at what all share: switches, PCIe settings, MTU, benchmark_bw_args."
+_ALL_RAILS = "all rails"
+_NO_RESULT = Outcome("unknown", "not measured", SEE_LOGS)
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,10 @@ class RailTrials:
         return self._yardsticks[test, rate]
 
     def _bandwidth(self, played: Played, gpu: Measured, host: Measured) -> Trial:
+        if gpu.value and host.value and self._yardstick(GPU, self._rate(played)).common_shortfall:
+            peers = self._yardstick(HOST, self._rate(played))
+            # With no good result in GPU memory to compare with, one in host memory can still show a bad link.
+            gpu = Measured() if host.value < peers.floor else gpu
         value = gpu.value or host.value
         if not value:
             return Trial(played.nodes, fault=played.not_run or host.fault or gpu.fault or _NO_RESULT)
@@ -157,10 +162,6 @@ class RailTrials:
         return trial
 
 
-_ALL_RAILS = "all rails"
-_NO_RESULT = Outcome("unknown", "not measured", SEE_LOGS)
-
-
 def _by_value(trials: Sequence[Trial]) -> list[Trial]:
     return sorted((trial for trial in trials if trial.value), key=lambda trial: trial.value or 0)
 
@@ -181,7 +182,7 @@ def _measured(played: Played, test: str) -> Measured:
                 return Measured(fault=Outcome("fail", f"failed on {node}: {line}", CHECK_CABLE))
         # A stall is the link's only once both ends have each other's address.
         if any(run["timed_out"] for run in runs.values()) and len(runs) == 2:
-            connected = all(re.search("remote address", run["output"]) for run in runs.values())
+            connected = all("remote address" in run["output"] for run in runs.values())
             detail = "did not end within benchmark_timeout"
             return Measured(
                 fault=Outcome("fail", detail, CHECK_CABLE) if connected else Outcome("unknown", detail, SEE_LOGS)
@@ -200,9 +201,7 @@ def _untested(entrant: Entrant, rail: Rail) -> Outcome:
         )
     if why := entrant.unfit.get("perftest"):
         return Outcome("unknown", f"{_ALL_RAILS} untested: {why}", "Install perftest, as ofed_install=true does.")
-    return Outcome(
-        "unknown", f"{_ALL_RAILS} that no other node can test are untested", "Run with two or more sound nodes."
-    )
+    return Outcome("unknown", "no other node can test this rail", "Run with two or more sound nodes.")
 
 
 def _finding(check: str, outcome: Outcome, rail: Rail) -> Finding:

@@ -85,7 +85,9 @@ class Reductions:
             detail += f" and {figure(expected)} is expected" if expected else ""
             return replace(trial, fault=Outcome("fail", detail, advice))
         if expected and value < expected * self._thresholds.published:
-            detail = f"about {figure(stick.usual)} GB/s, where {ranks} x {first.gpu_name} should reach {figure(expected)}"
+            detail = (
+                f"about {figure(stick.usual)} GB/s, where {ranks} x {first.gpu_name} should reach {figure(expected)}"
+            )
             detail += "; either end may be at fault" * (len(played.nodes) == len(self._entrants) == 2)
             return replace(trial, caveat=Outcome("fail", detail, advice))
         if needs_rdma:

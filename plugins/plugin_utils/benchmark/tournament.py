@@ -64,6 +64,8 @@ class Tournament:
 
         advice = "Mend that or leave the node out, and run the benchmark again."
         note("reachable", {node: Outcome("fail", why, advice) for node, why in self.lost.items()})
+        drivers = {each.name: each.driver for each in self._present()}
+        note("gpu_driver", {node: own for node, own in drivers.items() if own and own.verdict == "fail"})
         note("peer_connection", judge_pairs(list(self._connections())))
         if "perftest" in self.options.tests:
             for own, cell in self._rail_trials().judge():
@@ -75,11 +77,13 @@ class Tournament:
                 reductions = self._reductions(check)
                 outcomes = _judge(check, reductions.trials)
                 note(check, outcomes)
-                explained = {*outcomes, *_failed(findings)}
+                explained = {*outcomes, *_failed(findings), *_untestable(findings, kind)}
                 note(check, {node: why for node, why in self._left_out(check) if node not in explained})
                 measurements["curves"] += reductions.curves
         nothing = Outcome("unknown", "none of the tests applies here", "A test needs two nodes, or two GPUs.")
         note("measured", {node: nothing for node, own in findings.items() if not own})
+        for node in self.lost:  # its loss explains all that is unknown of it
+            findings[node] = [finding for finding in findings[node] if finding.verdict != "unknown"]
         return {node: list(dict.fromkeys(own)) for node, own in findings.items()}, measurements
 
     def _first(self) -> Iterator[tuple[str, Bout]]:
@@ -108,11 +112,16 @@ class Tournament:
             yield from (self._reduction("torch_pair", pair) for pair in pairs)
 
     def _third(self) -> Iterator[tuple[str, Bout]]:
-        failed = _failed(self.judge()[0])
+        findings, _ = self.judge()
+        failed = _failed(findings)
         for check in ("nccl_tests_cluster", "torch_cluster"):
+            doubtful = _untestable(findings, REDUCTIONS[check])
             for group in alike(each for each in self._fit(check) if each.name not in failed):
-                if len(group) > 1:
-                    yield self._reduction(check, [each.name for each in group])
+                names = [each.name for each in group]
+                # One node on which the program cannot run would cost all the others their result.
+                names = [name for name in names if name not in doubtful] or names
+                if len(names) > 1:
+                    yield self._reduction(check, names)
 
     def _applies(self, check: str, entrant: Entrant) -> bool:
         fewest_gpus = 2 if scope(check) == "node" else 1 if REDUCTIONS[check] == "nccl_tests" else 0
@@ -208,6 +217,11 @@ class Tournament:
 
 def _failed(findings: dict[str, list[Finding]]) -> set[str]:
     return {node for node, own in findings.items() if any(finding.verdict == "fail" for finding in own)}
+
+
+def _untestable(findings: dict[str, list[Finding]], kind: Kind) -> set[str]:
+    smaller = {f"{kind}_node", f"{kind}_pair"}
+    return {node for node, own in findings.items() for one in own if one.check in smaller and one.verdict == "unknown"}
 
 
 def _judge(check: str, trials: Sequence[Trial]) -> dict[str, Outcome]:

@@ -1,0 +1,1 @@
+"""Two emulated machines with Soft-RoCE, on which the real perftest runs."""
