@@ -1,6 +1,8 @@
 """The inventory plugin: asks a provider for nodes, probes them and sets their variables."""
 
 import contextlib
+import json
+from dataclasses import replace
 from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleParserError
@@ -13,6 +15,7 @@ from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider, ss
 from ..plugin_utils.inventory.preview import Preview
 from ..plugin_utils.inventory.survey import Survey, fingerprint
 from ..plugin_utils.providers.base import Listing
+from ..plugin_utils.renting import sources
 
 DOCUMENTATION = """
 name: nodes
@@ -39,6 +42,9 @@ options:
       - V(hosts) takes them from O(hosts).
       - V(inventory) takes the hosts of earlier inventory sources.
       - V(sfcompute) takes the instances of O(partition), with the token in E(SF_BEARER_TOKEN) or E(SF_API_KEY).
+      - V(crusoe) takes the VMs of O(partition), with the credentials of Crusoe's own tools.
+      - V(elice) takes the VMs of the virtual cluster O(cluster), with the credentials of C(eci).
+      - V(dstack) takes the instances of O(fleet), with the credentials of C(dstack).
     type: str
   hosts:
     description:
@@ -52,13 +58,28 @@ options:
   workspace:
     description: The SF Compute workspace, where several have a partition of that name.
     type: str
+  pool:
+    description: The SF Compute pool that pays for the instances. By default theirs, or one named as the partition.
+    type: str
+  project:
+    description: The Crusoe or dstack project, if not the default one.
+    type: str
+  profile:
+    description: The table to read in C(~/.crusoe/config).
+    type: str
+  cluster:
+    description: The Elice virtual cluster's name or id.
+    type: str
+  fleet:
+    description: The dstack fleet's name.
+    type: str
   api_url:
     description: Replaces the provider's own address. It must use HTTPS, unless it is on loopback.
     type: str
     env:
       - name: MUSTER_API_URL
   user:
-    description: The login for hosts that have no C(ansible_user).
+    description: The login for hosts that have no C(ansible_user). Providers default to the login of their images.
     type: str
   ssh_args:
     description: More arguments for ssh, for the probe and for the plays. A string or a list.
@@ -103,16 +124,20 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         written = self._read_config_data(path)
         self.inventory = preview = Preview(inventory, loader, path)  # Constructable writes to it too
         try:
-            self._populate(preview, written, self.get_cache_key(path), cache)
+            self._populate(preview, written, path, cache)
         except (Refusal, OSError) as error:
             raise AnsibleParserError(str(error)) from None
         preview.commit()
 
-    def _populate(self, preview: Preview, written: dict[str, Any], cache_key: str, use_cache: bool) -> None:
+    def _populate(self, preview: Preview, written: dict[str, Any], path: str, use_cache: bool) -> None:
         options = {name: self.templar.template(self.get_option(name)) for name in ("user", "ssh_args", *SOURCE_OPTIONS)}
-        provider = choose_provider(self.get_option("source"), written, self._options)(options)
+        provider = choose_provider(self.get_option("source"), written, self._options)(
+            json.loads(json.dumps(options, default=str))  # without Ansible's tags
+        )
+        sources.remember(path, provider)
+        changing, cache_key = sources.nodes_are_about_to_change(), self.get_cache_key(path)
         ssh_args, stamp = ssh_words(options["ssh_args"]), fingerprint(written, options)
-        cached = self.cache.get(cache_key, {}) if use_cache and self.get_option("cache") else {}
+        cached = self.cache.get(cache_key, {}) if use_cache and not changing and self.get_option("cache") else {}
         if cached.get("fingerprint") != stamp:
             cached = {}
         if cached and provider.CACHE_LISTING:
@@ -120,11 +145,12 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         else:
             listing = provider.listing(preview.manager)
 
-        survey = Survey(preview, listing, options["user"], ssh_args)
+        survey = Survey(preview, replace(listing, warnings=[]) if changing else listing, options["user"], ssh_args)
         left_to_compose = {host: self._compose_login(survey, host) for host in survey.hosts}
-        survey.warn_of_unavailable()
-        if self.get_option("probe"):
-            survey.probe(cached.get("facts", {}), self.get_option("probe_timeout"), provider.NO_ANSWER)
+        if not changing:
+            survey.warn_of_unavailable()
+            if self.get_option("probe"):
+                survey.probe(cached.get("facts", {}), self.get_option("probe_timeout"), provider)
         if any(self.get_option(name) for name in ("compose", "groups", "keyed_groups")):
             for host, variables in survey.provisional_variables().items():
                 # A node that is down must not fail the whole source for the lack of a probed value.
@@ -134,7 +160,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
                 self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, host, strict)
         survey.set_variables()
         if self.get_option("cache"):
-            self.cache[cache_key] = survey.cache_entry(stamp)
+            self.cache[cache_key] = {} if changing else survey.cache_entry(stamp)
 
     def _compose_login(self, survey: Survey, host: str) -> dict[str, str]:
         """Compose the connection variables early, so that the probe has them. Returns what is left of `compose`."""

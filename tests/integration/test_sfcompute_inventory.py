@@ -82,7 +82,7 @@ def test_no_token_or_no_instances_is_never_a_success(lab, api):
     assert (result.returncode != 0, "sf tokens create" in result.stdout) == (True, True)
     api.instances.clear()
     result = ofed(lab, api)
-    assert (result.returncode != 0, "sf instances create" in result.stdout) == (True, True)
+    assert (result.returncode != 0, "muster.cluster.provision" in result.stdout) == (True, True)
 
 
 def test_only_a_whole_cluster_is_cached_and_without_the_token(lab, api):

@@ -1,8 +1,10 @@
 """A JSON service on loopback, from which stand-ins for providers' APIs are made."""
 
+import itertools
 import json
 import re
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
@@ -35,6 +37,9 @@ class ApiServer:
     def __init__(self):
         self.routes = []
         self.requests = []
+        self.delay = 0  # seconds that the service takes over whatever it does in the background
+        self._due = []
+        self._ids = itertools.count()
         self._faults = []
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -53,6 +58,21 @@ class ApiServer:
         """Give `reply`, or HANG_UP, to the next requests whose `METHOD /path` holds the pattern."""
         self._faults += [(pattern, reply)] * times
 
+    def new_id(self, prefix):
+        return f"{prefix}{next(self._ids)}"
+
+    def later(self, change):
+        self._due.append((time.monotonic() + self.delay, change))
+
+    def hold_back(self, seconds):
+        self.delay = seconds
+        self._due = [(due + seconds, change) for due, change in self._due]
+
+    def catch_up(self, fully=False):
+        """Make the background changes that are due, or all of them."""
+        while self._due and (fully or self._due[0][0] <= time.monotonic()):
+            self._due.pop(0)[1]()
+
     def handle(self, request):
         for method, pattern, handler in self.routes:
             if method == request.method and (match := re.fullmatch(pattern, request.path)):
@@ -65,6 +85,7 @@ class ApiServer:
             for index, (pattern, _) in enumerate(self._faults):
                 if re.search(pattern, f"{request.method} {request.path}"):
                     return self._faults.pop(index)[1]
+            self.catch_up()
             return self.handle(request)
 
 

@@ -1,13 +1,22 @@
 """A stand-in for SF Compute's REST API, written from its published shapes and never compared with the service."""
 
+import base64
 import contextlib
 import itertools
+import re
 import shutil
+import time
+from decimal import Decimal
 
 from .api_server import ApiServer, Reply
 
 TOKEN = "sf-test-4UpxzQw7A8N"
+HOUR = 3600
+PARTITION = "_preview_infiniband_partition"
+FABRIC = "europe-north1-a.fab2"
 ERROR_TYPES = {401: "authentication_error", 404: "not_found", 429: "rate_limited", 503: "service_unavailable"}
+ORDER_FIELDS = {"pool", "side", "sku", "allow_standing", "allow_partial", "allocation_schedule_delta"}
+PRICE = "limit_price_dollars_per_node_hour"
 
 
 def error(status, message="It went wrong", **headers):
@@ -16,72 +25,230 @@ def error(status, message="It went wrong", **headers):
 
 
 class SfComputeApi(ApiServer):
-    """Tests may change `partitions`, `instances` and `ssh` at will. Instances are kept in the shape of /v2."""
+    """Tests may change the lists, `ssh` and the market's terms at will. Instances are kept in the shape of /v2."""
+
+    error = staticmethod(error)
 
     def __init__(self, page_size=200):
         super().__init__()
         self.page_size = page_size
-        self.partitions, self.instances, self.ssh = [], [], {}
-        self._ids = itertools.count()
+        self.workspaces = [{"id": "wksp_default", "name": "default"}]
+        self.skus = [
+            {"id": "sku_cpu", "alias": "cpu", "infiniband_fabric": None},
+            {"id": "sku_a1", "alias": "h100", "infiniband_fabric": FABRIC},
+        ]
+        self.partitions, self.pools, self.orders, self.instances, self.ssh = [], [], [], [], {}
+        self.price, self.fee = Decimal("18.00"), {"flat_dollars_per_node_hour": "0.200000", "percentage_bps": 100}
+        self.balance, self.sold_out, self.order_outcome = Decimal(10_000), False, "filled"
+        self.boot = lambda instance, script: {"hostname": "192.0.2.1", "port": 22, "host_keys": []}
+        self._held, self._keys, self._deleted = {}, {}, []
         self.env = {"MUSTER_API_URL": self.url, "SF_API_KEY": TOKEN, "SF_BEARER_TOKEN": ""}
+        partitions = "/preview/v2/infiniband_partitions"
         self.routes += [
-            ("GET", "/preview/v2/infiniband_partitions", lambda request: self._page(request, self.partitions)),
-            ("GET", "/preview/v2/infiniband_partitions/([^/]+)/instances", self._members),
+            ("GET", "/v2/(workspaces|skus|instances|orders)", lambda r, kind: self._page(r, getattr(self, kind))),
+            ("GET", partitions, lambda request: self._page(request, self.partitions)),
+            ("POST", partitions, self._create_partition),
+            ("GET", f"{partitions}/([^/]+)/instances", self._members),
+            ("DELETE", f"{partitions}/([^/]+)", self._delete_partition),
+            ("GET", "/v2/pools", lambda request: self._page(request, list(map(self._with_schedule, self.pools)))),
+            ("GET", "/v2/pools/([^/]+)", lambda _, key: Reply(body=self._with_schedule(_find(self.pools, key)))),
+            ("POST", "/v2/pools", self._create_pool),
+            ("GET", "/preview/v2/platform_constants", self._constants),
+            ("POST", "/preview/v2/order_preview", self._preview),
+            ("POST", "/v2/orders", self._order),
+            ("GET", "/v2/orders/([^/]+)", lambda _, key: Reply(body=_find(self.orders, key))),
+            ("POST", "/v2/instances", self._create_instance),
             ("GET", "/v2/instances/([^/]+)/ssh", self._ssh),
+            ("POST", "/v2/instances/([^/]+)/terminate", self._terminate),
+            ("DELETE", "/v2/instances/([^/]+)", self._delete_instance),
         ]
 
-    def add_partition(self, name="training", workspace="default"):
+    def add_partition(self, name="training", workspace="default", fabric=FABRIC):
         self.partitions.append(
             {
                 "object": "infiniband_partition",
-                "id": f"ibpart_Ab{next(self._ids)}",
+                "id": self.new_id("ibpart_Ab"),
                 "name": name,
                 "resource_path": f"sfc:infiniband_partition:acme:{workspace}:{name}",
                 "workspace": {"id": f"wksp_{workspace}", "name": workspace},
-                "fabric": "europe-north1-a.fab2",
+                "fabric": fabric,
             }
         )
         return self.partitions[-1]
 
-    def add_instance(self, name, hostname=None, port=22, host_key=None, state="running", partition=None):
+    def add_pool(self, name="training", nodes=0, hours=0):
+        """It holds so many nodes from now until the first full hour that is `hours` away."""
+        self.pools.append({"id": self.new_id("pool_"), "name": name, "workspace": self.workspaces[0]})
+        span = {"start_at": 0, "end_at": (int(time.time()) // HOUR + hours + 1) * HOUR, "node_count": nodes}
+        self._held[self.pools[-1]["id"]] = [span] if nodes else []
+        return self.pools[-1]
+
+    def add_instance(self, name, hostname=None, port=22, host_key=None, state="running", partition=None, pool=None):
         """A member of `partition`, or of the first. Without a `hostname` it has no SSH details yet."""
         partition = partition or self.partitions[0]
+        pool = pool or {"id": "pool_a1", "name": "training"}
         instance = {
             "object": "instance",
-            "id": f"inst_Cd{next(self._ids)}",
+            "id": self.new_id("inst_Cd"),
             "name": name,
             "state": state,
             "workspace": partition["workspace"],
-            "pool": {"object": "pool_summary", "id": "pool_a1", "name": "training"},
+            "pool": {"object": "pool_summary", "id": pool["id"], "name": pool["name"]},
             "sku": {"object": "sku", "id": "sku_a1", "alias": "h100"},
-            "_preview_infiniband_partition": partition["id"],
+            PARTITION: partition["id"],
             "tags": None,
         }
         self.instances.append(instance)
         if hostname:
-            keys = [dict(zip(("key_type", "key"), host_key.split(), strict=False))] if host_key else []
-            self.ssh[instance["id"]] = {"hostname": hostname, "port": port, "host_keys": keys}
+            self.ssh[instance["id"]] = ssh_details(hostname, port, host_key)
         return instance
+
+    def nodes_held(self, pool, at):
+        return sum(own["node_count"] for own in self._held.get(pool, ()) if own["start_at"] <= at < own["end_at"])
 
     def handle(self, request):
         if request.headers.get("authorization") != f"Bearer {TOKEN}":
             return error(401, f"Invalid credentials: {request.headers.get('authorization')}")
-        return super().handle(request)
+        try:
+            return super().handle(request)
+        except StopIteration:
+            return error(404, "No such resource")
 
     def _page(self, request, items):
+        for key in {"workspace", "pool"} & request.query.keys():
+            items = [own for own in items if own[key]["id"] in request.query[key]]
         start = int(request.query.get("starting_after", ["cursor-0"])[0].removeprefix("cursor-"))
         end = start + min(int(request.query.get("limit", [50])[0]), self.page_size)
         page = {"object": "list", "data": items[start:end], "has_more": end < len(items), "cursor": f"cursor-{end}"}
         return Reply(body=page)
 
+    def _create_partition(self, request):
+        name, workspace = request.body["name"], _find(self.workspaces, request.body["workspace"])
+        if any((own["name"], own["workspace"]) == (name, workspace) for own in self.partitions):
+            return error(409, "The name is taken")
+        return Reply(201, self.add_partition(name, workspace["name"], request.body["fabric"]))
+
     def _members(self, request, partition):
-        if not any(own["id"] == partition for own in self.partitions):
-            return error(404, "No such partition")
-        members = [own for own in self.instances if own["_preview_infiniband_partition"] == partition]
-        return self._page(request, [_preview_shape(instance) for instance in members])
+        _find(self.partitions, partition)
+        return self._page(request, list(map(_preview_shape, self._attached(partition))))
+
+    def _attached(self, partition):
+        return [own for own in self.instances + self._deleted if own[PARTITION] == partition]
+
+    def _delete_partition(self, _, key):
+        partition = _find(self.partitions, key)
+        if partition["name"] == "default" or self._attached(key):
+            return error(422, "Instances are attached")
+        self.partitions.remove(partition)
+        return Reply(204)
+
+    def _create_pool(self, request):
+        _find(self.workspaces, request.body["workspace"])
+        if any(own["name"] == request.body["name"] for own in self.pools):
+            return error(400, "The name is taken")
+        return Reply(201, self._with_schedule(self.add_pool(request.body["name"])))
+
+    def _with_schedule(self, pool):
+        now = int(time.time()) // 60 * 60
+        edges = sorted({max(now, own[key]) for own in self._held[pool["id"]] for key in ("start_at", "end_at")})
+        total = [
+            {"start_at": start, "end_at": end, "node_count": self.nodes_held(pool["id"], start)}
+            for start, end in itertools.zip_longest(edges, edges[1:])
+        ]
+        return pool | {"allocation_schedule": {"total": total, "by_sku": {"sku_a1": total} if total else {}}}
+
+    def _grid(self):
+        return [(int(time.time()) // HOUR + hours) * HOUR for hours in range(1, 49)]
+
+    def _constants(self, _):
+        return Reply(body={"allocation_schedule_grid": {"time_grid": self._grid()}})
+
+    def _on_the_grid(self, start, end):
+        return end in self._grid() and (start in self._grid() or (start % 60 == 0 and abs(time.time() - start) < 120))
+
+    def _preview(self, request):
+        start = request.body["start_at"]
+        if not self._on_the_grid(start, start + request.body["duration_seconds"]):
+            return error(422, "Not on the grid")
+        if self.sold_out or request.body["requirements"] != {"instance_sku": ["sku_a1"]}:
+            return Reply(body={"type": "unavailable", "reason": "no_availability"})
+        body = {"instance_sku": "isku_a1", PRICE: f"{self.price:.6f}"}
+        return Reply(body={"type": "quoted", "post_order_body": body, "fee": self.fee})
+
+    def _order(self, request):
+        body, key = request.body, request.headers.get("idempotency-key")
+        if key in self._keys:
+            return Reply(201, self._keys[key][1]) if self._keys[key][0] == body else error(409, "The key was used")
+        spans = body["allocation_schedule_delta"]
+        if body.keys() != ORDER_FIELDS | {PRICE} or not re.fullmatch(r"\d+\.\d+", body[PRICE]):
+            return error(422, "Invalid order")
+        if not all(self._on_the_grid(own["start_at"], own["end_at"]) for own in spans):
+            return error(422, "Not on the grid")
+        hours = Decimal(sum((own["end_at"] - own["start_at"]) * own["node_count"] for own in spans)) / HOUR
+        rate = self.price * (10_000 + self.fee["percentage_bps"]) / 10_000
+        cost = hours * (rate + Decimal(self.fee["flat_dollars_per_node_hour"]))
+        if cost > self.balance:
+            return error(402, "Insufficient balance")
+        order = body | {"id": self.new_id("ordr_"), "state": "pending", "created_at": int(time.time())}
+        order |= {"pool": _find(self.pools, body["pool"]), "sku": _find(self.skus, body["sku"])}
+        order["allocation_schedule_delta"] = [
+            *spans,
+            {"start_at": spans[-1]["end_at"], "end_at": None, "node_count": 0},
+        ]
+        self.orders.append(order)
+        if key:
+            self._keys[key] = body, order
+
+        def match():
+            order["state"] = self.order_outcome if Decimal(body[PRICE]) >= self.price else "cancelled"
+            if order["state"] == "filled":
+                self.balance -= cost
+                self.later(lambda: self._held[body["pool"]].extend(spans))
+
+        self.later(match)
+        return Reply(201, order)
+
+    def _create_instance(self, request):
+        body = request.body
+        pool, partition = _find(self.pools, body["pool"]), _find(self.partitions, body[PARTITION])
+        if any(own["name"] == body["name"] for own in self.instances):
+            return error(409, "The name is taken")
+        if _find(self.skus, body["sku"])["infiniband_fabric"] != partition["fabric"] or not body["image"]:
+            return error(422, "Invalid instance")
+        instance = self.add_instance(body["name"], state="awaiting_allocation", partition=partition, pool=pool)
+        script = base64.b64decode(body["cloud_init_user_data"], validate=True).decode()
+
+        def allocate():
+            running = [own for own in self.instances if own["state"] == "running" and own["pool"]["id"] == pool["id"]]
+            if instance["state"] != "terminated" and len(running) < self.nodes_held(pool["id"], time.time()):
+                instance["state"] = "running"
+                self.later(lambda: self.ssh.update({instance["id"]: self.boot(instance, script)}))
+
+        self.later(allocate)
+        return Reply(201, instance)
 
     def _ssh(self, request, instance):
         return Reply(body=self.ssh[instance]) if instance in self.ssh else error(404, "SSH details are not available")
+
+    def _terminate(self, _, key):
+        instance = _find([own for own in self.instances if own["state"] != "terminated"], key)
+        instance["state"] = "terminated"
+        self.ssh.pop(key, None)
+        self.later(lambda: instance.update({PARTITION: None}))
+        return Reply(body=instance)
+
+    def _delete_instance(self, _, key):
+        instance = _find(self.instances, key)
+        if instance["state"] != "terminated":
+            return error(409, "Terminate it first")
+        self.instances.remove(instance)
+        self._deleted.append(instance)
+        return Reply(204)
+
+
+def ssh_details(hostname, port=22, host_key=None):
+    keys = [dict(zip(("key_type", "key"), host_key.split(), strict=False))] if host_key else []
+    return {"hostname": hostname, "port": port, "host_keys": keys}
 
 
 @contextlib.contextmanager
@@ -98,8 +265,12 @@ def renting(lab):
         yield api
 
 
+def _find(items, key):
+    return next(own for own in items if own["id"] == key)
+
+
 def _preview_shape(instance):
-    renamed = {"state": "status", "sku": "instance_sku", "_preview_infiniband_partition": "infiniband_partition"}
+    renamed = {"state": "status", "sku": "instance_sku", PARTITION: "infiniband_partition"}
     return {renamed.get(key, key): value for key, value in instance.items()} | {
         "workspace": instance["workspace"]["name"]
     }

@@ -5,7 +5,8 @@ from ansible_collections.muster.cluster.plugins.module_utils.errors import Refus
 from ansible_collections.muster.cluster.plugins.plugin_utils.inventory.options import ssh_words
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers import http
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.hosts import Hosts
-from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute import SfCompute, connect
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.api import connect
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.source import SfCompute
 from support.api_server import HANG_UP, ApiServer, Reply
 from support.sfcompute import TOKEN, SfComputeApi, error
 
@@ -83,7 +84,7 @@ def api(monkeypatch, waits):
 
 
 def listing(api, partition="training", workspace=None):
-    return SfCompute({"partition": partition, "workspace": workspace, "api_url": api.url}).listing(None)
+    return SfCompute({"partition": partition, "workspace": workspace, "api_url": api.url, "user": None}).listing(None)
 
 
 def test_every_page_of_the_one_partition_is_read(api):
@@ -118,14 +119,13 @@ def test_instances_with_one_name_or_none_stay_apart(api):
 
 
 def test_a_partitions_name_may_be_missing_or_repeat(api):
-    with pytest.raises(Refusal, match=r"no InfiniBand partition trainig\. It has training"):
-        listing(api, "trainig")
+    assert "no InfiniBand partition trainig. It has training." in listing(api, "trainig").warnings[0]
     other = api.add_partition("training", "research")
     with pytest.raises(Refusal, match=r"default and research.*`workspace`"):
         listing(api)
     chosen = listing(api, workspace="research"), listing(api, other["id"]), listing(api, other["resource_path"])
     assert {own.cluster_id for own in chosen} == {f"sfcompute-{other['id']}"}
-    assert "sf instances create" in chosen[0].warnings[0]
+    assert "muster.cluster.provision" in chosen[0].warnings[0]
 
 
 @pytest.mark.parametrize(

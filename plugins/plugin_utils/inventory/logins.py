@@ -55,7 +55,7 @@ def ssh_variables(templar: Templar, machine: Machine, ssh_args: list[str], known
     connection = open_connection(templar)
     if connection.transport != "ssh":
         return {}
-    words = list(ssh_args)
+    words = [*ssh_args, *machine.ssh_args]
     if known_hosts and machine.instance_id:
         words += _pinning(_own_ssh_settings(connection, ssh_args), machine, known_hosts)
     # A variable from host_vars/ or -e would replace ours whole, so where the usual one is taken we use the others.

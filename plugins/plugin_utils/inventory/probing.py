@@ -24,6 +24,7 @@ from . import payload
 from .logins import open_connection
 
 AT_ONCE = 64
+REFUSED = "the login was refused"
 
 # What ssh or the shell says, what that means, and what to do. The first match counts.
 CAUSES = (
@@ -37,11 +38,7 @@ CAUSES = (
         "the host key is not known",
         "Log in once with ssh to accept it, or set `ssh_args: -o StrictHostKeyChecking=accept-new`.",
     ),
-    (
-        "Permission denied (",
-        "the login was refused",
-        "Check `user`, and that your public key is on the node and your private key is in ssh-agent.",
-    ),
+    ("Permission denied (", REFUSED, None),
     ("Could not resolve hostname", "the name does not resolve", "Check its spelling, or set ansible_host."),
     ("no Python 3.9", "there is no Python 3.9 or later", "Install one, or set ansible_python_interpreter."),
     ("Connection refused", "the SSH port is closed", None),
@@ -91,13 +88,13 @@ def probe_hosts(hosts: dict[str, Templar], timeout: float) -> tuple[dict[str, Fa
     return facts, {host: answer for host in hosts if isinstance(answer := answers[host], str)}
 
 
-def explain(errors: dict[str, str], no_answer: str) -> list[str]:
-    """One warning per cause."""
+def explain(errors: dict[str, str], no_answer: str, key_refused: str) -> list[str]:
+    """One warning per cause. The provider gives the advice where it knows better."""
     alike = defaultdict(list)
     for host, error in errors.items():
         last_line = (error.strip().splitlines() or ["it printed nothing"])[-1].rstrip(".")
         cause, advice = next(((cause, advice) for sign, cause, advice in CAUSES if sign in error), (last_line, None))
-        alike[cause, advice or no_answer].append(host)
+        alike[cause, advice or (key_refused if cause == REFUSED else no_answer)].append(host)
     return [f"Could not probe {listed(hosts)}: {cause}. {advice}" for (cause, advice), hosts in alike.items()]
 
 

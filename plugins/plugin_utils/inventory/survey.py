@@ -14,7 +14,7 @@ from ansible.utils.display import Display
 from ...module_utils.errors import Refusal
 from ...module_utils.probe.facts import Facts
 from ..naming import listed, natural_key
-from ..providers.base import Listing
+from ..providers.base import Listing, Provider
 from . import logins, payload
 from .preview import Preview
 from .probing import explain, probe_hosts
@@ -63,13 +63,13 @@ class Survey:
                 alike[reason].append(host)
         _warn([f"Cannot log in to {listed(hosts)}. {reason}" for reason, hosts in alike.items()])
 
-    def probe(self, cached: dict[str, Facts], timeout: float, no_answer: str) -> None:
+    def probe(self, cached: dict[str, Facts], timeout: float, provider: Provider) -> None:
         everyone = {host: self.variables(host) for host in self.hosts}
         usable = {host: own for host, own in everyone.items() if not own.get(UNAVAILABLE)}
         keys = {host: f"{host} {own.get('ansible_host')} {own.get('ansible_port')}" for host, own in usable.items()}
         new = {host: Templar(self._preview.loader, own) for host, own in usable.items() if keys[host] not in cached}
         answers, errors = probe_hosts(new, timeout)
-        _warn(explain(errors, no_answer))
+        _warn(explain(errors, provider.NO_ANSWER, provider.KEY_REFUSED))
         self.facts = {host: answers.get(host) or cached[keys[host]] for host in usable if host not in errors}
         self._facts_by_login = {keys[host]: facts for host, facts in self.facts.items()}
         self._complete &= not errors

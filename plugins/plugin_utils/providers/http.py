@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from ansible.module_utils.urls import open_url
 
@@ -21,6 +21,7 @@ FIRST_WAIT = 0.25  # doubled after each attempt
 LONGEST_WAIT = 60
 TIMEOUT = 20
 PASSING_FAULTS = {408, 500, 502, 503, 504}
+NOT_FOUND = 404
 RATE_LIMITED = 429
 
 
@@ -70,22 +71,26 @@ class Api:
         *,
         headers: Mapping[str, str] | None = None,
         idempotent: bool = False,
+        missing_ok: bool = False,
     ) -> Any:
-        """The answer's JSON, or None for an empty one.
+        """The answer's JSON, or None for an empty one and, with `missing_ok`, for a 404.
 
         A write that may have arrived is sent again only if it is `idempotent`. A rate limit means that it did not.
         """
         if pairs := {name: value for name, value in (query or {}).items() if value is not None}:
             path += "?" + urlencode(pairs, doseq=True)
-        for attempt in range(ATTEMPTS - 1):
+        attempt = 0
+        while True:
             try:
                 return self._send(method, path, body, headers or {})
             except ApiError as error:
+                if missing_ok and error.status == NOT_FOUND:
+                    return None
                 again = error.status == RATE_LIMITED or (error.passing and (idempotent or method == "GET"))
-                if not again or error.wait > LONGEST_WAIT:
+                if not again or error.wait > LONGEST_WAIT or attempt == ATTEMPTS - 1:
                     raise
                 time.sleep(max(error.wait, FIRST_WAIT * 2**attempt * random.uniform(1, 1.5)))
-        return self._send(method, path, body, headers or {})
+                attempt += 1
 
     def _send(self, method: str, path: str, body: Any, headers: Mapping[str, str]) -> Any:
         asked = f"{method} {path.partition('?')[0]}"
@@ -138,10 +143,15 @@ class Api:
         return text
 
 
+def segment(name: str) -> str:
+    """A name or an id as one part of a path."""
+    return quote(name, safe="")
+
+
 def _explanation(error: HTTPError) -> str:
-    """The `message` of a JSON error, at its top or under `error`."""
+    """The `message` of a JSON error, at its top or under `error`, or the first `msg` under `detail`."""
     try:
         value = json.loads(error.read())
-        return " ".join(str(value.get("error", value)["message"]).split())
+        return " ".join(str(value.get("error", value).get("message") or value["detail"][0]["msg"]).split())
     except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError, AttributeError):
         return str(error.reason)

@@ -1,12 +1,18 @@
 """The providers, by the name that `source` takes."""
 
 from .base import Provider
+from .crusoe.source import Crusoe
+from .dstack import Dstack
 from .earlier import EarlierSources
+from .elice import Elice
 from .hosts import Hosts
-from .sfcompute import SfCompute
+from .sfcompute.source import SfCompute
 
 PROVIDERS: dict[str, type[Provider]] = {
     "hosts": Hosts,
     "inventory": EarlierSources,
     "sfcompute": SfCompute,
+    "crusoe": Crusoe,
+    "elice": Elice,
+    "dstack": Dstack,
 }

@@ -1,0 +1,59 @@
+"""The step of the provision role."""
+
+from ansible import context
+from ansible.template import Templar
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils.action import Result
+from ..plugin_utils.hints import next_command
+from ..plugin_utils.inventory.probing import explain, probe_hosts
+from ..plugin_utils.inventory.survey import UNAVAILABLE
+from ..plugin_utils.naming import listed
+from ..plugin_utils.providers.base import Provider, known_shapes
+from ..plugin_utils.renting import flow
+from ..plugin_utils.renting.action import RentalAction
+from ..plugin_utils.renting.sources import the_rental
+from ..plugin_utils.renting.waiting import by_state
+from ..plugin_utils.renting.wishes import read_wish
+
+LOGIN_TIMEOUT = 45
+
+
+class ActionModule(RentalAction):
+    def step_provision(self) -> Result:
+        settings, provider = self.cluster_settings("provision"), the_rental()
+        given = [name for name in settings if self.variable(name) is not None]
+        login = self.variable("ansible_user") or context.CLIARGS.get("remote_user")
+        wish = read_wish(settings, given, provider, login and str(login))
+        waiter = self.waiter(settings, "provision_timeout")
+        with known_shapes(provider.SERVICE):
+            plan = provider.plan_provision(wish, waiter)
+        plan.notes += wish.remarks
+        if self.agree(plan, settings, "provision_confirm"):
+            try:
+                with known_shapes(provider.SERVICE):
+                    flow.carry_out(plan, waiter)
+                waiting = list(plan.nodes)
+                waiter.until("SSH", lambda: self._try_logins(waiting, provider))
+            except Refusal as refusal:
+                raise Refusal(
+                    f"{refusal}\nWhat was made or started stays, and may cost money. Run this again to go on from "
+                    f"here, or remove it: {next_command('teardown')}"
+                ) from None
+            self.say("\n".join([f"Ready: {listed(plan.nodes)}.", *plan.closing, f"Next: {next_command('train')}"]))
+        return {"changed": bool(plan.steps)}
+
+    def _try_logins(self, waiting: list[str], provider: Provider) -> str:
+        """Log in as a play will, and strike those that answer from `waiting`. Returns what keeps the others."""
+        # This process's own copy of the inventory. Addresses and host keys come one by one while nodes boot.
+        manager = self._task.get_variable_manager()
+        manager._inventory.refresh_inventory()
+        hosts = manager._inventory.hosts
+        known = {name: manager.get_vars(self._task.get_play(), hosts[name]) for name in waiting if name in hosts}
+        usable = {name: Templar(self._loader, own) for name, own in known.items() if not own.get(UNAVAILABLE)}
+        answered, errors = probe_hosts(usable, LOGIN_TIMEOUT)
+        waiting[:] = [name for name in waiting if name not in answered]
+        absent = {
+            name: known.get(name, {}).get(UNAVAILABLE, "not listed yet") for name in waiting if name not in usable
+        }
+        return " ".join(filter(None, [by_state(absent), *explain(errors, provider.NO_ANSWER, provider.KEY_REFUSED)]))

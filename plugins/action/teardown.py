@@ -1,0 +1,76 @@
+"""The steps of the teardown role."""
+
+from typing import NamedTuple
+
+from ansible.errors import AnsibleError
+
+from ..module_utils.errors import Refusal
+from ..module_utils.runs.model import is_live
+from ..plugin_utils import desk
+from ..plugin_utils.action import Result
+from ..plugin_utils.hints import next_command
+from ..plugin_utils.inventory.survey import GROUP
+from ..plugin_utils.naming import listed, natural_key
+from ..plugin_utils.providers.base import known_shapes
+from ..plugin_utils.renting import flow
+from ..plugin_utils.renting.action import RentalAction
+from ..plugin_utils.renting.sources import the_rental
+
+CALL_TIMEOUT = 60
+
+
+class AtStake(NamedTuple):
+    live: list[str]
+    unfetched: list[str]
+    unknown: str | None = None  # why the node could not say
+
+
+class ActionModule(RentalAction):
+    def step_look(self) -> Result:
+        """Never fails: a broken node is a common reason for a teardown."""
+        if GROUP in self.variables["group_names"]:
+            try:
+                found = self._at_stake()
+            except (Refusal, AnsibleError) as error:
+                found = AtStake([], [], str(error))
+            desk.put("at stake", tuple(found), self.host)
+        return {}
+
+    def step_teardown(self) -> Result:
+        hosts = sorted(self.hosts, key=natural_key)
+        settings, provider = self.cluster_settings("teardown"), the_rental()
+        waiter = self.waiter(settings, "teardown_timeout")
+        with known_shapes(provider.SERVICE):
+            plan = provider.plan_teardown(waiter)
+        if plan.steps:
+            self._warn_of_losses(hosts)
+        if self.agree(plan, settings, "teardown_confirm"):
+            try:
+                with known_shapes(provider.SERVICE):
+                    flow.carry_out(plan, waiter)
+            except Refusal as refusal:
+                raise Refusal(f"{refusal}\nWhat is left may still cost money. Run this again to finish.") from None
+        for line in plan.closing:
+            self.say(line)
+        return {"changed": bool(plan.steps)}
+
+    def _at_stake(self) -> AtStake:
+        home = self.home_args(self.settings("common"))
+        runs = self.call("run_list", home, timeout=CALL_TIMEOUT)["runs"]
+        if not runs:
+            return AtStake([], [])
+        items = self.call("run_clean", {**home, "ended": [], "unused": False}, timeout=CALL_TIMEOUT)["items"]
+        live = [name for name, view in runs.items() if is_live(view)]
+        return AtStake(live, [item["name"] for item in items if item["unfetched"]])
+
+    def _warn_of_losses(self, hosts: list[str]) -> None:
+        found = {host: AtStake(*desk.get("at stake", host)) for host in hosts if desk.path("at stake", host).exists()}
+        for name in sorted({name for each in found.values() for name in each.live}):
+            stop = next_command("stop", "-e", f"launch_name={name}")
+            self.warn(f"{name} is still running, and will end without saving. To stop it first: {stop}")
+        for name in sorted({name for each in found.values() for name in each.unfetched}):
+            fetch = next_command("fetch", "-e", f"launch_name={name}")
+            self.warn(f"The newest checkpoint of {name} was never fetched. To keep it: {fetch}")
+        if silent := [host for host, each in found.items() if each.unknown]:
+            why = found[silent[0]].unknown
+            self.warn(f"{listed(silent)} could not be asked for checkpoints that were never fetched: {why}")

@@ -1,0 +1,135 @@
+"""Crusoe's credentials, signed requests and operations."""
+
+import base64
+import binascii
+import hmac
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from ....module_utils.errors import Refusal
+from ...naming import listed
+from ...renting.waiting import Waiter, by_state
+from ..base import Resource
+from ..credentials import from_environment, one_word, read_toml
+from ..http import Api, segment
+
+SERVICE = "Crusoe"
+API_URL = "https://api.cloud.crusoe.ai/v1"
+VMS = "/compute/vms/instances"
+PARTITIONS = "/networking/ib-partitions"
+
+ADVICE = {
+    401: "Check the access key and its expiry, and this machine's clock, since each request is signed with the time.",
+    402: "Check the organization's billing in Crusoe's console.",
+    403: "Check that the key's user may change this project, and the project's quota.",
+}
+
+
+def signature(key: bytes, method: str, target: str, timestamp: str) -> str:
+    """`target` is the path from the host on, with its query."""
+    path, _, query = target.partition("?")
+    canonical = urlencode(sorted(parse_qsl(query, keep_blank_values=True), key=lambda pair: pair[0]))
+    digest = hmac.digest(key, f"{path}\n{canonical}\n{method}\n{timestamp}\n".encode(), "sha256")
+    return base64.urlsafe_b64encode(digest).decode().rstrip("=")
+
+
+class Project:
+    def __init__(self, options: dict[str, Any]) -> None:
+        path = Path.home() / ".crusoe" / "config"
+        profile = _profile(path, options["profile"] or from_environment("CRUSOE_PROFILE"))
+
+        def setting(key: str) -> Any:
+            return from_environment(f"CRUSOE_{key.upper()}") or profile.get(key)
+
+        if not (setting("access_key_id") and setting("secret_key")):
+            raise Refusal(
+                f"Crusoe needs an access key. Make one in its console, and put access_key_id and secret_key in {path}, "
+                "or export CRUSOE_ACCESS_KEY_ID and CRUSOE_SECRET_KEY."
+            )
+        url = options["api_url"] or setting("api_endpoint") or API_URL
+        key_id = one_word(setting("access_key_id"), "Crusoe's access key id")
+        secret = one_word(setting("secret_key"), "Crusoe's secret key")
+        self._api = Api(SERVICE, url, _signer(url, key_id, secret), (secret,), ADVICE)
+        self.public_key_file: str | None = profile.get("ssh_public_key_file")
+        project = self._find(options["project"] or setting("default_project"))
+        self.name: str = project["name"]
+        self._path = f"/projects/{segment(project['id'])}"
+
+    def request(self, method: str, path: str, query: Resource | None = None, body: Any = None, **how: Any) -> Any:
+        return self._api.request(method, self._path + path, query, body, **how)
+
+    def items(self, path: str) -> list[Resource]:
+        found: list[Resource] = []
+        tokens: list[str | None] = [None]
+        while True:
+            page = self.request("GET", path, {"next_token": tokens[-1]})
+            found += page["items"] or ()
+            if not page.get("next_page_token"):
+                return found
+            if page["next_page_token"] in tokens:
+                raise Refusal(f"Crusoe says that {path} has more entries, but gives no way to get them. Try again.")
+            tokens.append(page["next_page_token"])
+
+    def vms(self) -> list[Resource]:
+        return list({own["id"]: own for own in self.items(VMS) if state_of(own) != "deleted"}.values())
+
+    def finish(self, operations: dict[str, Resource], what: str, waiter: Waiter) -> dict[str, Resource]:
+        """Wait for operations, each under its VM's name. Returns the results of those that failed."""
+        operations = dict(operations)
+
+        def unfinished() -> str:
+            for name in _in_progress(operations):
+                operations[name] = self.request("GET", f"{VMS}/operations/{segment(operations[name]['operation_id'])}")
+            return by_state({name: operations[name]["state"] for name in _in_progress(operations)})
+
+        waiter.until(what, unfinished)
+        return {name: own.get("result") or {} for name, own in operations.items() if own["state"] == "FAILED"}
+
+    def _find(self, wanted: str | None) -> Resource:
+        visible = self._api.request("GET", "/organizations/projects")["items"]
+        found = [own for own in visible if not wanted or wanted in (own["name"], own["id"])]
+        if len(found) != 1:
+            choices = listed(f"{own['name']} ({own['id']})" for own in visible) or "none"
+            fault = f"{wanted} is not the name of exactly one Crusoe project. " if wanted else ""
+            raise Refusal(f"{fault}Set `project` in the inventory to one that the key may use: {choices}.")
+        return found[0]
+
+
+def state_of(vm: Resource) -> str:
+    """`running` for both `STATE_RUNNING` and `RUNNING`."""
+    return str(vm.get("state") or "in no known state").lower().removeprefix("state_")
+
+
+def partitions_of(vm: Resource) -> set[str]:
+    keys = ("transport_partition_id", "ib_partition_id")
+    return {adapter[key] for adapter in vm.get("host_channel_adapters") or () for key in keys if adapter.get(key)}
+
+
+def _in_progress(operations: dict[str, Resource]) -> list[str]:
+    return [name for name, own in operations.items() if own["state"] not in ("SUCCEEDED", "FAILED")]
+
+
+def _profile(path: Path, chosen: str | None) -> dict[str, Any]:
+    config = read_toml(path)
+    name = chosen or config.get("profile")
+    profiles = {key: value for key, value in config.items() if isinstance(value, dict)}
+    if name and name not in profiles:
+        raise Refusal(f"{path} has no profile {name}. It has {listed(profiles) or 'none'}.")
+    return profiles.get(name or "default", {})
+
+
+def _signer(url: str, key_id: str, secret: str) -> Callable[[str, str], dict[str, str]]:
+    try:
+        key = base64.b64decode(secret.rstrip("=") + "=" * (-len(secret.rstrip("=")) % 4), b"-_", validate=True)
+    except binascii.Error:
+        raise Refusal("Crusoe's secret key is not base64, so part of it may be missing. Copy it again.") from None
+
+    def headers(method: str, path: str) -> dict[str, str]:
+        timestamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time()))
+        signed = signature(key, method, urlsplit(url).path.rstrip("/") + path, timestamp)
+        return {"X-Crusoe-Timestamp": timestamp, "Authorization": f"Bearer 1.0:{key_id}:{signed}"}
+
+    return headers

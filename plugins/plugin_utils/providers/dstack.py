@@ -1,0 +1,177 @@
+"""`source: dstack`: the instances of a fleet.
+
+A fleet's spec can hold secrets, so only what a login needs is taken from it.
+"""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from ...module_utils.errors import Refusal
+from ..naming import listed
+from ..renting.fleet_file import KUBERNETES
+from ..renting.model import Plan, Wish
+from ..renting.waiting import Waiter, by_state
+from .base import Listing, Machine, Rental, Resource
+from .credentials import from_environment, read_yaml, with_token
+from .hosts import HOST_NAME, is_host
+from .http import segment
+
+LOGINS = {
+    **dict.fromkeys(("aws", "azure", "crusoe", "gcp", "lambda", "nebius", "oci"), "ubuntu"),
+    **dict.fromkeys(("vultr", "verda"), "root"),
+}
+WITHOUT_SSH = {
+    "kubernetes": KUBERNETES,
+    **dict.fromkeys(
+        ("runpod", "vastai"),
+        "dstack does not list this backend's SSH ports. Set ansible_host, ansible_port and ansible_user for the node.",
+    ),
+}
+STARTING = ("pending", "provisioning")
+ENDED = ("terminating", "terminated")
+
+CREATE = (
+    "Create it with `dstack apply -f FILE`. For a Crusoe fleet whose VMs take your own key, give the file to "
+    "provision.yml instead: -i inventories/crusoe -e provision_fleet=FILE"
+)
+
+
+class Dstack(Rental):
+    SERVICE = "dstack"
+    OPTIONS = ("fleet", "project", "api_url")
+    KEY_REFUSED = (
+        "dstack gives a cloud fleet's VMs the project's key alone, which stays on its server. Append your public key "
+        "to ~/.ssh/authorized_keys on each VM (`ssh RUN-host` gets there while you are attached to a dstack run), or "
+        "make a Crusoe fleet with provision.yml and provision_fleet. For an SSH fleet, check its identity_file."
+    )
+
+    def rented(self) -> Listing:
+        fleet, absence = self._fleet()
+        if not fleet:
+            return Listing([], warnings=[f"{absence} {CREATE}"])
+        live = _live(fleet)
+        ssh = fleet["spec"]["configuration"].get("ssh_config") or {}
+        warnings = [] if live else [_empty(fleet)]
+        if busy := [own["name"] for own in live if own["status"] == "busy"]:
+            warnings.append(f"dstack runs jobs on {listed(busy)}, and does not know of Muster's. See `dstack ps`.")
+        if sick := [own["name"] for own in live if own.get("unreachable") or own.get("health_status") == "failure"]:
+            warnings.append(f"dstack finds {listed(sick)} unreachable or unhealthy. See `dstack fleet`.")
+        return Listing([self._machine(own, ssh) for own in live], f"dstack-{fleet['id']}", warnings)
+
+    def plan_provision(self, wish: Wish, waiter: Waiter) -> Plan:
+        """dstack makes its own fleets, so this only waits for one."""
+        fleet, absence = self._fleet()
+        if not fleet:
+            raise Refusal(f"{absence} {CREATE}")
+        if not (live := _live(fleet)):
+            raise Refusal(_empty(fleet))
+        if any(own.get("backend") == "kubernetes" for own in live):
+            raise Refusal(KUBERNETES)
+        names = [own["name"] for own in live]
+
+        def starting() -> str:
+            states = {own["name"]: own["status"] for own in _live(self._fleet()[0])}
+            if ended := [name for name in names if name not in states]:
+                raise Refusal(f"dstack ended {listed(ended)} before the start. `dstack fleet` gives the reason.")
+            return by_state({name: state for name, state in states.items() if state in STARTING})
+
+        return Plan(nodes=names, settle=lambda: waiter.until("the instances", starting))
+
+    def plan_teardown(self, waiter: Waiter) -> Plan:
+        fleet, absence = self._fleet()
+        if not fleet:
+            return Plan(notes=[absence])
+        if busy := [own["name"] for own in _live(fleet) if own["status"] == "busy"]:
+            raise Refusal(f"dstack runs jobs on {listed(busy)}. End them first with `dstack stop`.")
+
+        def remaining() -> str:
+            left = self._fleet()[0]
+            states = {own["name"]: own["status"] for own in left.get("instances", ()) if own["status"] != "terminated"}
+            return by_state(states) or (f"it is {left['status']}" if left else "")
+
+        plan = Plan(settle=lambda: waiter.until("the fleet to go", remaining))
+        if fleet["status"] != "terminating":
+            names = listed((own["name"] for own in _live(fleet)), len(fleet["instances"])) or "no instances"
+            fate = "the hosts stay up" if fleet["spec"]["configuration"].get("ssh_config") else "their disks go too"
+            plan.add(
+                f"Delete the dstack fleet {fleet['name']}, with {names}: {fate}",
+                lambda: self._call("delete", {"names": [fleet["name"]]}),
+            )
+        return plan
+
+    def _fleet(self) -> tuple[Resource, str]:
+        """Empty if there is none, and what to say then."""
+        if not (wanted := self.options["fleet"]):
+            raise Refusal("`source: dstack` needs `fleet`, the name of the fleet.")
+        visible = [own for own in self._call("list", {}) if own["status"] != "terminated"]
+        others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
+        found = next((own for own in visible if own["name"] == wanted), {})
+        return found, f"The dstack project has no fleet {wanted}.{others}"
+
+    def _call(self, verb: str, body: Resource) -> list[Resource]:
+        url, token, project, place = _credentials(self.options["project"], self.options["api_url"])
+        advice = dict.fromkeys((401, 403), f"Check the token in {place}, and that its user belongs to {project}.")
+        api = with_token(self.SERVICE, url, token, place, advice)
+        return api.request("POST", f"/api/project/{segment(project)}/fleets/{verb}", body=body, idempotent=True)
+
+    def _machine(self, instance: Resource, ssh: Resource) -> Machine:
+        host, backend, state = instance.get("hostname"), instance.get("backend"), instance["status"]
+        details = {
+            "id": instance["id"],
+            "state": state,
+            "backend": backend,
+            "type": (instance.get("instance_type") or {}).get("name"),
+            "price": instance.get("price"),
+        }
+        entries = [own for own in ssh.get("hosts") or () if isinstance(own, dict) and own["hostname"] == host]
+        login = ssh | {key: value for own in entries[:1] for key, value in own.items() if value}
+        user = self.options["user"] or login.get("user") or LOGINS.get(str(backend))
+        machine = Machine(instance["name"], user=user, instance_id=instance["id"], details=details)
+        if backend in WITHOUT_SSH:
+            return replace(machine, unavailable=WITHOUT_SSH[backend])
+        if state in STARTING or not host or not is_host(host):
+            return replace(machine, unavailable=f"The instance is {state}, and has no address yet. Wait for dstack.")
+        words = _identity(login)
+        if jump := login.get("proxy_jump"):
+            if not (is_host(jump["hostname"]) and HOST_NAME.fullmatch(jump["user"])):
+                return replace(machine, unavailable="The fleet's proxy_jump is not a plain user and host.")
+            command = ["ssh", *_identity(jump), "-p", str(int(jump.get("port") or 22)), "-l", jump["user"]]
+            words += ["-o", f"ProxyCommand={shlex.join(command).replace('%', '%%')} -W '[%h]:%p' {jump['hostname']}"]
+        return replace(machine, host=host, port=int(login["port"]) if login.get("port") else None, ssh_args=words)
+
+
+def _credentials(project: str | None, api_url: str | None) -> tuple[str, str, str, str]:
+    """The server, the token, the project, and where the token is kept."""
+    url, token = api_url or from_environment("DSTACK_SERVER_URL"), from_environment("DSTACK_TOKEN")
+    project = project or from_environment("DSTACK_PROJECT")
+    if url and token and project:
+        return url, token, project, "DSTACK_TOKEN"
+    path = Path.home() / ".dstack" / "config.yml"
+    projects = read_yaml(path).get("projects") or ()
+    found = next((own for own in projects if (own["name"] == project if project else own.get("default"))), None)
+    if not found:
+        raise Refusal(
+            f"{path} has no {f'project {project}' if project else 'default project'}. Add it with `dstack project "
+            "add`, set `project` in the inventory, or export DSTACK_SERVER_URL, DSTACK_TOKEN and DSTACK_PROJECT."
+        )
+    return api_url or found["url"], token or found["token"], found["name"], "DSTACK_TOKEN" if token else str(path)
+
+
+def _live(fleet: Resource) -> list[Resource]:
+    return [own for own in fleet.get("instances", ()) if own["status"] not in ENDED]
+
+
+def _empty(fleet: Resource) -> str:
+    if fleet["spec"]["configuration"].get("backends") == ["kubernetes"]:
+        return KUBERNETES
+    return (
+        f"The fleet {fleet['name']} is {fleet['status']} and has no instances. With a range that starts at 0, dstack "
+        "makes them only for its own runs: give the fleet a fixed number of `nodes`."
+    )
+
+
+def _identity(login: Resource) -> list[str]:
+    """The path is one of the machine on which the fleet was applied, which may not be this one."""
+    path = Path(login.get("identity_file") or "").expanduser()
+    return ["-i", str(path.absolute())] if path.is_file() else []

@@ -1,0 +1,1 @@
+"""SF Compute. Its API changes quickly, so unknown fields and states are let through."""

@@ -1,0 +1,77 @@
+"""Ending the instances of one partition, and then the partition. The pool stays, since it holds the paid time."""
+
+from ...naming import listed, natural_key
+from ...renting.model import Plan
+from ...renting.waiting import by_state
+from ..base import Resource
+from ..http import segment
+from . import api as sf
+from .cluster import Cluster
+from .schedules import from_now, moment, node_hours
+
+SELLING = "https://docs.sfcompute.com/preview/orders#sell-orders"
+
+
+def plan_teardown(cluster: Cluster) -> Plan:
+    plan = Plan(closing=_paid_time(cluster))
+    api, partition, live = cluster.api, cluster.partition, cluster.live
+
+    def terminate() -> None:
+        for own in live:
+            api.request("POST", f"/v2/instances/{segment(own['id'])}/terminate", idempotent=True, missing_ok=True)
+
+    def free_names() -> None:
+        cluster.waiter.until("the instances to end", lambda: _not_terminated(cluster))
+        cluster.free_names(cluster.own)
+
+    def delete_partition(partition: Resource) -> None:
+        cluster.waiter.until(
+            "the instances to leave the partition", lambda: listed(map(sf.name_of, sf.members(api, partition)))
+        )
+        api.request("DELETE", f"{sf.PARTITIONS}/{segment(partition['id'])}", idempotent=True, missing_ok=True)
+
+    if live:
+        plan.add(f"Terminate {_names(live)}, with all that is on their disks", terminate)
+    if cluster.own:
+        plan.add(f"Free the names {_names(cluster.own)}", free_names)
+    if not partition:
+        plan.notes.append(cluster.absence)
+    elif cluster.name == "default":
+        plan.notes.append("The partition stays: SF Compute does not delete one that is named default.")
+    else:
+        plan.add(f"Delete the InfiniBand partition {cluster.name}", lambda: delete_partition(partition))
+    return plan
+
+
+def _names(instances: list[Resource]) -> str:
+    names = sorted(map(sf.name_of, instances), key=natural_key)
+    return listed(names, len(names))
+
+
+def _not_terminated(cluster: Cluster) -> str:
+    ids = {own["id"] for own in cluster.own}
+    states = {sf.name_of(own): sf.state_of(own) for own in cluster.instances() if own["id"] in ids}
+    return by_state({name: state for name, state in states.items() if state != "terminated"})
+
+
+def _paid_time(cluster: Cluster) -> list[str]:
+    lines = []
+    for pool in cluster.pools:
+        if pool is not cluster.pool and not any(sf.refers_to(own.get("pool"), pool) for own in cluster.own):
+            continue
+        spans = from_now(pool["allocation_schedule"]["total"])
+        if not spans:
+            lines.append(f"The pool {pool['name']} has no paid time left.")
+            continue
+        users = [
+            sf.name_of(own)
+            for own in cluster.strangers
+            if sf.state_of(own) != "terminated" and sf.refers_to(own.get("pool"), pool)
+        ]
+        lines.append(
+            f"The pool {pool['name']} still has {node_hours(spans):.2f} paid node-hours, until "
+            f"{moment(spans[-1]['end_at'])}{f', some of them in use by {listed(users)}' if users else ''}. "
+            f"Terminating refunds nothing. provision.yml can use them again, or place a sell order on the pool to get "
+            f"credit back: {SELLING}"
+        )
+    return lines

@@ -1,0 +1,97 @@
+"""`source: sfcompute`: the instances of an InfiniBand partition."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from ....module_utils.errors import Refusal
+from ...hints import next_command
+from ...naming import listed
+from ...renting.model import Plan, Wish
+from ...renting.waiting import Waiter
+from ..base import Listing, Machine, Rental, Resource
+from ..hosts import is_host
+from ..http import Api, segment
+from . import api as sf
+from .cluster import Cluster
+from .provisioning import plan_provision
+from .removal import plan_teardown
+
+REQUESTS_AT_ONCE = 8
+
+BOOTING = "A new instance can take 10 minutes to boot."
+WITHOUT_SSH = {
+    "awaiting_allocation": "The instance awaits an allocation: buy time with provision.yml or `sf buy`.",
+    "failed": "The instance's hardware has failed: terminate it, and provision.yml creates another.",
+}
+
+
+class SfCompute(Rental):
+    SERVICE = sf.SERVICE
+    OPTIONS = ("partition", "workspace", "pool", "api_url")
+    WISHES = tuple(f"provision_{name}" for name in ("nodes", "type", "duration", "max_price", "image", "ssh_keys"))
+    NO_ANSWER = BOOTING
+
+    def rented(self) -> Listing:
+        api, wanted, workspace = self._connect(), self.options["partition"], self.options["workspace"]
+        visible = sf.partitions(api, workspace)
+        partition = sf.find_partition(visible, wanted)
+        if not partition:
+            absent = sf.no_partition(visible, wanted, workspace)
+            return Listing([], warnings=[f"{absent} Check `partition`, or create it: {next_command('provision')}"])
+        members = sf.members(api, partition)
+        live = [instance for instance in members if sf.state_of(instance) != "terminated"]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            machines = list(pool.map(lambda instance: self._machine(api, instance), live))
+        names = Counter(machine.name for machine in machines)
+        machines = [
+            own if names[own.name] == 1 else replace(own, name=f"{own.name}-{own.instance_id}") for own in machines
+        ]
+        warnings = []
+        if ended := sorted(set(map(sf.name_of, members)) - set(names)):
+            warnings.append(
+                f"Terminated, and so left out of the cluster: {listed(ended)}. If you did not end them, their pool's "
+                "allocation may have run out: see `sf pools list`."
+            )
+        if not machines:
+            warnings.append(
+                f"The partition {partition['name']} has no instances. Create them: {next_command('provision')}"
+            )
+        return Listing(machines, f"sfcompute-{partition['id']}", warnings)
+
+    def plan_provision(self, wish: Wish, waiter: Waiter) -> Plan:
+        wish = replace(wish, login=wish.login or self._login)
+        return plan_provision(Cluster(self._connect(), self.options, waiter), wish)
+
+    def plan_teardown(self, waiter: Waiter) -> Plan:
+        return plan_teardown(Cluster(self._connect(), self.options, waiter))
+
+    @property
+    def _login(self) -> str:
+        return self.options["user"] or sf.LOGIN
+
+    def _connect(self) -> Api:
+        if not self.options["partition"]:
+            raise Refusal("`source: sfcompute` needs `partition`, the name of the InfiniBand partition.")
+        return sf.connect(self.options["api_url"])
+
+    def _machine(self, api: Api, instance: Resource) -> Machine:
+        state = sf.state_of(instance)
+        details = {
+            "id": instance["id"],
+            "state": state,
+            "pool": sf.label(instance.get("pool")),
+            "sku": sf.label(instance.get("sku") or instance.get("instance_sku")),
+            "tags": instance.get("tags") or {},
+        }
+        machine = Machine(sf.name_of(instance), user=self._login, instance_id=instance["id"], details=details)
+        if state in WITHOUT_SSH:
+            return replace(machine, unavailable=WITHOUT_SSH[state])
+        ssh = api.request("GET", f"/v2/instances/{segment(instance['id'])}/ssh", missing_ok=True) or {}
+        if not ssh.get("hostname"):
+            return replace(machine, unavailable=f"The instance is {state}, but has no SSH address yet. {BOOTING}")
+        keys = [f"{key['key_type']} {key['key'].strip()}" for key in ssh.get("host_keys") or ()]
+        host, port = ssh["hostname"], str(ssh.get("port") or 22)
+        if not is_host(host) or not port.isdecimal():
+            return replace(machine, unavailable=f"SF Compute gives {host!r} and {port!r} as its host and port.")
+        return replace(machine, host=host, port=int(port), host_keys=keys)

@@ -1,0 +1,1 @@
+"""What provision.yml and teardown.yml do, whichever provider they ask."""

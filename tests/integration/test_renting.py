@@ -1,0 +1,160 @@
+"""provision.yml and teardown.yml, with lab hosts behind the providers' stand-ins."""
+
+import json
+import os
+import pty
+import shutil
+import subprocess
+
+import pytest
+from lab.machine import make_key
+from support import ROOT, crusoe, dstack, elice, eventually, sfcompute
+from support.inventories import list_inventory, write_inventory
+
+CLOUD = ROOT / "inventories/cloud"
+FLEET = """type: fleet
+name: crusoe-fleet
+nodes: 2
+placement: cluster
+backends: [{backend}]
+resources:
+  gpu: A100:80GB:8
+"""
+
+
+@pytest.fixture
+def lab(make_lab):
+    """The user's key opens no host until a start-up script has put it there."""
+    lab = make_lab(2)
+    (lab.home / ".ssh").mkdir(exist_ok=True)
+    make_key(lab.home / ".ssh/id_ed25519")
+    return lab
+
+
+def serve(lab, kind):
+    with lab.controller_network():
+        return kind()
+
+
+def boot(lab, name, script):
+    host = lab.hosts[int(name.rpartition("-")[2])]
+    assert host.run(["bash", "-c", script]).returncode == 0
+    return host
+
+
+def said(result, succeeds=True):
+    assert (result.returncode == 0) == succeeds, result.stdout
+    return " ".join(result.stdout.split())
+
+
+def test_provision_train_sample_fetch_and_teardown_on_sf_compute(lab, torch_env):
+    def start(instance, script):
+        host = boot(lab, instance["name"], script)
+        return sfcompute.ssh_details(host.address, host_key=host.host_key)
+
+    with serve(lab, sfcompute.SfComputeApi) as api:
+        api.boot, api.delay = start, 0.2
+
+        def play(name, *args, **variables):
+            return lab.playbook(name, variables, args, CLOUD, api.env)
+
+        unasked = said(play("provision", provision_max_price=20), succeeds=False)
+        assert "Total: at most $" in unasked
+        assert "provision_confirm=true" in unasked
+        assert (api.partitions, api.pools) == ([], [])
+
+        up = said(play("provision", "-vvv", provision_max_price=20, provision_confirm=True))
+        assert up.index("Total: at most $") < up.index("[1/4] Create the InfiniBand partition")
+        assert "Ready: training-0 and training-1." in up
+        assert sfcompute.TOKEN not in up
+        assert up.count("WARNING") == 1  # Ansible's own, of an inventory without hosts
+
+        said(play("train", train_workload="smoke", smoke_steps=20, launch_venv=torch_env, launch_name="story"))
+        record = json.loads((lab.dir / "runs/story/run.json").read_text())
+        assert (record["state"], record["world_size"]) == ("succeeded", 2)
+        assert "From story:" in said(play("sample", sample_length=20))
+
+        preview = said(play("teardown", "--check", teardown_confirm=True))
+        assert "The newest checkpoint of story was never fetched" in preview
+        assert "Terminate training-0 and training-1" in preview
+        assert [own["state"] for own in api.instances] == ["running"] * 2
+
+        said(play("fetch"))
+        assert any(path.is_file() for path in (lab.dir / "runs/story/files").rglob("*"))
+        down = said(play("teardown", teardown_confirm=True))
+        assert "paid node-hours" in down
+        assert "WARNING" not in down
+        assert (api.instances, api.partitions, len(api.orders)) == ([], [], 1)
+
+
+def test_the_guides_fleet_file_on_crusoe(lab):
+    (lab.dir / "fleet.yml").write_text(FLEET.format(backend="crusoe"))
+    variables = {"group_vars/cluster.yml": {"provision_fleet": "fleet.yml", "ansible_user": "root"}}
+    inventory = write_inventory(lab.dir, variables, source="crusoe", partition="training")
+    with serve(lab, crusoe.CrusoeApi) as api:
+        api.boot = lambda body: boot(lab, body["name"], body["startup_script"]).address
+        preview = said(lab.playbook("provision", {"provision_confirm": True}, ["--check"], inventory, api.env))
+        assert f"gives no price. The project research is billed for 2 x {crusoe.A100} in us-east1-a" in preview
+        assert {request.method for request in api.requests} == {"GET"}
+
+        # The question needs a terminal that controls the play.
+        keyboard, terminal = pty.openpty()
+        command = ["setsid", "--ctty", "--wait", "ansible-playbook", "muster.cluster.provision", "-i", inventory]
+        with open(lab.dir / "screen", "w") as screen:
+            play = lab.popen(command, api.env, stdin=terminal, stdout=screen, stderr=subprocess.STDOUT)
+
+        def answered():
+            if "Type yes" in (lab.dir / "screen").read_text():
+                os.write(keyboard, b"yes\r")  # again and again, since Ansible drops what is typed before it listens
+            return api.partitions or play.poll() is not None
+
+        eventually(answered, "the question")
+        assert play.wait(timeout=180) == 0, (lab.dir / "screen").read_text()
+        os.close(keyboard)
+        os.close(terminal)
+        assert [(vm["name"], vm["type"]) for vm in api.vms] == [(f"training-{n}", crusoe.A100) for n in (0, 1)]
+
+        api.vms[1]["network_interfaces"][0]["ips"][0]["public_ipv4"]["address"] = "127.0.0.1"  # where no sshd listens
+        assert "--limit" in said(lab.playbook("teardown", {}, ["--limit", "training-0"], inventory, api.env), False)
+        down = said(lab.playbook("teardown", {"teardown_confirm": True}, (), inventory, api.env))
+        assert "training-1 could not be asked for checkpoints" in down
+        assert (api.vms, api.partitions) == ([], [])
+
+
+def test_a_virtual_cluster_starts_and_its_refused_login_is_explained(lab):
+    with serve(lab, elice.EliceApi) as api:
+        api.add_cluster("training", {host.name: host.address for host in lab.hosts}, username="root")
+        play = lab.start_playbook("provision", {"provision_confirm": True}, (), ROOT / "inventories/elice", api.env)
+        eventually(lambda: "ssh-copy-id" in play.log.read_text() or play.poll() is not None, "the advice")
+        for host in lab.hosts:
+            (host.home / ".ssh").mkdir(exist_ok=True)
+            shutil.copy(lab.home / ".ssh/id_ed25519.pub", host.home / ".ssh/authorized_keys")
+        assert play.wait(timeout=180) == 0, play.log.read_text()
+        assert "waiting for SSH: Could not probe node-0 and node-1: the login was refused" in play.log.read_text()
+        assert [vm["infiniband"] for vm in api.tables[elice.VM]] == [True, True]
+
+
+def test_dstack_fleets(lab):
+    inventory, addresses = ROOT / "inventories/dstack", [host.address for host in lab.hosts]
+    with serve(lab, dstack.DstackApi) as api:
+        fleet = api.add_fleet("training", addresses, backend="vultr", env={"HF_TOKEN": "hush"})
+        refused = list_inventory(lab, inventory, env=api.env)
+        assert "the login was refused. dstack gives a cloud fleet's VMs the project's key alone" in refused.said
+
+        login = {"user": "root", "identity_file": str(lab.identity)}
+        behind = {"hostname": lab.hosts[1].fabric_address, "proxy_jump": {"hostname": addresses[0], **login}}
+        fleet["instances"][1]["hostname"] = behind["hostname"]
+        shutil.copy(lab.known_hosts, lab.home / ".ssh/known_hosts")  # for the jump host
+        ssh = {**login, "hosts": [addresses[0], behind]}
+        fleet["spec"]["configuration"]["ssh_config"] = ssh
+        found = list_inventory(lab, inventory, env=api.env)
+        assert (found.said, found.column("fabric_interface")) == ("", {"training-0": "fab0", "training-1": "fab1"})
+        assert "hush" not in str(found)
+
+        (lab.dir / "cmk.yml").write_text(FLEET.format(backend="kubernetes"))
+        result = lab.playbook("provision", {"provision_fleet": "cmk.yml"}, (), inventory, api.env)
+        assert "A Kubernetes fleet rents nothing" in said(result, succeeds=False)
+
+
+def test_an_inventory_without_a_provider_is_refused(lab):
+    assert "The inventory names no provider" in said(lab.playbook("teardown"), succeeds=False)

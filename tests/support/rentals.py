@@ -1,0 +1,237 @@
+"""Each provider with its stand-in behind one face, so that a test can ask the same of all, without a playbook."""
+
+import copy
+import os
+import time
+
+import pytest
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
+from ansible_collections.muster.cluster.plugins.plugin_utils.renting import flow
+from ansible_collections.muster.cluster.plugins.plugin_utils.renting.waiting import Waiter
+from ansible_collections.muster.cluster.plugins.plugin_utils.renting.wishes import read_wish
+from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
+
+from . import crusoe, dstack, elice, sfcompute
+
+PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "k" * 43
+NAMES = ["training-0", "training-1"]
+TWENTY_PAST = 1_767_324_000
+
+
+class Clock:
+    """Time passes only in `sleep`."""
+
+    def __init__(self):
+        self.now = TWENTY_PAST
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.fixture
+def fake_clock(monkeypatch):
+    own = Clock()
+    monkeypatch.setattr(time, "sleep", own.sleep)
+    for name in ("time", "monotonic"):
+        monkeypatch.setattr(time, name, lambda: own.now)
+    return own
+
+
+@pytest.fixture
+def empty_home(monkeypatch, tmp_path):
+    """A home with a public key and no credentials."""
+    for name in list(os.environ):
+        if name.startswith(("SF_", "CRUSOE_", "ECI_", "DSTACK_", "MUSTER_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # each request would load all the system's certificates
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/id_ed25519.pub").write_text(f"{PUBLIC_KEY} me@laptop\n")
+    return tmp_path
+
+
+@pytest.fixture
+def rent(monkeypatch, empty_home, fake_clock):
+    """A function from a source's name to a new Account, which takes the place of the one before."""
+    accounts = []
+
+    def new_account(source):
+        while accounts:
+            accounts.pop().api.__exit__()
+        accounts.append(account := ACCOUNTS[source]())
+        for name, value in account.api.env.items():
+            monkeypatch.setenv(name, value)
+        account.api.__enter__()
+        return account
+
+    yield new_account
+    for account in accounts:
+        account.api.__exit__()
+
+
+class Account:
+    """It starts without the cluster `training`, or with it stopped, and with a running cluster of a similar name."""
+
+    def __init__(self, api, options, variables):
+        self.api, self.variables, self.said = api, variables, []
+        self.api.delay = 1
+        known = ("user", *PROVIDERS[self.SOURCE].OPTIONS)
+        self.options = dict.fromkeys(known) | {"api_url": api.env.get("MUSTER_API_URL")} | options
+        self.waiter = Waiter(600, "provision_timeout", self.said.append, lambda: None)
+        self._neighbours = copy.deepcopy(self.neighbours())
+
+    @property
+    def provider(self):
+        return PROVIDERS[self.SOURCE](self.options)
+
+    @property
+    def screen(self):
+        return "\n".join(self.said)
+
+    def listing(self):
+        return self.provider.listing(None)
+
+    def plan(self, **variables):
+        given = {name: value for name, value in (self.variables | variables).items() if value is not None}
+        wish = read_wish(read_settings(("provision",), given, lambda value: value), given, self.provider, None)
+        return self.provider.plan_provision(wish, self.waiter)
+
+    def provision(self, **variables):
+        return self.carry_out(self.plan(**variables))
+
+    def teardown(self):
+        return self.carry_out(self.provider.plan_teardown(self.waiter))
+
+    def carry_out(self, plan):
+        flow.show(plan, self.said.append)
+        flow.carry_out(plan, self.waiter)
+        self.said += plan.closing
+        return plan
+
+    def writes(self):
+        reads = ("/order_preview", "/fleets/list")
+        return [own for own in self.api.requests if own.method != "GET" and not own.path.endswith(reads)]
+
+    def outcome(self):
+        """What is paid for and what exists, once the service has done all that it was told."""
+        self.api.catch_up(fully=True)
+        assert self.neighbours() == self._neighbours
+        return self.holdings()
+
+
+class SfComputeAccount(Account):
+    SOURCE, SECRET_VARIABLE = "sfcompute", "SF_API_KEY"
+    UP = ({"orders": 1, "pools": 1, "partitions": 1}, NAMES)
+    DOWN = ({"orders": 1, "pools": 1, "partitions": 0}, [])
+
+    def __init__(self):
+        api = sfcompute.SfComputeApi(page_size=2)
+        api.add_instance(
+            "training-7", "192.0.2.7", partition=api.add_partition("training2"), pool=api.add_pool("x", 1, 9)
+        )
+        super().__init__(api, {"partition": "training"}, {"provision_max_price": 20})
+
+    def neighbours(self):
+        return self.api.instances[0], self.api.partitions[0], self.api.pools[0]
+
+    def holdings(self):
+        counts = {
+            "orders": len(self.api.orders),
+            "pools": len(self.api.pools) - 1,
+            "partitions": len(self.api.partitions) - 1,
+        }
+        return counts, [own["name"] if own["state"] == "running" else own["state"] for own in self.api.instances[1:]]
+
+    def sell_out(self):
+        self.api.sold_out = True
+
+    def invent_a_state(self):
+        self.api.instances[-1]["state"] = "migrating"
+
+
+class CrusoeAccount(Account):
+    SOURCE, SECRET_VARIABLE = "crusoe", "CRUSOE_SECRET_KEY"
+    UP = ({"created": 2, "partitions": 1}, NAMES)
+    DOWN = ({"created": 2, "partitions": 0}, [])
+
+    def __init__(self):
+        api = crusoe.CrusoeApi(page_size=2)
+        api.add_vm("training-7", api.add_partition("training2")["id"])
+        api.add_vm("training-8", None)
+        super().__init__(api, {"partition": "training"}, {"provision_type": crusoe.H100})
+
+    def neighbours(self):
+        return self.api.vms[:2], self.api.partitions[0]
+
+    def holdings(self):
+        counts = {"created": len(self.api.created), "partitions": len(self.api.partitions) - 1}
+        return counts, [own["name"] for own in self.api.vms[2:]]
+
+    def sell_out(self):
+        self.api.stock = 0
+
+    def invent_a_state(self):
+        self.api.vms[-1]["state"] = "STATE_MIGRATING"
+
+
+class EliceAccount(Account):
+    SOURCE, SECRET_VARIABLE = "elice", "ECI_API_TOKEN"
+    UP = ({"starts": 1, "clusters": 1}, NAMES)
+    DOWN = ({"starts": 1, "clusters": 0}, [])
+
+    def __init__(self):
+        api = elice.EliceApi()
+        api.allocate(elice.CLUSTER, api.add_cluster("training2", {"training-7": "192.0.2.7"}))
+        api.allocate(elice.VM, api.tables[elice.VM][0])
+        self.cluster = api.add_cluster("training", dict.fromkeys(NAMES, "192.0.2.1"))
+        self.vms = api.tables[elice.VM][1:]
+        # More than a page of history comes before the allocations that matter.
+        for _ in range(100):
+            api.add(f"{elice.VM}_allocation", machine_id=self.vms[0]["id"], status="terminated", terminated="once")
+        super().__init__(api, {"cluster": "training"}, {})
+
+    def neighbours(self):
+        return [table[0] for table in self.api.tables.values()]
+
+    def holdings(self):
+        starts = len(self.api.tables[f"{elice.CLUSTER}_allocation"]) - 1
+        up = [vm["name"] if vm["infiniband"] else "no fabric" for vm in self.vms for _ in self.api.live(elice.VM, vm)]
+        return {"starts": starts, "clusters": len(self.api.live(elice.CLUSTER, self.cluster))}, up
+
+    def sell_out(self):
+        self.api.sold_out = True
+
+    def invent_a_state(self):
+        self.api.live(elice.VM, self.vms[1])[0]["status"] = "migrating"
+
+
+class DstackAccount(Account):
+    """`dstack apply` has just made the fleet."""
+
+    SOURCE, SECRET_VARIABLE = "dstack", "DSTACK_TOKEN"
+    UP = ({"fleets": 1}, NAMES)
+    DOWN = ({"fleets": 0}, [])
+
+    def __init__(self):
+        api = dstack.DstackApi()
+        api.add_fleet("training2", ["192.0.2.7"])
+        self.fleet = api.add_fleet("training", [None, None], status="provisioning")
+        self._fate = {"status": "idle", "hostname": "192.0.2.1"}
+        super().__init__(api, {"fleet": "training"}, {})
+        api.later(lambda: [own.update(self._fate) for own in self.fleet["instances"]])
+
+    def neighbours(self):
+        return self.api.fleets[0]
+
+    def holdings(self):
+        fleets = self.api.fleets[1:]
+        return {"fleets": len(fleets)}, [own["name"] for f in fleets for own in f["instances"] if own["hostname"]]
+
+    def sell_out(self):
+        self._fate = {"status": "terminated"}
+
+    def invent_a_state(self):
+        self.fleet["instances"][1]["status"] = "migrating"
+
+
+ACCOUNTS = {kind.SOURCE: kind for kind in Account.__subclasses__()}

@@ -1,0 +1,208 @@
+"""Crusoe's signatures, credentials, types and images, and dstack's fleet files."""
+
+import re
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.crusoe_image import discover
+from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.fabric import place_nodes
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.crusoe.api import signature
+from ansible_collections.muster.cluster.plugins.plugin_utils.renting.fleet_file import read_fleet
+from support import shared
+from support.api_server import HANG_UP
+from support.crusoe import A100, H100, KEY_ID, SECRET
+from support.hardware import adapter, facts, interface
+from support.rentals import NAMES, PUBLIC_KEY
+
+
+@pytest.fixture
+def account(rent):
+    return rent("crusoe")
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("", "I3f8Hi2RK0cOvKjFvpHW7QjO8DE59j37XG24wnzAUY8"),
+        ("?names=a,b&limit=2", "Xp68ADVjBD1kWIgwO49pO3BUMvfvVV0ZNqky_qznDRw"),
+    ],
+)
+def test_signatures(query, expected):
+    target = f"/v1/projects/p1/compute/vms/instances{query}"
+    assert signature(b"0123456789abcdef", "GET", target, "2026-01-02T03:04:05Z") == expected
+
+
+def test_the_vendors_file_gives_the_key_the_project_and_the_public_key(account, empty_home, monkeypatch):
+    for name in ("CRUSOE_ACCESS_KEY_ID", "CRUSOE_SECRET_KEY"):
+        monkeypatch.delenv(name)
+    account.api.projects.insert(0, {"id": "p0", "name": "other"})
+    (empty_home / "work.pub").write_text(work_key := PUBLIC_KEY.replace("kkkk", "wwww"))
+    (config := empty_home / ".crusoe/config").parent.mkdir()
+    lines = ['\ufeffprofile = "work"', "[default]", "[work]", f'access_key_id="{KEY_ID}"', f'secret_key="{SECRET}"']
+    lines += ['default_project="research"', 'ssh_public_key_file="~/work.pub"', f'api_endpoint="{account.api.url}/v1/"']
+    config.write_text("\r\n".join(lines))
+    account.options["api_url"] = None
+    account.provision()
+    assert account.api.created[0]["ssh_public_key"] == work_key
+    assert PUBLIC_KEY in account.api.created[0]["startup_script"]
+
+    account.options["profile"] = "play"
+    with pytest.raises(Refusal, match="no profile play. It has default and work"):
+        account.listing()
+    config.write_text(f"[default]\nsecret_key={SECRET}\n")
+    with pytest.raises(Refusal, match="not TOML in UTF-8: see line 2") as refusal:
+        account.listing()
+    assert SECRET not in str(refusal.value)
+
+
+def test_a_creation_is_never_sent_twice(account):
+    account.api.fail("POST .*/instances", HANG_UP)
+    with pytest.raises(Refusal, match="did not answer"):
+        account.provision()
+    assert [own.body["name"] for own in account.writes()] == ["training", "training-0"]
+
+
+def test_capacity_for_one_of_two(account):
+    account.api.stock = 1
+    with pytest.raises(Refusal, match=r"training-1 could not be created: .*\(out_of_stock\)"):
+        account.provision()
+    account.api.stock = 1
+    account.provision()
+    assert account.outcome() == account.UP
+
+
+def test_states_and_addresses(account):
+    account.provision()
+    partition = account.api.partitions[-1]["id"]
+    account.api.vms[2]["state"] = "STATE_SHUTOFF"
+    account.api.vms[3].update(state="RUNNING", host_channel_adapters=[{"transport_partition_id": partition}])
+    account.api.add_vm("new", partition, address=None)
+    account.api.add_vm("old", partition, state="STATE_DELETED")
+    reasons = {own.name: own.unavailable for own in account.listing().machines}
+    assert reasons == {
+        "new": "The VM is running, but has no public address yet.",
+        "training-0": "The VM is stopped. provision.yml starts it.",
+        "training-1": None,
+    }
+    assert [step.text for step in account.provision().steps] == ["Start training-0"]
+    assert account.api.vms[2]["state"] == "STATE_RUNNING"
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"provision_type": None}, f"Several types fit.*{A100} and {H100}"),
+        ({"provision_type": "a100.1x"}, "No type with InfiniBand"),
+        ({"provision_location": "moon"}, "one that has it: us-east1-a and us-west1-a"),
+        ({"provision_duration": 3600}, "cannot be enforced"),
+        ({"provision_nodes": 9}, "training-7 and training-8 outside this cluster"),
+    ],
+)
+def test_wishes_that_cannot_be_met(account, variables, message):
+    with pytest.raises(Refusal, match=message):
+        account.provision(**variables)
+    assert account.writes() == []
+
+
+def from_fleet(account, folder, text, **variables):
+    (folder / "fleet.yml").write_text(f"type: fleet\n{text}\n")
+    return account.plan(provision_fleet=str(folder / "fleet.yml"), **{"provision_type": None} | variables)
+
+
+@pytest.mark.parametrize(
+    ("text", "variables", "outcome"),
+    [
+        ("nodes: 2\nresources: {gpu: 'A100:80GB:8'}", {}, f"2 x {A100} in us-east1-a"),
+        ("nodes: 3..5\nresources: {gpu: '8:nvidia:h100'}", {}, f"3 x {H100} in us-east1-a"),
+        ("nodes: {min: 0, target: 4}\ninstance_types: [h100-80gb-sxm-ib.8x]", {}, f"4 x {H100}"),
+        ("nodes: 1\nregions: [us-west1-a]\nresources: {gpu: {name: [H100, B200], memory: 40GB..}}", {}, "us-west1-a"),
+        ("nodes: 0..2\nresources: {gpu: A100, memory: 0.5TB.., cpu: 8..}", {"provision_nodes": 2}, f"2 x {A100}"),
+        ("nodes: 2\nresources: {gpu: A100}", {"provision_type": H100}, f"2 x {H100}"),
+    ],
+)
+def test_fleet_files(account, tmp_path, text, variables, outcome):
+    assert outcome in from_fleet(account, tmp_path, text, **variables).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nodes: 0..\nbackends: [kubernetes]", "A Kubernetes fleet rents nothing"),
+        ("nodes: 2\nbackends: [aws]", "not on aws"),
+        ("nodes: 0..2", "Say how many"),
+        ("nodes: two", "not an amount"),
+        ("nodes: 2.5", "whole number"),
+        ("nodes: 2\nmax_price: 20", "cannot be enforced"),
+        ("nodes: 2\nspot_policy: spot", "on-demand VMs only"),
+        ("node: 2\nresources: {disk: 1TB}", "cannot honour `node` and `resources.disk`"),
+        ("nodes: 2\nresources: {gpu: 'A100:40GB:8'}", "No type"),
+        ("nodes: 2\nresources: {gpu: 8}", "Several types"),
+        ("nodes: 2\nresources: {gpu: 'A100::8'}", "as in A100:80GB:8"),
+        ("ssh_config: {hosts: [a]}", "already there"),
+        ("type: task", "launch_task"),
+        ("nodes: [", "not valid YAML"),
+    ],
+)
+def test_fleet_files_that_cannot_be_honoured(account, tmp_path, text, message):
+    with pytest.raises(Refusal, match=message):
+        from_fleet(account, tmp_path, text)
+
+
+def test_the_guides_own_fleet_files(account, tmp_path):
+    guide = shared("guides/crusoe-dstack-clusters.txt").read_text()
+    on_crusoe, on_kubernetes = re.findall(r"type: fleet\n(.*?)Apply the", guide, re.DOTALL)
+    assert account.carry_out(from_fleet(account, tmp_path, on_crusoe)).nodes == NAMES
+    assert ([vm["type"] for vm in account.api.created], read_fleet(tmp_path / "fleet.yml").ignored) == (
+        [A100] * 2,
+        ["name"],
+    )
+    with pytest.raises(Refusal, match="Kubernetes"):
+        from_fleet(account, tmp_path, on_kubernetes)
+
+
+@pytest.fixture
+def image(tmp_path):
+    (folder := tmp_path / "etc/crusoe/nccl_topo").mkdir(parents=True)
+    for name in ("a100-80gb", "h100-80gb", "h200-141gb", "b200-180gb", "b300-288gb"):
+        (folder / f"{name}-sxm-ib-cloud-hypervisor.xml").touch()
+    return tmp_path
+
+
+def node(gpu="NVIDIA H100 80GB HBM3", memory=81559, slow=0, fast=8):
+    """The Ethernet port comes first, then any slower InfiniBand ports, then the compute fabric."""
+    ports = [adapter("mlx5_0", layer="Ethernet", rate=100, interfaces=["eth0"])]
+    ports += [adapter(f"mlx5_{n}", rate=100 if n <= slow else 400) for n in range(1, 1 + slow + fast)]
+    found = facts(interface("eth0", "172.27.0.10/20", default_route=True), adapters=ports, gpus=8)
+    for device in found["gpus"]["devices"]:
+        device.update(name=gpu, memory_mib=memory)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("gpu", "memory", "name"),
+    [
+        ("NVIDIA A100-SXM4-80GB", 81920, "a100-80gb"),
+        ("NVIDIA H100 80GB HBM3", 81559, "h100-80gb"),
+        ("NVIDIA H200", 143771, "h200-141gb"),
+        ("NVIDIA B200", None, "b200-180gb"),
+        ("NVIDIA B300 SXM6 AC", 275040, "b300-288gb"),
+        ("NVIDIA GB200", 189471, None),
+        ("NVIDIA A100-SXM4-40GB", 40960, None),
+        ("NVIDIA A100 80GB PCIe", 81920, None),
+    ],
+)
+def test_the_topology_file_is_found_by_the_gpu(image, gpu, memory, name):
+    found = discover(node(gpu, memory), image)
+    expected = name and f"{image}/etc/crusoe/nccl_topo/{name}-sxm-ib-cloud-hypervisor.xml"
+    assert (found["env"].get("NCCL_TOPO_FILE"), found["env"]["NCCL_IB_MERGE_VFS"]) == (expected, "0")
+    assert bool(found["warning"]) == (name is None)
+
+
+def test_other_images_and_types_without_a_fabric_get_nothing(image):
+    assert discover(node(), image / "other") == discover(node(fast=0), image) == {"env": {}, "warning": None}
+
+
+@pytest.mark.parametrize(("slow", "first"), [(0, 1), (4, 5)], ids=["H100", "B200"])
+def test_the_hcas_are_those_of_crusoes_examples(slow, first):
+    [placed] = place_nodes({"a": node(slow=slow)}, {})
+    assert placed.ib_ports == [f"mlx5_{number}:1" for number in range(first, first + 8)]

@@ -1,0 +1,186 @@
+"""What every provider that rents nodes must do, each against its stand-in."""
+
+import contextlib
+import itertools
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.base import Rental
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.http import Api
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
+from support.api_server import HANG_UP, Reply
+from support.rentals import NAMES, TWENTY_PAST
+
+
+@pytest.fixture(params=[name for name, kind in PROVIDERS.items() if issubclass(kind, Rental)])
+def source(request):
+    return request.param
+
+
+@pytest.fixture
+def account(rent, source):
+    return rent(source)
+
+
+def usable(account):
+    return [own.name for own in account.listing().machines if not own.unavailable]
+
+
+def test_up_and_down_and_each_twice(account):
+    assert usable(account) == []
+    assert account.provision().nodes == NAMES
+    assert account.outcome() == account.UP
+    listing = account.listing()
+    assert (usable(account), listing.warnings) == (NAMES, [])
+    assert all(own.host and own.user and own.instance_id for own in listing.machines)
+    assert account.api.env[account.SECRET_VARIABLE] not in f"{listing}{account.screen}"
+    assert "waiting for" in account.screen
+    assert account.provision().steps == []
+
+    removal = " ".join(step.text for step in account.teardown().steps)
+    assert (account.outcome(), usable(account)) == (account.DOWN, [])
+    assert "training-0 and training-1" in removal
+    assert account.teardown().steps == []
+
+
+def test_planning_changes_nothing(account):
+    account.plan()
+    assert account.writes() == []
+    account.provision()
+    before = account.writes()
+    assert account.provider.plan_teardown(account.waiter).steps
+    assert account.writes() == before
+
+
+def test_a_cap_is_enforced_or_refused(account):
+    with pytest.raises(Refusal, match="provision_max_price"):
+        account.provision(provision_max_price=1)
+    assert account.writes() == []
+
+
+def test_no_capacity(account):
+    account.sell_out()
+    with pytest.raises(Refusal, match=r"no capacity|`dstack fleet` gives the reason"):
+        account.provision()
+    assert account.outcome()[1] == []
+
+
+@pytest.mark.parametrize(("secret", "message"), [("d3Jvbmc", r"with 40[13] .*(token|key)"), ("", "export")])
+def test_bad_or_missing_credentials(account, monkeypatch, secret, message):
+    monkeypatch.setenv(account.SECRET_VARIABLE, secret)
+    for act in (account.listing, account.provision, account.teardown):
+        with pytest.raises(Refusal, match=message) as refusal:
+            act()
+        assert "d3Jvbmc" not in str(refusal.value)
+    assert len(account.api.requests) == (3 if secret else 0)
+
+
+def test_a_rate_limit_on_every_request_is_waited_out(account, fake_clock):
+    handle, turns, start = account.api.handle, itertools.count(), fake_clock.now
+    account.api.handle = lambda own: handle(own) if next(turns) % 2 else account.api.error(429, Retry_After="3")
+    account.provision()
+    assert account.outcome() == account.UP
+    account.teardown()
+    assert account.outcome() == account.DOWN
+    assert fake_clock.now - start >= 3 * len(account.api.requests) / 2
+
+
+def test_an_unknown_state_stays_in_the_cluster_and_goes_with_it(account):
+    account.provision()
+    account.outcome()
+    account.invent_a_state()
+    assert usable(account) == NAMES
+    assert account.provision().steps == []
+    account.teardown()
+    assert account.outcome() == account.DOWN
+
+
+def test_an_answer_of_another_shape_is_no_empty_cluster(account):
+    account.api.fail(".", Reply(body={"hello": 1}))
+    with pytest.raises(Refusal, match="not of the form"):
+        account.listing()
+
+
+def test_a_wait_has_an_end_and_the_next_run_goes_on(account):
+    account.api.hold_back(900)
+    with pytest.raises(Refusal, match=r"Gave up waiting .* 600 s \(provision_timeout\)"):
+        account.provision()
+    account.api.delay = 1
+    account.provision()
+    assert account.outcome() == account.UP
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_after(count, account, monkeypatch, sent):
+    """The controller dies as soon as `sent` has so many requests."""
+    send = Api._send
+
+    def sending(*arguments):
+        try:
+            return send(*arguments)
+        finally:
+            if len(sent()) >= count:
+                raise Killed
+
+    monkeypatch.setattr(Api, "_send", sending)
+
+
+def lose_answer(count, account, monkeypatch, sent):
+    """The request that brings `sent` to this count takes effect, and its answer never comes."""
+    handle = account.api.handle
+
+    def handling(request):
+        reply = handle(request)
+        return HANG_UP if len(sent()) == count and sent()[-1] is request else reply
+
+    monkeypatch.setattr(account.api, "handle", handling)
+
+
+def cut_off_runs(rent, source, play, cut, at):
+    """Yields a new account for each point at which `play` can be cut off."""
+    for count in itertools.count(1):
+        account = rent(source)
+        if play == "teardown":
+            account.provision()
+            account.outcome()
+        sent = account.writes if at == "writes" else account.api.requests.copy
+        before = len(sent())
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed, Refusal):
+            cut(before + count, account, patch, sent)
+            getattr(account, play)()
+        if len(sent()) - before < count:
+            assert count > 1 or (source, play, at) == ("dstack", "provision", "writes")
+            return
+        yield account
+
+
+@pytest.mark.parametrize(("cut", "at"), [(kill_after, "requests"), (lose_answer, "writes")])
+def test_provisioning_cut_off_at_any_request_and_run_again(rent, source, cut, at):
+    for account in cut_off_runs(rent, source, "provision", cut, at):
+        account.provision()
+        assert account.outcome() == account.UP
+
+
+@pytest.mark.parametrize(("cut", "at"), [(kill_after, "requests"), (lose_answer, "writes")])
+def test_teardown_cut_off_at_any_request_and_run_again(rent, source, cut, at):
+    for account in cut_off_runs(rent, source, "teardown", cut, at):
+        account.teardown()
+        assert account.outcome() == account.DOWN
+
+
+def test_provisioning_cut_off_at_any_write_and_torn_down(rent, source):
+    for account in cut_off_runs(rent, source, "provision", kill_after, "writes"):
+        account.teardown()
+        counts, nodes = account.outcome()
+        assert (nodes, [counts.get(kind, 0) for kind in ("partitions", "clusters", "fleets")]) == ([], [0, 0, 0])
+
+
+def test_a_second_run_after_the_next_full_hour_places_no_second_order(rent, fake_clock):
+    for account in cut_off_runs(rent, "sfcompute", "provision", kill_after, "writes"):
+        fake_clock.sleep(45 * 60)
+        account.provision()
+        assert account.outcome() == account.UP
+        fake_clock.now = TWENTY_PAST

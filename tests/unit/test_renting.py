@@ -1,0 +1,104 @@
+"""Elice, dstack, and the keys and variables that all providers take."""
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.renting.keys import public_keys
+from ansible_collections.muster.cluster.plugins.plugin_utils.renting.wishes import check_spelling
+from support import dstack, elice
+from support.rentals import PUBLIC_KEY
+
+
+def test_vms_that_started_before_their_cluster_are_restarted(rent):
+    account = rent("elice")
+    account.api.allocate(elice.VM, account.vms[0])
+    assert "InfiniBand ports are down" in account.listing().warnings[0]
+    steps = [step.text.partition(" and all")[0] for step in account.provision().steps]
+    assert steps == ["Stop training-0", "Start the virtual cluster training", "Start training-0 and training-1"]
+    assert "2 x G-NHHS-640" in account.said[0]
+    assert account.outcome() == account.UP
+
+
+def test_an_allocated_vm_is_not_yet_a_running_one(rent):
+    account = rent("elice")
+    account.api.allocate(elice.VM, account.vms[0], "taken")
+    account.api.allocate(elice.VM, account.vms[1])
+    account.api.tables["public_ip"].pop()
+    first, second = account.listing().machines
+    assert ("is taken" in first.unavailable, "no public IP" in second.unavailable) == (True, True)
+
+
+@pytest.mark.parametrize(("cluster", "message"), [("train", "It has training2 and training"), ("training2", "two VMs")])
+def test_building_a_virtual_cluster_is_left_to_the_portal(rent, cluster, message):
+    account = rent("elice")
+    account.options["cluster"] = cluster
+    with pytest.raises(Refusal, match=f"{message}.*In the portal"):
+        account.provision()
+    assert account.writes() == []
+
+
+def test_the_vendors_files(rent, empty_home, monkeypatch):
+    files = {
+        "elice": (".eci/config.yaml", f"api_token: {elice.TOKEN}\nzone_id: {elice.ZONE}\napi_endpoint: URL/api"),
+        "dstack": (
+            ".dstack/config.yml",
+            f"projects:\n- {{name: old, url: URL, token: x}}\n- {{name: main, url: URL, token: {dstack.TOKEN}, default: true}}",
+        ),
+    }
+    for source, (name, text) in files.items():
+        account = rent(source)
+        account.options["api_url"] = None
+        for variable in account.api.env:
+            monkeypatch.delenv(variable)
+        (path := empty_home / name).parent.mkdir()
+        path.write_text(text.replace("URL", f"'{account.api.url}'" if source == "dstack" else account.api.url))
+        assert len(account.listing().machines) == 2
+        path.write_text('token: "s3cret\nnext: [')
+        with pytest.raises(Refusal, match="not YAML") as refusal:
+            account.listing()
+        assert "s3cret" not in str(refusal.value)
+
+
+def test_an_ssh_fleet_gives_each_hosts_login_and_nothing_else(rent):
+    account = rent("dstack")
+    hosts = ["a.test", {"hostname": "b.test", "user": "bob", "port": 2200, "ssh_key": {"private": "hush"}}]
+    ssh = {"user": "amy", "port": None, "identity_file": "~/on-another-machine", "hosts": hosts}
+    account.api.add_fleet("rack", ["a.test", "b.test"], "remote", "busy", ssh_config=ssh)
+    account.options["fleet"] = "rack"
+    listing = account.listing()
+    assert [(own.user, own.port, own.ssh_args) for own in listing.machines] == [("amy", None, []), ("bob", 2200, [])]
+    assert ("hush" in str(listing), "runs jobs on rack-0 and rack-1" in listing.warnings[0]) == (False, True)
+    with pytest.raises(Refusal, match="dstack stop"):
+        account.teardown()
+
+
+@pytest.mark.parametrize(
+    ("hostnames", "backend", "message"),
+    [(["192.0.2.1"], "kubernetes", "Kubernetes"), ([], "kubernetes", "Kubernetes"), ([], "crusoe", "fixed number")],
+)
+def test_fleets_that_have_no_machine_to_log_in_to(rent, hostnames, backend, message):
+    account = rent("dstack")
+    account.api.add_fleet("pods", hostnames, backend, backends=[backend])
+    account.options["fleet"] = "pods"
+    listing = account.listing()
+    assert message in (listing.machines[0].unavailable if hostnames else listing.warnings[0])
+    with pytest.raises(Refusal, match=message):
+        account.provision()
+
+
+def test_public_keys_as_people_save_them(empty_home):
+    other = PUBLIC_KEY.replace("kkkk", "oooo")
+    (empty_home / "team").write_bytes(f"\ufeff# us\r\n{PUBLIC_KEY}\tJosé's $laptop\r\n\r\n {other}\r\n{other}".encode())
+    assert public_keys(["~/team"]) == [PUBLIC_KEY, other]
+    (empty_home / "private").write_text("-----BEGIN OPENSSH PRIVATE KEY-----\nhush\n")
+    with pytest.raises(Refusal, match="never the private key") as refusal:
+        public_keys(["~/private"])
+    assert "hush" not in str(refusal.value)
+    (empty_home / ".ssh/id_ed25519.pub").unlink()
+    with pytest.raises(Refusal, match="ssh-keygen"):
+        public_keys([])
+
+
+def test_a_misspelt_variable_is_refused():
+    check_spelling("provision", ["provision_nodes", "provision_owner_email", "launch_name"])
+    with pytest.raises(Refusal, match="Did you mean provision_max_price"):
+        check_spelling("provision", ["provision_maxprice"])
