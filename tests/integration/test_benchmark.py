@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+from ansible_collections.muster.cluster.plugins.filter.nccl_tests import nccl_tests
 from support import eventually, hardware
 from support.benchmarks import assert_nothing_is_left, benchmark, give_rails
 
@@ -29,6 +31,8 @@ def test_torch_names_the_one_of_eight_hosts_whose_link_is_slow(make_lab, torch_e
     assert f"--limit {','.join(sound)}" in run.output
     (together,) = [curve for curve in run.report["measurements"]["curves"] if curve["check"] == "torch_cluster"]
     assert together["nodes"] == sound
+    (row,) = nccl_tests(run.log("node-0").partition("Round 3")[2])["rows"]
+    assert row["busbw"] == pytest.approx(row["size_bytes"] / row["time_us"] / 1000 * 2 * 6 / 7, rel=0.02)
     assert "skipping" not in run.output and "WARNING" not in run.output
     assert_nothing_is_left(lab)
 

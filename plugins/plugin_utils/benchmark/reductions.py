@@ -121,7 +121,8 @@ def _failure(played: Played, reading: Reading) -> Outcome:
     runs = [(node, run) for node, own in played.accounts.items() for run in own["runs"]]
     for node, run in runs:
         if line := first_match(run["output"].splitlines(), *TOOL_LIMITS):
-            return Outcome("unknown", f"{node}: {line}", f"Check the job's environment against the driver. {SEE_LOGS}")
+            detail = line if len(played.nodes) == 1 or line.startswith(node) else f"{node} {line}"
+            return Outcome("unknown", detail, "Give the job's environment a torch and a CUDA that suit the driver.")
     if not runs or _never_began(played.bout, _table(played)):
         lines = _table(played).splitlines()
         said = first_match(lines, r"Permission denied|ssh: |Host key|error while loading|not found", r"[A-Za-z]{4} ")
