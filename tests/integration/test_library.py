@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.reader import diagnose
 from support import ROOT
 
 FILES = ROOT / "roles/launch/files"
@@ -58,6 +59,12 @@ except Exception as error:
     print(repr(error))
 print(inner())
 """
+TOLD = "Waited for another worker to run broken(), which failed. See the error of rank 2 on node-1."
+
+
+def test_a_worker_that_only_waited_is_not_blamed():
+    log = f'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\nRuntimeError: {TOLD}\n'
+    assert diagnose(log.splitlines())["id"] == "peer_lost"
 
 
 def python(torch_env, folder, *words):
@@ -103,7 +110,7 @@ def test_all_workers_wait_for_all_nodes_and_share_a_failure(lab, tmp_path, torch
         command = ["env", "-C", tmp_path, torch_env / "bin/python", "-c", WAITING]
         workers.append(lab.hosts[node].popen(command, ENV | env, stdout=subprocess.PIPE, stderr=None, text=True))
     outputs = [worker.communicate(timeout=300)[0].splitlines() for worker in workers]
-    told = "RuntimeError('broken() failed in rank 2 on node-1: OSError: the disk is full')"
+    told = repr(RuntimeError(TOLD))
     assert outputs == [
         ["('inner', []) ['0', '2']", told, "inner"],
         ["None ['0', '2']", told, "None"],

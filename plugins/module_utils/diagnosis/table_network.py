@@ -170,6 +170,7 @@ ROWS = (
             Connection reset by peer(?s:.*)torch/(distributed|nn/parallel)
             Broken pipe(?s:.*)torch/(distributed|nn/parallel)
             RuntimeError: (Connection reset by peer|Broken pipe)
+            Waited for another worker to run
         """,
         # The store went away, which a job that is about to end well may also see.
         hints=r"""

@@ -51,19 +51,18 @@ def _together(name: str, work: Callable[[], Any] | None) -> Any:
     try:
         _running = True
         result = work() if work else None
-    except BaseException as error:
-        reason = f"{type(error).__name__}: {error}"[:1000]
-        failure = f"{name}() failed in rank {rank()} on {node()}: {reason}"
-        store.compare_set(f"{call}/outcome", "", failure.encode(errors="replace").decode())
+    except BaseException:
+        # The error's own text stays here. In the other nodes' logs it would get them blamed for it.
+        store.compare_set(f"{call}/outcome", "", f"rank {rank()} on {node()}")
         raise
     finally:
         _running = False
     try:
         outcome = _outcome(store, call)
     except RuntimeError as error:
-        raise RuntimeError(f"Rank {rank()} lost the other workers while it waited for {name}(): {error}") from None
+        raise RuntimeError(f"Waited for another worker to run {name}(), and lost touch: {error}") from None
     if outcome != _DONE:
-        raise RuntimeError(outcome)
+        raise RuntimeError(f"Waited for another worker to run {name}(), which failed. See the error of {outcome}.")
     return result
 
 
