@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import importlib.util
 import io
+import os
 import runpy
 import sys
 import tempfile
@@ -27,6 +28,8 @@ def main() -> None:
         sys.exit(f"There is no checkpoint in {Path(args.out_dir).absolute()}. The job ended before it saved one.")
     if not importlib.util.find_spec("tiktoken"):
         sys.modules["tiktoken"] = types.ModuleType("tiktoken")  # always imported, never used for a character model
+    # One character at a time gains nothing from threads, and on a busy node they spin while they wait for each other.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
     printed: list[str] = []
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as prompt, contextlib.redirect_stdout(io.StringIO()):
