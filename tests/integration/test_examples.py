@@ -1,4 +1,7 @@
-"""Each example, from its own job file, on two lab hosts that share no folder."""
+"""Each example, from its own job file, on two lab hosts that share no folder.
+
+torchrun starts each one. The direct launcher resumes it, which spares an import of torch.
+"""
 
 import json
 import re
