@@ -47,7 +47,7 @@ def test_the_vendors_file_gives_the_key_the_project_and_the_public_key(account, 
     assert PUBLIC_KEY in account.api.created[0]["startup_script"]
 
     account.options["profile"] = "play"
-    with pytest.raises(Refusal, match="no profile play. It has default and work"):
+    with pytest.raises(Refusal, match=r"no profile play\. It has default and work"):
         account.listing()
     config.write_text(f"[default]\nsecret_key={SECRET}\n")
     with pytest.raises(Refusal, match="not TOML in UTF-8: see line 2") as refusal:

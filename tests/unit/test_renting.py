@@ -41,7 +41,8 @@ def test_the_vendors_files(rent, empty_home, monkeypatch):
         "elice": (".eci/config.yaml", f"api_token: {elice.TOKEN}\nzone_id: {elice.ZONE}\napi_endpoint: URL/api"),
         "dstack": (
             ".dstack/config.yml",
-            f"projects:\n- {{name: old, url: URL, token: x}}\n- {{name: main, url: URL, token: {dstack.TOKEN}, default: true}}",
+            f"projects:\n- {{name: old, url: URL, token: x}}\n"
+            f"- {{name: main, url: URL, token: {dstack.TOKEN}, default: true}}",
         ),
     }
     for source, (name, text) in files.items():

@@ -151,7 +151,7 @@ def test_a_failed_instance_is_replaced_only_once_the_user_has_ended_it(account):
     ("arrange", "variables", "message"),
     [
         (lambda own: own.api.add_instance("training-1"), {}, "outside this cluster.*training-1"),
-        (lambda own: own.api.add_partition(fabric="elsewhere"), {}, "is on elsewhere"),
+        (lambda own: own.api.add_partition(fabric="elsewhere"), {"provision_type": "h100"}, "is on elsewhere"),
         (lambda own: own.api.skus.append({"id": "sku_b", "infiniband_fabric": "b"}), {}, "sku_a1 .* and sku_b"),
         (lambda own: own.options.update(partition="my cluster"), {}, "a name of letters"),
         (lambda own: own.options.update(workspace="nowhere"), {}, "Set `workspace`"),
