@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import yaml
 from support import eventually, hardware, shared
@@ -67,7 +68,7 @@ def test_a_node_off_the_fabric_is_named_in_one_call_or_in_two(make_lab):
 def test_a_live_run_is_left_alone_and_told_from_a_leftover(make_lab):
     lab = make_lab(1)
     [host] = lab.hosts
-    job = {"launch_name": "gpt", "launch_command": "echo $$ >~/pid; exec sleep 600", "launch_venv": "/usr"}
+    job = {"launch_name": "gpt", "launch_command": "echo $$ >~/pid; exec sleep 600", "launch_venv": sys.prefix}
     result = lab.playbook("train", job | {"launch_detach": True})
     assert result.returncode == 0, result.stdout
     pid = eventually(lambda: (host.home / "pid").exists() and (host.home / "pid").read_text().strip())

@@ -1,5 +1,7 @@
 """What stops a launch, what only warns, and what passes in silence."""
 
+import re
+
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.probe import rdma
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.preflight import check_rdma, preflight
@@ -173,5 +175,5 @@ def test_memory_held_by_a_process_that_cannot_be_seen():
 
 
 def test_the_manual_lists_every_check():
-    manual = (ROOT / "docs/health.md").read_text()
-    assert [check.name for check in CHECKS if f"| `{check.name}` |" not in manual] == []
+    marked = re.findall(r"^\| `(\w+)` †", (ROOT / "docs/health.md").read_text(), re.MULTILINE)
+    assert sorted(marked) == sorted(check.name for check in CHECKS)
