@@ -148,7 +148,7 @@ def test_dstack_fleets(lab):
         ssh = {**login, "hosts": [addresses[0], behind]}
         fleet["spec"]["configuration"]["ssh_config"] = ssh
         found = list_inventory(lab, inventory, env=api.env)
-        assert (found.said, found.column("fabric_interface")) == ("", {"training-0": "fab0", "training-1": "fab1"})
+        assert (found.said, found.column("gpu_count")) == ("", {"training-0": 0, "training-1": 0})
         assert "hush" not in str(found)
 
         (lab.dir / "cmk.yml").write_text(FLEET.format(backend="kubernetes"))
