@@ -1,6 +1,6 @@
 ---
 - name: Prepare the nodes for a job, and start nothing
-  hosts: "{{ query('muster.cluster.cluster') }}"
+  hosts: "{{ query('muster.cluster.cluster', 'jobs') }}"
   gather_facts: false
   strategy: linear
   tasks:

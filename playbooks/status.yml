@@ -1,7 +1,10 @@
 ---
 - name: Show the runs
-  hosts: "{{ query('muster.cluster.cluster') }}"
+  hosts: "{{ query('muster.cluster.cluster', 'jobs') }}"
   gather_facts: false
   strategy: linear
-  roles:
-    - muster.cluster.status
+  tasks:
+    - name: Show the runs
+      ansible.builtin.import_role:
+        name: muster.cluster.status
+        rolespec_validate: false  # the role checks its variables itself, without one more task for each host

@@ -1,7 +1,10 @@
 ---
 - name: Train
-  hosts: "{{ query('muster.cluster.cluster') }}"
+  hosts: "{{ query('muster.cluster.cluster', 'jobs') }}"
   gather_facts: false
   strategy: linear
-  roles:
-    - muster.cluster.launch
+  tasks:
+    - name: Train
+      ansible.builtin.import_role:
+        name: muster.cluster.launch
+        rolespec_validate: false  # the role checks its variables itself, without one more task for each host

@@ -35,16 +35,20 @@ class ActionModule(RunsAction):
     def step_offer(self) -> Result:
         desk.put("offer", None, self.host)
         if view := self.chosen()[1]:
-            args = {"folder": view["folder"], "action": "list", "paths": self._paths()}
-            desk.put("offer", self.call("run_files", args)["offer"], self.host)
+            args = {"folder": view["folder"], "paths": self._paths()}
+            desk.put("offer", self.call("run_offer", args)["offer"], self.host)
         return {}
 
     def step_assign(self) -> Result:
         run: Run = desk.get("chosen")
-        asked = set(self.hosts)
-        offers = {node: offer for node in run["nodes"] if node in asked and (offer := desk.get("offer", node))}
+        ranks = {node: rank for rank, node in enumerate(run["nodes"])}
+        hosts = sorted(self.hosts, key=lambda host: ranks.get(host, 0))
+        offers = {host: offer for host in hosts if (offer := desk.get("offer", host))}
+        if not offers:
+            raise Refusal(f"No node of {run['name']} could list its files.")
+        from_login = not offers.keys() & ranks.keys()
         selection = fetching.select(offers, None if self._paths() else run["checkpoint_dir"])
-        if self._paths() and (absent := [node for node in run["nodes"] if node not in offers]):
+        if self._paths() and not from_login and (absent := [node for node in run["nodes"] if node not in offers]):
             selection.notes.append(f"Files that only {listed(absent)} holds are not among these.")
         shares = fetching.assign(selection.files, offers, self._target())
         for host in self.hosts:
@@ -81,7 +85,7 @@ class ActionModule(RunsAction):
         (run, view), offer = self.chosen(), desk.get("offer", self.host)
         saved = PurePosixPath(run["checkpoint_dir"]) if run and run["checkpoint_dir"] else None
         if view and saved and not self._task.check_mode and any(map(saved.is_relative_to, self._paths() or ["."])):
-            self.call("run_files", {"folder": view["folder"], "action": "mark", "mark": offer["mark"]})
+            self.call("run_mark", {"folder": view["folder"], "mark": offer["mark"]})
         return {}
 
     def _download(self, share: Tree, offer: Offer, staging: Path) -> None:
@@ -109,7 +113,7 @@ class ActionModule(RunsAction):
         sizes = {entry["digest"]: entry["size"] for entry in parcel.values()}
         files = [[digest, offer["sources"][digest], count] for digest, count in sizes.items()]
         remote = f"{self.remote_folder()}/parcel"
-        self.call("run_files", {"folder": "", "action": "pack", "files": files, "parcel": remote})
+        self.call("run_pack", {"files": files, "parcel": remote})
         self._connection.fetch_file(remote, str(staging / "parcel"))
         blobs = Blobs(staging / "blobs")
         with open(staging / "parcel", "rb") as source:

@@ -3,25 +3,29 @@
 import base64
 import io
 import os
-import shlex
 from typing import Any
 
 from ..module_utils.errors import Refusal
-from ..module_utils.runs.model import cause
-from ..plugin_utils import desk
+from ..module_utils.files import write_atomic
+from ..module_utils.runs.model import BATCH, cause
+from ..module_utils.slurm.submit import SCRIPT
+from ..plugin_utils import desk, library
 from ..plugin_utils.action import Result, Unreachable
 from ..plugin_utils.fabric import HOST_VARIABLES
 from ..plugin_utils.hints import next_command
 from ..plugin_utils.launch import commands, preview
 from ..plugin_utils.launch.job import Job, check_spelling, read_job
-from ..plugin_utils.launch.plan import MOST_NODES, Candidate, Plan, Seat, make_plan
+from ..plugin_utils.launch.model import MOST_NODES, Candidate, Plan, Seat
+from ..plugin_utils.launch.orders import make_orders
+from ..plugin_utils.launch.plan import make_plan
 from ..plugin_utils.launch.request import Request, make_request
 from ..plugin_utils.launch.secrets import read_secrets
 from ..plugin_utils.launch.sources import Sources
 from ..plugin_utils.naming import listed
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
-from ..plugin_utils.runs.follow import follow
+from ..plugin_utils.runs.follow import follow, follow_batch
+from ..plugin_utils.runs.record import LIVE
 from ..plugin_utils.setup import ROLES, chosen_workload, environment_folder, setup_steps
 
 # Changes of up to this many bytes ride along with the call that starts the job.
@@ -39,6 +43,13 @@ class ActionModule(RunsAction):
         if len(self.hosts) > MOST_NODES:
             raise Refusal(f"The play has {len(self.hosts)} nodes, and a job may have {MOST_NODES}. Use --limit.")
         job = self._job()
+        if job.under_slurm and len(self.hosts) > 1:
+            raise Refusal(
+                f"With launch_backend slurm, the play's one host must be a login node. It has {listed(self.hosts)}. "
+                "Use an inventory with `source: slurm`, or one whose group cluster holds the login node alone."
+            )
+        if job.task.ignored:
+            self.warn(f"These keys of launch_task have no effect on hosts that exist: {listed(job.task.ignored, 20)}.")
         setup_steps(job.settings)
         request, sources = make_request(job)
         desk.put("request", request)
@@ -52,14 +63,15 @@ class ActionModule(RunsAction):
         steps = setup_steps(job.settings)
         wish = {
             "name": request.name,
-            "library": request.library,
+            "library": library.VERSION,
             "blobs": desk.get("digests"),
             "folders": [step.folder for step in steps],
             "environment": environment_folder(job.settings),
+            "mpi": job.uses_mpi,
             **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
         }
         try:
-            survey = self.call("run_survey", {**self.home_args(job.settings), "wish": wish})["survey"]
+            survey = self.call("run_survey", {**self._home(job), "wish": wish})["survey"]
         except Unreachable as error:
             desk.put("candidate", str(error), self.host)
             return {}
@@ -69,32 +81,30 @@ class ActionModule(RunsAction):
         return {}
 
     def step_plan(self) -> Result:
-        candidates = {host: desk.get("candidate", host) for host in self.hosts}
-        if absent := {host: why for host, why in candidates.items() if isinstance(why, str)}:
-            lines = [f"{host} cannot be reached: {why}" for host, why in list(absent.items())[:10]]
-            limit = shlex.quote(":".join(["cluster", *(f"!{host}" for host in absent)]))
-            without = f", or train without {listed(absent)}: --limit {limit}" if len(absent) < len(candidates) else "."
-            raise Refusal("\n".join([*lines, f"Nothing was started. Wait for the nodes or mend SSH{without}"]))
-        plan, seats, warnings = make_plan(desk.get("request").name, candidates)
+        answers = {host: desk.get("candidate", host) for host in self.hosts}
+        plan, seats, warnings = make_plan(desk.get("request").name, answers)
         desk.put("plan", plan)
         desk.put("token", os.urandom(32).hex())
-        for seat in seats:
-            desk.put("seat", seat, seat.node.name)
+        for host, seat in (dict.fromkeys(self.hosts) | {seat.host: seat for seat in seats}).items():
+            desk.put("seat", seat, host)  # None where launch_nodes leaves the host out
+            desk.put("refused", None, host)
         for warning in warnings:
             self.warn(warning)
         self.say(preview.in_full(plan, seats) if self._task.check_mode else preview.in_short(plan, seats))
-        return {"node_0": plan.head.name, "name": plan.run["name"]}
+        return {"node_0": plan.head, "name": plan.run["name"]}
 
     def step_setup(self) -> Result:
-        candidate: Candidate = desk.get("seat", self.host).candidate
-        home = self.home_args(candidate.job.settings)
+        if not (seat := self._seat()):
+            return {}
+        candidate = seat.candidate
+        home = self._home(candidate.job)
         missing = candidate.survey["missing_blobs"]
         sources: Sources = desk.get("sources") if missing else Sources()
         large = sources.size(missing) > SMALL_PARCEL
         if self._task.check_mode:
             return {"changed": bool(candidate.setup) or large}
         for step in candidate.setup:
-            if self.host == desk.get("plan").head.name:
+            if self.host == desk.get("plan").head:
                 self.say(f"Setting up {step.what}. Later runs reuse it.")
             self.call(step.module, {**home, **step.args}, secret=step.secret)
         parcel = io.BytesIO()
@@ -109,52 +119,42 @@ class ActionModule(RunsAction):
         return {"changed": bool(candidate.setup) or large}
 
     def step_start(self) -> Result:
-        if self._task.check_mode:
-            return {"changed": True}
+        seat = self._seat()
+        if self._task.check_mode or not seat:
+            return {"changed": bool(seat)}
         plan: Plan = desk.get("plan")
-        seat: Seat = desk.get("seat", self.host)
         request: Request = desk.get("request")
-        job, paths = seat.candidate.job, seat.candidate.survey["paths"]
-        workload = chosen_workload(job.settings)
+        job, scripts = seat.candidate.job, commands.render(plan, seat)
+        workload, secrets = chosen_workload(job.settings), read_secrets(job, self.variable)
         args: dict[str, Any] = {
-            **self.home_args(job.settings),
-            "token": desk.get("token"),
-            "secrets": read_secrets(job, self.variable),
-            "parcel": desk.get("inline", self.host),
-            "orders": {
-                "run": plan.run,
-                "node": self.host,
-                "limits": plan.limits,
-                "address": seat.node.fabric_address,
-                "head_address": plan.head.fabric_address,
-                "head_port": plan.supervisor_port,
-                "workers": seat.workers,
-                **{key: paths[key] for key in ("workdir", "environment", "store")},
-            },
+            **self._home(job),
+            "orders": make_orders(plan, seat, desk.get("token"), secrets),
             "layout": {
-                "library": request.library,
+                "library": library.VERSION,
+                "parcel": desk.get("inline", self.host),
                 "source": request.source,
                 "built": workload.tree if workload else None,
-                "scripts": commands.render(plan, seat),
+                "scripts": scripts,
             },
         }
+        if plan.batch:
+            write_atomic(self.archive(plan.run).folder / SCRIPT, scripts[SCRIPT])
         try:
-            for note in self.call("run_start", args, secret=bool(args["secrets"]))["notes"]:
+            for note in self.call("run_start", args, secret=bool(secrets))["notes"]:
                 self.warn(f"{self.host}: {note}")
         except Refusal as error:  # not this task's failure, or Ansible would leave the other nodes waiting
             desk.put("refused", str(error), self.host)
             return {}
-        desk.put("refused", None, self.host)
         return {"changed": True}
 
     def step_follow(self) -> Result:
         if self._task.check_mode:
             return {}
         plan: Plan = desk.get("plan")
-        refused = {host: why for host in plan.run["nodes"] if (why := desk.get("refused", host))}
+        refused = {host: why for host in self.hosts if (why := desk.get("refused", host))}
         advice = "No node was started. Mend that, and run the job again."
         desk.put("aborted", next((cause("start_failed", host, why, advice) for host, why in refused.items()), None))
-        desk.put("detached", False)
+        desk.put("detached", None)
         if refused:
             return {}
         candidate: Candidate = desk.get("seat", self.host).candidate
@@ -162,19 +162,21 @@ class ActionModule(RunsAction):
         if not detach:
             stop = next_command("stop", "-e", f"launch_name={plan.run['name']}")
             self.say(f"Ctrl-C leaves the job running. To stop it: {stop}")
-        view = follow(self, candidate.survey["paths"]["run"], plan.run["id"], plan.limits, detach)
+        watch = follow_batch if plan.batch else follow
+        view = watch(self, candidate.survey["paths"]["run"], plan.run["id"], plan.limits, detach)
         if view and view["supervised"] and not view["state"]["ending"] and detach:
             desk.put("detached", view)
         return {}
 
     def step_collect(self) -> Result:
-        if not self._task.check_mode:
-            plan: Plan = desk.get("plan")
-            folder = desk.get("seat", self.host).candidate.survey["paths"]["run"]
-            if view := desk.get("detached"):  # node 0 has just said all that there is to say
-                self.keep_view(plan.run, view if self.host == plan.head.name else None)
-            else:
-                self.collect(plan.run, folder, stop=bool(desk.get("aborted")), settle=plan.limits["grace"] + 10)
+        if self._task.check_mode:
+            return {}
+        plan: Plan = desk.get("plan")
+        if (seat := self._seat()) and not desk.get("detached"):
+            folder = seat.candidate.survey["paths"]["run"]
+            self.collect(plan.run, folder, stop=bool(desk.get("aborted")), settle=plan.limits["grace"] + 10)
+        else:  # node 0 has just said all that there is to say
+            self.keep_view(desk.get("detached") if self.host == plan.head else None)
         return {}
 
     def step_record(self) -> Result:
@@ -182,9 +184,15 @@ class ActionModule(RunsAction):
             return {}
         record, folder = self.save_record(desk.get("plan").run, desk.get("aborted"))
         self.say(summary.of_run(record, folder), summary.color(record))
-        if record["state"] == "succeeded" or (desk.get("detached") and record["state"] == "running"):
+        if record["state"] == "succeeded" or (desk.get("detached") and record["state"] in LIVE):
             return {"record": str(folder / "run.json")}
         raise Refusal(summary.one_line(record))
+
+    def _seat(self) -> Seat | None:
+        return desk.get("seat", self.host)
+
+    def _home(self, job: Job) -> dict[str, Any]:
+        return self.home_args(job.settings) | ({"node": BATCH} if job.under_slurm else {})
 
     def _job(self) -> Job:
         job = read_job(self.settings(*ROLES))

@@ -2,12 +2,13 @@
 
 from ..module_utils.errors import Refusal
 from ..module_utils.runs.control import MOST_BYTES
-from ..module_utils.runs.model import Run, is_live
+from ..module_utils.runs.model import BATCH, Run, View, is_live
 from ..plugin_utils import desk
 from ..plugin_utils.action import Result, Unreachable
 from ..plugin_utils.naming import listed
 from ..plugin_utils.runs import screen
 from ..plugin_utils.runs.action import CALL_TIMEOUT, RunsAction
+from ..plugin_utils.runs.catalog import with_members
 from ..plugin_utils.runs.tailing import Tail, follow_all
 
 
@@ -17,40 +18,45 @@ class ActionModule(RunsAction):
         if settings["logs_lines"] < 0:
             raise Refusal(f"logs_lines must be 0 or more, not {settings['logs_lines']}.")
         known = self.catalog().named_or_latest(self.run_name)
-        nodes = known.run["nodes"]
+        nodes = [*known.run["nodes"], *known.places.keys() & {BATCH}]
         asked = [name.strip() for name in settings["logs_nodes"] or ["all"]]
         if strangers := set(asked) - {*nodes, "all"}:
             raise Refusal(f"logs_nodes names {listed(sorted(strangers))}, but the run's nodes are {listed(nodes)}.")
-        shown = [node for node in nodes if node in known.views and (node in asked or "all" in asked)]
+        shown = {node: host for node, (host, _) in known.places.items() if node in asked or "all" in asked}
         if not shown:
             raise Refusal("None of the nodes in logs_nodes can be reached.")
+        if settings["logs_follow"] and known.live and list(known.places) == [BATCH]:
+            raise Refusal(f"{known.run['name']} is still in Slurm's queue. status says why.")
         self.choose(known)
         desk.put("shown", shown)
         return {}
 
     def step_read(self) -> Result:
-        run, view = self.chosen()
-        if not (run and view and self.host in desk.get("shown")):
-            return {}
-        count = self.settings("logs")["logs_lines"]
+        shown, view = desk.get("shown"), self.chosen()[1]
+        for each in with_members(view) if view else ():
+            if each["state"]["node"] in shown:
+                desk.put("tail", self._last_lines(each), each["state"]["node"])
+        return {}
+
+    def _last_lines(self, view: View) -> tuple[Tail | None, list[str]]:
+        """Also returns where to go on from, if there may be more."""
+        count, own = self.settings("logs")["logs_lines"], view["state"]
         for newest in (screen.MOST_BYTES, MOST_BYTES):
-            tail = Tail(self.host, view["folder"], run["id"])
+            tail = Tail(self.host, own["node"], view["folder"], own["run"]["id"])
             try:
                 news = self.call("run_read", tail.request(newest), timeout=CALL_TIMEOUT)["news"]
             except Unreachable as error:
-                desk.put("tail", (None, [f"[cannot be reached: {error}]"]), self.host)
-                break
-            cut = news is not None and news["offset"] > view["state"]["log_start"]
+                return None, [f"[cannot be reached: {error}]"]
+            cut = news is not None and news["offset"] > own["log_start"]
             lines = tail.take(news)[2 if cut else 0 :]  # a cut log begins with a note and half a line
-            desk.put("tail", (tail if is_live(view) else None, lines[-count:] if count else []), self.host)
             if len(lines) >= count or not cut:
                 break
-        return {}
+        return tail if is_live(view) else None, lines[-count:] if count else []
 
     def step_show(self) -> Result:
         run: Run = desk.get("chosen")
         asked = set(self.hosts)
-        read = {node: desk.get("tail", node) for node in desk.get("shown") if node in asked}
+        read = {node: desk.get("tail", node) for node, host in desk.get("shown").items() if host in asked}
         width = max(map(len, read), default=0)
 
         def show(node: str, lines: list[str]) -> None:

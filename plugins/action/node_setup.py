@@ -3,6 +3,7 @@
 from ..module_utils.errors import Refusal
 from ..plugin_utils import desk
 from ..plugin_utils.action import NodeAction, Result
+from ..plugin_utils.launch.task import read_task
 from ..plugin_utils.naming import listed
 from ..plugin_utils.setup import ROLES, environment_steps, setup_steps
 from ..plugin_utils.setup_steps import SetupStep
@@ -10,7 +11,7 @@ from ..plugin_utils.setup_steps import SetupStep
 
 class ActionModule(NodeAction):
     def step_plan_job(self) -> Result:
-        return self._plan(setup_steps(self.settings(*ROLES)))
+        return self._plan(setup_steps(read_task(self.settings(*ROLES)).settings))
 
     def step_plan_venv(self) -> Result:
         return self._plan(environment_steps(self.settings(*ROLES)))

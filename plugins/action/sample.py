@@ -19,14 +19,14 @@ class ActionModule(RunsAction):
         catalog = self.catalog()
         bundled = [known.run["name"] for known in catalog.current if known.run["workload"]]
         known = catalog.named_or_latest(self.run_name or (bundled[-1] if bundled else None))
-        name, head = known.run["name"], known.run["nodes"][0]
+        name, head = known.run["name"], next(iter(known.run["nodes"]), "Node 0")
         if not known.run["workload"]:
             raise Refusal(f"{name} ran a job of your own. Only the nanogpt and smoke workloads can be sampled.")
-        if head not in known.views:
+        if head not in known.places:
             raise Refusal(f"{head} holds the checkpoint of {name} and cannot be reached. fetch can bring a copy home.")
-        view = known.views[head]
-        desk.put("sampled", (view["state"], view["state"]["run"]["on_gpus"] and not is_live(view)))
-        return {"node_0": head}
+        host, view = known.places[head]
+        desk.put("sampled", (view["state"], known.run["on_gpus"] and host == head and not is_live(view)))
+        return {"node_0": host}
 
     def step_sample(self) -> Result:
         state: NodeState

@@ -23,6 +23,6 @@ class ActionModule(RunsAction):
             return {}
         record, folder = self.save_record(run)
         records = [record if each["id"] == record["id"] else each for each in desk.get("records")]
-        self.say(f"{summary.of_runs(records)}\n\n{summary.of_nodes(record)}")
+        self.say(summary.of_runs(records) + (f"\n\n{summary.of_nodes(record)}" if record["nodes"] else ""))
         self.say(summary.of_run(record, folder), summary.color(record))
         return {}

@@ -11,7 +11,8 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
 from ..module_utils.errors import Refusal
-from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider, ssh_words
+from ..plugin_utils.inventory.logins import ssh_words
+from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider
 from ..plugin_utils.inventory.preview import Preview
 from ..plugin_utils.inventory.survey import Survey, fingerprint
 from ..plugin_utils.providers.base import Listing
@@ -45,6 +46,7 @@ options:
       - V(crusoe) takes the VMs of O(partition), with the credentials of Crusoe's own tools.
       - V(elice) takes the VMs of the virtual cluster O(cluster), with the credentials of C(eci).
       - V(dstack) takes the instances of O(fleet), with the credentials of C(dstack).
+      - V(slurm) takes the nodes of O(partition), and puts O(login) in the group C(slurm_login).
     type: str
   hosts:
     description:
@@ -53,7 +55,7 @@ options:
         every host but localhost.
     type: raw
   partition:
-    description: The InfiniBand partition's name, id or path.
+    description: The InfiniBand partition's name, id or path, or the Slurm partition's name.
     type: str
   workspace:
     description: The SF Compute workspace, where several have a partition of that name.
@@ -72,6 +74,9 @@ options:
     type: str
   fleet:
     description: The dstack fleet's name.
+    type: str
+  login:
+    description: The Slurm login node, as C([user@]host[:port]). By default this machine is one.
     type: str
   api_url:
     description: Replaces the provider's own address. It must use HTTPS, unless it is on loopback.
@@ -147,14 +152,15 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
 
         survey = Survey(preview, replace(listing, warnings=[]) if changing else listing, options["user"], ssh_args)
         left_to_compose = {host: self._compose_login(survey, host) for host in survey.hosts}
+        probing = self.get_option("probe") and provider.PROBE
         if not changing:
             survey.warn_of_unavailable()
-            if self.get_option("probe"):
+            if probing:
                 survey.probe(cached.get("facts", {}), self.get_option("probe_timeout"), provider)
         if any(self.get_option(name) for name in ("compose", "groups", "keyed_groups")):
             for host, variables in survey.provisional_variables().items():
                 # A node that is down must not fail the whole source for the lack of a probed value.
-                strict = self.get_option("strict") and (host in survey.facts or not self.get_option("probe"))
+                strict = self.get_option("strict") and (host in survey.facts or not probing)
                 self._set_composite_vars(left_to_compose[host], variables, host, strict)
                 self._add_host_to_composed_groups(self.get_option("groups"), variables, host, strict)
                 self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, host, strict)

@@ -14,6 +14,9 @@ short_description: The hosts of the group C(cluster), or an error when there are
 description:
   - Ansible skips a play that matches no host and exits 0. As a play's C(hosts), this lookup fails instead.
   - The hosts come in natural order, so node 0 is normally the first to be started.
+options:
+  _terms:
+    description: With V(jobs), the result is the host of the group C(slurm_login) where there is one.
 author: The Muster maintainers
 """
 
@@ -41,6 +44,14 @@ class LookupModule(LookupBase):
                 "The inventory has no hosts in the group 'cluster'. Pass one with -i, such as -i inventories/local; "
                 "if a warning above says that an inventory could not be read, mend that first."
             )
+        logins = variables["groups"].get("slurm_login")
+        if logins and "jobs" in terms and variables.get("launch_backend") != "ssh":
+            if logins[0] not in variables["ansible_play_hosts_all"]:
+                raise AnsibleError(
+                    "Slurm chooses a job's nodes, so --limit cannot. Use launch_nodes, or --nodelist or --exclude in "
+                    "launch_slurm_options."
+                )
+            return [logins[0]]
         chosen = set(members) & set(variables["ansible_play_hosts_all"])
         if not chosen:
             raise AnsibleError("--limit leaves no host of the group 'cluster'. Name at least one of its hosts.")

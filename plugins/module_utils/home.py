@@ -15,6 +15,8 @@ HOME_OPTIONS: dict[str, dict[str, Any]] = {
 # A folder that set-up builds holds this file once it is whole.
 READY = ".muster-ready"
 
+LIBRARIES = "lib"
+
 
 def node_path(text: str) -> Path:
     """A path as a user gives it for a node: absolute, or starting at the login's home folder."""
@@ -44,6 +46,9 @@ class Home:
     def checkpoint_store(self, name: str) -> Path:
         return self.scratch / "checkpoints" / name
 
-    def library(self, digest: str) -> Path:
-        """Holds the supervisor's code. Each version has its own folder, so an upgrade leaves running jobs alone."""
-        return self.root / "lib" / digest[:16]
+    def unbuilt(self, folders: list[str]) -> list[str]:
+        return [folder for folder in folders if not (self.root / folder / READY).exists()]
+
+    def library(self, version: str) -> Path:
+        """Holds our code. Each version has its own folder, so an upgrade leaves running jobs alone."""
+        return self.root / LIBRARIES / version

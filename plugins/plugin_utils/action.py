@@ -1,6 +1,8 @@
 """The base of our action plugins."""
 
+import base64
 import contextlib
+import json
 import os
 import signal
 from collections.abc import Iterator
@@ -12,7 +14,10 @@ from ansible.errors import AnsibleConnectionFailure, AnsiblePromptInterrupt, Ans
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
+from ..module_utils.calls import CALLS
 from ..module_utils.errors import Refusal
+from ..module_utils.home import LIBRARIES, READY
+from . import desk, library
 from .settings import Settings, read_settings
 
 Result = dict[str, Any]
@@ -97,17 +102,33 @@ class NodeAction(ActionBase):
         return target
 
     def call(self, module: str, args: dict[str, Any], *, timeout: float = 0, secret: bool = False) -> Result:
-        """Run one of our modules on this task's host. With `secret`, its arguments never touch a disk."""
+        """Run a module, or a function of `CALLS`, on this task's host. With `secret`, no disk sees the arguments."""
         # An inventory source sets this on a node that it lists but that cannot be used yet, with the reason.
         if reason := self.variable("muster_unavailable"):
             raise Unreachable(str(reason))
         self._tune_connection(secret)
-        name = module if "." in module else f"muster.cluster.{module}"
         try:
             with _deadline(timeout):
-                result: Result = self._execute_module(name, args, task_vars=self.variables)
+                return self._call_function(module, args) if module in CALLS else self._call_module(module, args)
         except AnsibleConnectionFailure as error:
             raise Unreachable(" ".join(error.message.split())) from error
+
+    def _call_function(self, name: str, args: dict[str, Any]) -> Result:
+        home = args.get("home") or self.settings("common")["muster_home"]
+        request = {"name": name, "args": args, "ready": f"{home}/{LIBRARIES}/{library.VERSION}/{READY}"}
+        call = {"request": base64.b64encode(json.dumps(request).encode()).decode()}
+        lacking = desk.path("lacks code", self.host)
+        if not lacking.exists() and "lacks_code" not in (result := self._call_module("node_call", call)):
+            return result
+        if name == "run_start":  # which leaves the code there
+            lacking.unlink(missing_ok=True)
+        else:
+            lacking.touch()
+        return self._call_module("node_call", {**call, "code": library.packed()})
+
+    def _call_module(self, module: str, args: dict[str, Any]) -> Result:
+        name = module if "." in module else f"muster.cluster.{module}"
+        result: Result = self._execute_module(name, args, task_vars=self.variables)
         self._facts.update(result.pop("ansible_facts", {}))
         if result.get("failed"):
             raise Refusal(f"{result.get('msg', '')} {result.get('module_stderr') or result.get('stderr', '')}".strip())

@@ -18,7 +18,7 @@ def chosen_workload(settings: Settings) -> Workload | None:
 
 
 def environment_steps(settings: Settings) -> list[SetupStep]:
-    if settings["launch_venv"]:
+    if settings["launch_venv"] or settings["launch_slurm_image"]:
         return []
     own_job = settings["launch_script"] or settings["launch_command"]
     return [environment_step(settings, TORCH if own_job else WORKLOADS[settings["train_workload"]].packages)]
@@ -26,7 +26,7 @@ def environment_steps(settings: Settings) -> list[SetupStep]:
 
 def environment_folder(settings: Settings) -> str:
     """Relative to muster_home, or launch_venv as it was given. Its bin/python runs the job."""
-    return settings["launch_venv"] or environment_steps(settings)[0].folder
+    return settings["launch_venv"] or next((step.folder for step in environment_steps(settings)), "")
 
 
 def setup_steps(settings: Settings) -> list[SetupStep]:

@@ -1,9 +1,8 @@
 """Output and callers that must not harm a healthy job."""
 
 import re
-from pathlib import Path
 
-from support.stage import Stage
+from support.stage import Stage, peak_megabytes
 
 # Each is sent to every port that the supervisor listens on.
 KNOCK = r"""
@@ -18,11 +17,6 @@ for port in sys.argv[2:]:
             except ConnectionResetError:
                 print(b"")
 """
-
-
-def peak_megabytes(host):
-    (supervisor,) = (each for each in host.processes() if "muster_node.supervisor.main" in each.argv)
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{supervisor.pid}/status").read_text())[1]) / 1000
 
 
 def test_a_flood_is_rotated_and_does_not_grow_the_supervisor(lab):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -16,6 +17,11 @@ JOBS = ROOT / "tests/jobs"
 PLAIN = {"launch_venv": sys.prefix, "launch_launcher": "direct"}
 
 _numbers = itertools.count()
+
+
+def peak_megabytes(host):
+    (supervisor,) = (each for each in host.processes() if "muster_node.supervisor.main" in each.argv)
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{supervisor.pid}/status").read_text())[1]) / 1000
 
 
 class Stage:

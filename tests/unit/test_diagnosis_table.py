@@ -73,6 +73,7 @@ WORDINGS = {
     "terminated": ["KeyboardInterrupt", "slurmstepd: error: *** JOB 7 ON gpu-3 CANCELLED AT 2025-01-01T00:00:00 ***"],
     "socket_fallback": ["gpu-3:71:90 [2] NCCL INFO Using network Socket"],
     "duplicate_gpu": [WARN + "Multiple Ranks are using the same GPU/Partition."],
+    "split_world": ["This worker was started in a world of 1, and the job has 16"],
     "missing_rank_env": ["KeyError: 'LOCAL_RANK'"],
     "missing_module": [
         "ModuleNotFoundError: No module named 'einops'",

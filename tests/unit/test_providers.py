@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.inventory.options import ssh_words
+from ansible_collections.muster.cluster.plugins.plugin_utils.inventory.logins import ssh_words
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers import http
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.hosts import Hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.api import connect

@@ -28,7 +28,7 @@ _IDS = {
     135: "shm_too_small",
     137: "host_oom",
 }
-_OURS = r"\[muster\] rank (\d{1,7}) ended with exit code (-?\d{1,3})\b"
+_OURS = r"\[muster\] (?:rank (\d{1,7})|the job's command) ended with exit code (-?\d{1,3})\b"
 _CODE = (
     r"(?:failed \(exitcode: |exitcode +: |failed with exitcode=|exits with return code = "
     r"|(?:exited|terminated|failed) with (?:exit )?code "
@@ -55,7 +55,7 @@ class Exits:
 
     def read(self, line: str) -> Exit | None:
         if found := compiled(_OURS).search(line):
-            ended = self._note(int(found[2]), int(found[1]), found[0])
+            ended = self._note(int(found[2]), int(found[1]) if found[1] else None, found[0])
             self._stopping = self._stopping or ended.id == "terminated"
             return ended
         if compiled(r"death signal, shutting down|forcefully exiting via").search(line):

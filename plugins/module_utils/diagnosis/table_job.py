@@ -34,6 +34,14 @@ ROWS = (
         raised=r"KeyError: b?['\"](?-i:(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))['\"]",
     ),
     Row(
+        "split_world",
+        Standing.CAUSE,
+        "none",
+        "The launcher did not join the nodes into one job, so each would have trained alone. Check "
+        "launch_launcher_args, and the distributed_type of an accelerate config file.",
+        proofs=r"This worker was started in a world of",
+    ),
+    Row(
         "missing_module",
         Standing.CAUSE,
         "none",

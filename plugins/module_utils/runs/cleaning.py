@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from ..files import locked
-from ..home import READY, Home
+from ..home import LIBRARIES, READY, Home
 from ..placing import walk
 from . import outputs, state
-from .model import is_live
+from .model import NodeState, is_live
 
 
 class Item(TypedDict):
@@ -45,7 +45,8 @@ def measure(home: Home, ended: set[str], unused: bool) -> list[Item]:
             "path": str(found.folders[0]),
             "size": sum(map(size, found.folders)),
             "removable": found.removable,
-            "unfetched": found.kind == "run" and outputs.has_unfetched_checkpoint(found.folders[0] / home.node),
+            "unfetched": found.kind == "run"
+            and outputs.has_unfetched_checkpoint(state.newest_folder(home, found.folders[0].name)),
         }
         for found in _find(home, ended, unused)
     ]
@@ -69,15 +70,22 @@ def remove(home: Home, ended: set[str], unused: bool, only: list[str]) -> bool:
     return True
 
 
+def _is_superseded(one: NodeState, states: list[NodeState]) -> bool:
+    """In a shared home a name is used again only once it has ended, and maybe on other nodes."""
+    return (bool(one["slurm_job"]) or one["ending"] is not None) and any(
+        each["run"]["created"] > one["run"]["created"] for each in states
+    )
+
+
 def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
     environments, busy = set(), False
     for folder in sorted(home.runs.glob("*")):
         # In a shared home the other nodes' states are here too, and each must be known to have ended.
         states = list(filter(None, map(state.load, folder.iterdir())))
-        own = state.view(folder / home.node)
+        own = state.view(state.newest_folder(home, folder.name))
         over = (
             (bool(states) or unused)
-            and all(each["run"]["id"] in ended for each in states)
+            and all(each["run"]["id"] in ended or _is_superseded(each, states) for each in states)
             and not (own and is_live(own))
         )
         if not over:
@@ -90,6 +98,8 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
             built = (folder / READY).exists()  # otherwise it may be in the making
             yield _Found(kind, [folder], unused and built and str(folder) not in environments)
     if home.sources.exists():
-        yield _Found("synced sources", [home.sources, home.root / "lib"], unused and not busy)
+        yield _Found("synced sources", [home.sources], unused and not busy)
+    for folder in sorted(home.root.glob(f"{LIBRARIES}/[!.]*")):
+        yield _Found("Muster's code", [folder], unused and not busy)
     for folder in sorted(home.caches.glob("*")):
         yield _Found("cache", [folder], False)

@@ -9,6 +9,7 @@ import zlib
 from pathlib import Path
 from typing import TypedDict
 
+from ..slurm import queue
 from . import log, processes, state
 from .model import View, is_live
 
@@ -23,7 +24,10 @@ class News(TypedDict):
 
 
 def wait(folder: Path, run_id: str, until: str, offset: int, least: float, most: float) -> None:
-    """Wait until the run ends, or until it has `started` or has more `output`, which is gathered for `least` s."""
+    """Wait until the run ends, or until it is `allocated`, has `started` or has more `output`.
+
+    Output is gathered for `least` s.
+    """
     began = time.monotonic()
     touched = 0.0
     while (view := state.view(folder)) and view["state"]["run"]["id"] == run_id and view["supervised"]:
@@ -33,19 +37,35 @@ def wait(folder: Path, run_id: str, until: str, offset: int, least: float, most:
         if view["state"]["ending"] is None:
             if until == "started" and not pending:
                 return
+            if until == "allocated" and view["members"] and view["members"][0]["state"]["summary"]:
+                return
             if until == "output" and now - began >= least and log.end(folder) > offset:
                 return
         if pending and now - touched > 0.4 and (supervisor := processes.find(view["state"]["supervisor"])):
             touched = now
             processes.send([supervisor], signal.SIGUSR1)  # the controller is attached, so the start may take longer
-        time.sleep(0.02 if now - began < 1 else 0.1)
+        time.sleep(0.25 if view["slurm"] else 0.02 if now - began < 1 else 0.1)
 
 
-def news(folder: Path, run_id: str, offset: int, newest: int = 0) -> News | None:
-    """The log from `offset` on, or no more than its `newest` bytes. None if the node does not have this run."""
+def wait_for_slurm(folder: Path, most: float) -> None:
+    """Only a moment after the supervisors have ended does Slurm say whether it was the cause."""
+    deadline = time.monotonic() + min(most, 5)
+    while time.monotonic() < deadline and (view := state.view(folder, fresh=True)) and view["slurm"]:
+        if view["supervised"] or not queue.is_active(view["slurm"]):
+            return
+        time.sleep(0.3)
+
+
+def news(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> News | None:
+    """The log from `offset` on, or no more than its `newest` bytes. None if the node does not have this run.
+
+    A `brief` view leaves out what grows with the number of nodes.
+    """
     view = state.view(folder)
     if view is None or view["state"]["run"]["id"] != run_id:
         return None
+    if brief:
+        view["state"]["run"]["nodes"], view["state"]["summary"], view["members"] = [], None, []
     end = log.end(folder)
     first, data = log.read(folder, max(offset, view["state"]["log_start"], end - newest if newest else 0), MOST_BYTES)
     return {"view": view, "offset": first, "text": base64.b64encode(zlib.compress(data, 1)).decode(), "end": end}
@@ -54,8 +74,13 @@ def news(folder: Path, run_id: str, offset: int, newest: int = 0) -> News | None
 def stop(folder: Path, run_id: str) -> bool:
     """Ask the supervisor to stop the job, or end what has outlived it. Returns whether there was anything to stop."""
     view = state.view(folder)
-    if view is None or view["state"]["run"]["id"] != run_id or not is_live(view):
+    if view is None or view["state"]["run"]["id"] != run_id:
         return False
+    if view["slurm"] and queue.is_active(view["slurm"]):
+        can_save = any(each["supervised"] and each["state"]["summary"] for each in view["members"])
+        queue.stop(folder, view["slurm"], can_save, view["state"]["limits"]["save_grace"] + 30)
+    if view["slurm"] or not is_live(view):
+        return is_live(view)
     if supervisor := processes.find(view["state"]["supervisor"]):
         processes.send([supervisor], signal.SIGTERM, signal.SIGCONT)
     elif not view["supervised"]:

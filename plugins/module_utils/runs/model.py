@@ -9,6 +9,9 @@ STATE_VERSION = 1
 # Set in every process of a job, so that its strays can be told from strangers when both supervisors are gone.
 MARKER = "MUSTER_JOB_ID"
 
+# Under Slurm, the login node keeps a folder by this name beside those of the nodes that the job gets.
+BATCH = "sbatch"
+
 
 class Run(TypedDict):
     """What was launched. The same on every node."""
@@ -16,11 +19,12 @@ class Run(TypedDict):
     id: str
     name: str
     created: float
-    nodes: list[str]  # in rank order, spares last
+    nodes: list[str]  # in rank order, spares last; empty while Slurm has given none
     spares: int
     world_size: int
     on_gpus: bool
     launcher: str  # "command" for launch_command
+    mpi: bool  # mpirun may start processes on the other nodes
     workload: str | None
     checkpoint_dir: str | None
 
@@ -35,9 +39,11 @@ class Limits(TypedDict):
     time_limit: float | None
     hang_timeout: float | None
     max_restarts: int
-    require_rdma: bool
+    require_rdma: bool | None  # None leaves it to the nodes that Slurm gives
     replicate: bool
     log_limit: float
+    startup_order: str
+    stop_criteria: str
 
 
 class Cause(TypedDict):
@@ -105,6 +111,13 @@ class NodeState(TypedDict):
     transport: str
     ending: Ending | None
     summary: Summary | None  # on node 0
+    slurm_job: str | None
+
+
+class SlurmJob(TypedDict):
+    job_id: str
+    state: str  # Slurm's own word
+    reason: str | None
 
 
 class Metrics(TypedDict):
@@ -122,6 +135,8 @@ class View(TypedDict):
     rebooted: bool
     last_line: str
     metrics: Metrics | None
+    slurm: SlurmJob | None
+    members: list[View]  # in the view of a batch folder, those of the job's nodes
 
 
 class Orders(TypedDict):
@@ -131,6 +146,7 @@ class Orders(TypedDict):
     node: str
     limits: Limits
     address: str
+    interface: str
     head_address: str
     head_port: int
     workers: int
@@ -139,6 +155,32 @@ class Orders(TypedDict):
     store: str
     token: str
     secrets: dict[str, str]
+    slurm_job: str | None
+    deadline: float | None  # seconds from the supervisor's start until the job must stop, to save before Slurm kills it
+
+
+def first_state(orders: Orders, log_start: int) -> NodeState:
+    nobody: Identity = {"boot": "", "pid": 0, "started": -1}
+    return {
+        "format_version": STATE_VERSION,
+        "run": orders["run"],
+        "node": orders["node"],
+        "limits": orders["limits"],
+        "workdir": orders["workdir"],
+        "environment": orders["environment"],
+        "store": orders["store"],
+        "log_start": log_start,
+        "supervisor": nobody,
+        "guard": nobody,
+        "attempt": 0,
+        "node_rank": None,
+        "started": None,
+        "exit_code": None,
+        "transport": "unknown",
+        "ending": None,
+        "summary": None,
+        "slurm_job": orders["slurm_job"],
+    }
 
 
 def cause(id: str, node: str | None, evidence: str, advice: str, rank: int | None = None) -> Cause:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import json
 import shutil
 import subprocess
@@ -13,16 +15,18 @@ from typing import TypedDict
 from ..blobs import Blobs, Tree
 from ..errors import Refusal
 from ..files import locked, write_atomic
-from ..home import Home
+from ..home import READY, Home
 from ..placing import place, store_folder
+from ..slurm.submit import submit
 from . import metrics, state
-from .model import Orders, is_live
+from .model import BATCH, Orders, is_live
 
 
 class Layout(TypedDict):
     """The files of a job. Trees are given by their digests in the node's source cache."""
 
-    library: str  # the tree of the supervisor's own code
+    library: str  # the version of the code that is running now
+    parcel: str  # small files that the node lacks, in base 64
     source: str | None
     built: str | None  # a folder of muster_home that set-up built, whose files lie under the source's
     scripts: dict[str, str]
@@ -33,13 +37,17 @@ def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
     name, blobs = orders["run"]["name"], Blobs(home.sources)
     folder = home.run_folder(name)
     with locked(folder / "lock"):
-        earlier = state.view(folder)
+        earlier = state.view(state.newest_folder(home, name), fresh=True)
         if earlier and is_live(earlier):
             raise Refusal(f"The run {name} is still live. Stop it, or choose another launch_name.")
         while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
             time.sleep(0.02)
         library = home.library(layout["library"])
-        place(blobs.tree(layout["library"]), blobs, library)
+        _keep_code(library)
+        if layout["parcel"]:
+            from ..parcels import unpack  # slow to import, and most launches send nothing
+
+            unpack(io.BytesIO(base64.b64decode(layout["parcel"])), blobs)
 
         workdir = Path(orders["workdir"])
         workdir.mkdir(parents=True, exist_ok=True)
@@ -47,16 +55,34 @@ def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
         tree.update(blobs.tree(layout["source"]) if layout["source"] else {})
         aside = place(tree, blobs, workdir) if tree else None
 
-        shutil.rmtree(folder / "dumps", ignore_errors=True)
-        (folder / "dumps").mkdir()
-        (folder / metrics.FILE).unlink(missing_ok=True)
-        for script, text in layout["scripts"].items():
-            write_atomic(folder / script, text, 0o700)
-        _spawn(library, folder, orders)
+        lay_out(folder, layout["scripts"])
+        if home.node == BATCH:
+            submit(folder, orders)
+        else:
+            spawn(library, folder, orders)
     return [f"Files that were changed on the node made way for yours. {aside.note()}"] if aside and aside.moved else []
 
 
-def _spawn(library: Path, folder: Path, orders: Orders) -> None:
+def _keep_code(library: Path) -> None:
+    if not (library / READY).exists():
+        with locked(library.with_name(".lock")):
+            if not (library / READY).exists():
+                shutil.copytree(Path(__file__).parents[2], library, dirs_exist_ok=True)
+                (library / READY).touch()
+
+
+def lay_out(folder: Path, scripts: dict[str, str]) -> None:
+    """Clear away what belongs to the name's last run alone."""
+    shutil.rmtree(folder / "dumps", ignore_errors=True)
+    (folder / "dumps").mkdir(parents=True)
+    for stale in (folder / metrics.FILE, *folder.glob("*.sh")):
+        stale.unlink(missing_ok=True)
+    for script, text in scripts.items():
+        write_atomic(folder / script, text, 0o700)
+
+
+def spawn(library: Path, folder: Path, orders: Orders) -> subprocess.Popen[bytes]:
+    """Returns the supervisor's parent, once the supervisor is up."""
     with open(folder / "supervisor.log", "wb") as errors:
         guard = subprocess.Popen(
             [sys.executable, "-E", "-S", "-m", "muster_node.runs.guard", str(folder)],
@@ -73,3 +99,4 @@ def _spawn(library: Path, folder: Path, orders: Orders) -> None:
     if answer != "up":
         crash = (folder / "supervisor.log").read_text().strip().rpartition("\n")[2]
         raise Refusal(f"The supervisor could not start: {answer or crash}")
+    return guard

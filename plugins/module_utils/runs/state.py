@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..files import read_versioned, write_json
+from ..files import read_json, read_versioned, write_json
 from ..home import Home
+from ..slurm import queue
 from . import log, metrics, processes
-from .model import MARKER, STATE_VERSION, NodeState, View, job_id
+from .model import BATCH, MARKER, STATE_VERSION, NodeState, SlurmJob, View, job_id
 from .processes import Process
+
+ALLOCATION = "allocation.json"
 
 
 def load(folder: Path) -> NodeState | None:
@@ -38,26 +41,65 @@ def strays(state: NodeState) -> list[Process]:
     return list({*marked, *processes.below((each.pid for each in marked), table)})
 
 
-def view(folder: Path) -> View | None:
+def view(folder: Path, fresh: bool = False) -> View | None:
+    """With `fresh`, Slurm is asked even if it has just answered."""
     state = load(folder)
     if state is None:
         return None
+    if state["slurm_job"]:
+        return _through_slurm(
+            folder, state, queue.look(folder.parent / BATCH, state["slurm_job"], state["run"]["id"], fresh)
+        )
     supervised = bool(supervisors(state))
     if not supervised:
         state = load(folder) or state  # it may have written its end just before it left
-    abandoned = not supervised and state["ending"] is None
+    found = _view(folder, state, supervised)
+    if not supervised and state["ending"] is None:
+        found["strays"] = len(strays(state))
+        found["rebooted"] = state["supervisor"]["boot"] != processes.boot_id()
+    return found
+
+
+def _through_slurm(folder: Path, state: NodeState, job: SlurmJob) -> View:
+    """From a login node, which sees the nodes' files but not their processes."""
+    state = load(folder) or state  # it may have ended while Slurm answered
+    members = []
+    allocation = read_json(folder / ALLOCATION)
+    if allocation and allocation["run"] == state["run"]["id"]:
+        state["run"]["nodes"] = allocation["nodes"]
+        for node in allocation["nodes"]:
+            own = load(folder.parent / node)
+            if own and own["run"]["id"] == state["run"]["id"]:
+                members.append(_view(folder.parent / node, own, queue.is_active(job) and not own["ending"], job))
+    heads = [each["state"] for each in members if each["state"]["summary"]] or [state]
+    return {**_view(folder, state, queue.is_active(job) and not heads[0]["ending"], job), "members": members}
+
+
+def _view(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | None = None) -> View:
     return {
         "state": state,
         "folder": str(folder),
         "supervised": supervised,
-        "strays": len(strays(state)) if abandoned else 0,
-        "rebooted": abandoned and state["supervisor"]["boot"] != processes.boot_id(),
+        "strays": 0,
+        "rebooted": False,
         "last_line": log.last_line(folder, state["log_start"]),
         "metrics": metrics.read(folder),
+        "slurm": job,
+        "members": [],
     }
+
+
+def newest_folder(home: Home, name: str) -> Path:
+    """This node's folder of a name, or the batch folder if the name last went through Slurm."""
+    own, batch = home.run_folder(name), home.runs / name / BATCH
+    submitted = load(batch)
+    started = submitted and load(own)
+    if submitted and not (started and started["run"]["created"] > submitted["run"]["created"]):
+        return batch
+    return own
 
 
 def views(home: Home) -> dict[str, View]:
     """This node's runs by name."""
-    found = {path.name: view(home.run_folder(path.name)) for path in home.runs.glob("*")}
+    found = {path.name: view(newest_folder(home, path.name), fresh=True) for path in home.runs.glob("*")}
     return {name: each for name, each in found.items() if each}

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import random
-import socket
+import sys
 from typing import Any, TypedDict
 
-from ..home import READY, Home, node_path
+from ..crusoe_image import Image, discover
+from ..home import Home, node_path
+from ..mpi.installs import find_mpi
 from ..probe.facts import Facts
 from ..probe.gather import probe
+from ..slurm.commands import slurm
+from ..slurm.partitions import SINFO, Partition, read_partitions
 from . import state
-from .model import is_live
+from .model import BATCH, is_live
+from .ports import free_ports
 
 
 class Paths(TypedDict):
@@ -27,22 +30,39 @@ class Paths(TypedDict):
     login_home: str
 
 
+class OpenMpi(TypedDict):
+    mpirun: str
+    environment: dict[str, str]
+    speaks_ipv6: bool
+
+
+class Slurm(TypedDict):
+    partitions: list[Partition]
+    has_containers: bool
+    python: str
+
+
 class Survey(TypedDict):
     facts: Facts
+    image: Image
     paths: Paths
     live: dict[str, str]  # the working folders of live runs, by name
     unbuilt: list[str]  # of the folders that set-up builds
     has_python: bool
     missing_blobs: list[str]
     free_ports: list[int]  # the one asked for comes first, if it is free
+    mpi: OpenMpi | None  # only if the job needs it
+    slurm: Slurm | None  # likewise
 
 
 def survey(home: Home, wish: dict[str, Any]) -> Survey:
     name = wish["name"]
     environment = node_path(wish["venv"]) if wish["venv"] else home.root / wish["environment"]
     present = set(os.listdir(home.sources)) if home.sources.is_dir() else set()
+    facts = probe()
     return {
-        "facts": probe(),
+        "facts": facts,
+        "image": discover(facts),
         "paths": {
             "run": str(home.run_folder(name)),
             "workdir": str(node_path(wish["workdir"]) if wish["workdir"] else home.work / name),
@@ -53,24 +73,27 @@ def survey(home: Home, wish: dict[str, Any]) -> Survey:
             "login_home": str(node_path("~")),
         },
         "live": {name: view["state"]["workdir"] for name, view in state.views(home).items() if is_live(view)},
-        "unbuilt": [folder for folder in wish["folders"] if not (home.root / folder / READY).exists()],
+        "unbuilt": home.unbuilt(wish["folders"]),
         "has_python": os.access(environment / "bin" / "python", os.X_OK),
         "missing_blobs": [digest for digest in wish["blobs"].split() if digest not in present],
-        "free_ports": _free_ports(wish["port"]),
+        "free_ports": free_ports(wish["port"]),
+        "mpi": _mpi() if wish["mpi"] else None,
+        "slurm": _slurm() if home.node == BATCH else None,
     }
 
 
-def _free_ports(asked: int | None) -> list[int]:
-    """From below the range that Linux gives to outgoing connections, so that none of those takes ours meanwhile."""
-    candidates = [port for port in random.sample(range(20000, 29400), 40) if port != asked]
-    free = []
-    for port in [asked, *candidates] if asked else candidates:
-        both = socket.has_dualstack_ipv6()
-        with contextlib.suppress(OSError):
-            socket.create_server(
-                ("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
-            ).close()
-            free.append(port)
-        if len(free) == 2:
-            break
-    return free
+def _mpi() -> OpenMpi | None:
+    mpi = find_mpi()
+    return mpi and {
+        "mpirun": str(mpi.mpirun),
+        "environment": mpi.environment(os.environ),
+        "speaks_ipv6": mpi.speaks_ipv6(),
+    }
+
+
+def _slurm() -> Slurm:
+    return {
+        "partitions": read_partitions(slurm(*SINFO)),
+        "has_containers": "--container-image" in slurm("srun", "--help"),
+        "python": sys.executable,
+    }

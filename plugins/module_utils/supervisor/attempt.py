@@ -11,7 +11,7 @@ from ..diagnosis.causes import TABLE
 from ..diagnosis.reader import first_cause
 from ..diagnosis.rows import Standing
 from ..diagnosis.transport import combine
-from ..runs.model import Cause, Limits
+from ..runs.model import Cause, Orders
 from . import verdicts
 from .node import Result
 from .peer import CallFailed, Peer, call_all
@@ -22,11 +22,15 @@ STOPS = ("stopped", "time_limit")
 
 
 class Attempt:
-    def __init__(self, number: int, seats: list[Peer], roster: Roster, limits: Limits) -> None:
+    def __init__(self, number: int, seats: list[Peer], roster: Roster, orders: Orders) -> None:
         self.number = number
         self.seats = seats
         self._roster = roster
-        self._limits = limits
+        self._limits = orders["limits"]
+        self._led_by_head = self._limits["stop_criteria"] == "master-done"
+        # The list costs node 0 as much again for every node, so it goes only to jobs that start their own ranks.
+        needs_mates = orders["run"]["launcher"] in ("command", "mpirun")
+        self._mates = [peer.introduction["mate"] for peer in seats] if needs_mates else []
         self.results: dict[Peer, Result] = {}
         self._failed: dict[Peer, None] = {}  # in the order in which we heard of it
         self._alarm: asyncio.Future[Cause | None] = asyncio.get_running_loop().create_future()
@@ -44,8 +48,14 @@ class Attempt:
 
     @property
     def clean(self) -> bool:
-        """Every worker ended with success."""
-        return len(self.results) == len(self.seats) and not any(each["exit_code"] for each in self.results.values())
+        """Every worker ended with success, but for those that were only waiting for node 0 to do so."""
+        counted = [each for each in self.results.values() if each["by_itself"] or not self._head_is_done]
+        return len(self.results) == len(self.seats) and not any(each["exit_code"] for each in counted)
+
+    @property
+    def _head_is_done(self) -> bool:
+        head = self.results.get(self.seats[0])
+        return bool(self._led_by_head and head and head["by_itself"] and not head["exit_code"])
 
     @property
     def transport(self) -> str:
@@ -59,10 +69,7 @@ class Attempt:
 
     async def run(self, resume: bool, tick: Callable[[], None], on_alarm: Callable[[], object]) -> Cause | None:
         """Returns once no process is left on the nodes that we can reach. None is success."""
-        runs = [
-            peer.call("run", attempt=self.number, node_rank=rank, resume=resume) for rank, peer in enumerate(self.seats)
-        ]
-        endings = asyncio.gather(*map(self._hear_out, self.seats, runs))
+        endings = await self._start(resume)
         while not (await asyncio.wait([self._alarm], timeout=self._roster.interval))[0]:
             tick()
             await self._check_limits()
@@ -70,11 +77,24 @@ class Attempt:
         reason = self._alarm.result()
         saving = bool(reason and reason["id"] in STOPS)
         await call_all(self.seats, "halt", grace=self._limits["save_grace" if saving else "grace"], saving=saving)
-        await endings
+        await asyncio.gather(*endings)
         if reason or not self.clean:
             return reason or self._blame()
         # A short job may end before any heartbeat has shown its transport.
         return await self._sockets()
+
+    async def _start(self, resume: bool) -> list[asyncio.Future[None]]:
+        head, *others = enumerate(self.seats)
+        orders = {"master-first": [[head], others], "workers-first": [others, [head]]}
+        groups = orders.get(self._limits["startup_order"], [[head, *others]])
+        endings: list[asyncio.Future[None]] = []
+        for group in groups:
+            for rank, peer in group:
+                run = peer.call("run", attempt=self.number, node_rank=rank, resume=resume, mates=self._mates)
+                endings.append(asyncio.ensure_future(self._hear_out(peer, run)))
+            if group is not groups[-1]:
+                await call_all((peer for _, peer in group), "started")
+        return endings
 
     async def _hear_out(self, peer: Peer, run: asyncio.Future[Result | CallFailed]) -> None:
         result = await run
@@ -82,7 +102,7 @@ class Attempt:
             self.alarm(self._roster.losses.get(peer) or verdicts.node_error(peer.name, str(result)))
             return
         self.results[peer] = result
-        if result["exit_code"] or len(self.results) == len(self.seats):
+        if result["exit_code"] or len(self.results) == len(self.seats) or self._head_is_done:
             self.alarm()
 
     async def _check_limits(self) -> None:
@@ -113,7 +133,8 @@ class Attempt:
                 return self._roster.losses[peer]  # it fell silent first, so the failures are its echoes
         heard = [self.results[peer] for peer in {**self._failed, **self.results} if peer in self.results]
         own = [each for each in heard if each["cause"] and each["by_itself"]]
-        if all(map(_is_echo, own)):
+        # All that mpirun itself can say is that a rank has failed, and it may say so first.
+        if all(_is_echo(each, or_unexplained=self._led_by_head) for each in own):
             if lost:
                 return self._roster.losses[lost[0]]
             # The node at fault may have printed its error and still been on its way out when we halted it.
@@ -124,7 +145,7 @@ class Attempt:
         return causes[first_cause([cause | {"weak": each["weak"]} for cause, each in zip(causes, own)])]
 
 
-def _is_echo(result: Result) -> bool:
+def _is_echo(result: Result, or_unexplained: bool) -> bool:
     """It is what a rank prints when the trouble is on another one."""
     row = TABLE.get(result["cause"]["id"]) if result["cause"] else None
-    return row is not None and row.standing < Standing.UNEXPLAINED
+    return row is not None and row.standing < Standing.UNEXPLAINED + or_unexplained

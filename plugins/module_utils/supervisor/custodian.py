@@ -40,11 +40,12 @@ class Custodian:
 
     async def open(self) -> Message:
         """Start to serve copies, and say where, and which folder this node sees."""
+        door = wire.open_door(self._orders["address"])
         self._server = await wire.listen(
-            self._orders["address"], 0, self._orders["token"], lambda _, *ends: transfer.serve(self._store.blobs, *ends)
+            door, self._orders["token"], lambda _, *ends: transfer.serve(self._store.blobs, *ends)
         )
         folder = await self._on_disk(self._local.identify, self._orders["run"]["id"])
-        return {"source": [self._orders["address"], self._server.sockets[0].getsockname()[1]], "folder": folder}
+        return {"source": [self._orders["address"], door.getsockname()[1]], "folder": folder}
 
     async def begin_attempt(self, is_intact: Callable[[], bool]) -> None:
         self._is_intact = is_intact

@@ -8,11 +8,13 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..runs import processes
 from ..runs.processes import Process
 from .output import Output
+from .reports import Reports
 
 # torchrun kills the other workers 30 s after one has failed.
 TORCHRUN_PATIENCE = 20
@@ -40,10 +42,20 @@ class Job:
     """Watches up to `watched` workers itself, since torchrun takes up to 30 s to tell of one's failure.
 
     With `strict`, a worker's failure is the job's. A user's own shell line may have plans for it.
+    With `central`, the workers of other nodes die with this node's command, as they do with mpirun.
+    With `reporting`, the `watched` workers write their exit codes to the path in MUSTER_EXITS.
     """
 
     def __init__(
-        self, script: Path, environment: dict[str, str], output: Output, watched: int = 0, strict: bool = True
+        self,
+        script: Path,
+        environment: dict[str, str],
+        output: Output,
+        watched: int = 0,
+        strict: bool = True,
+        central: bool = False,
+        reporting: bool = False,
+        inherited: Sequence[int] = (),
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._output = output
@@ -53,7 +65,11 @@ class Job:
         self._codes: dict[int, int | None] = {}  # of workers that have ended; None where torchrun saw it first
         self._watched = watched
         self._strict = strict
+        self._central = central
         self._doubt_until = 0.0
+        self._reports = Reports(self._rank_ended) if reporting else None
+        if self._reports:
+            environment = {**environment, "MUSTER_EXITS": self._reports.path}
         self._loop.add_signal_handler(signal.SIGCHLD, self._collect)
         self._command = subprocess.Popen(
             ["bash", str(script)],
@@ -62,6 +78,7 @@ class Job:
             stdout=output.sink,
             stderr=output.sink,
             start_new_session=True,
+            pass_fds=inherited,
         )
         self._finder = asyncio.ensure_future(self._find_workers())
 
@@ -85,6 +102,9 @@ class Job:
         self._watch(workers)
         launchers = _ancestors(workers, found)
         spared = {*launchers, *processes.below((worker.pid for worker in workers), found)}
+        holds_others = saving and self._central and bool(workers or (self._reports and self._reports.codes))
+        if holds_others:
+            spared.update(process for process in found if process.pid == self._command.pid)
         targets = [process for process in found if process not in spared]
         processes.send(targets, signal.SIGTERM, signal.SIGCONT)
 
@@ -100,17 +120,31 @@ class Job:
                 processes.send(launchers, signal.SIGKILL)
             await asyncio.sleep(0.02)
         await asyncio.sleep(0.01)  # for the last exit to be noticed
-        if saving and not targets and not any(self._codes.values()) and None in self._codes.values():
-            await asyncio.wait([self.over], timeout=5)  # only the launcher knows how they ended
+        if saving and not targets and not any(self._codes.values()):
+            if holds_others:
+                await asyncio.wait([self.over], timeout=deadline - time.monotonic())
+            elif self._reports:
+                patience = time.monotonic() + 5 * bool(workers)
+                while len(self._reports.codes) < self._watched and time.monotonic() < patience:
+                    await asyncio.sleep(0.02)
+            elif None in self._codes.values():
+                await asyncio.wait([self.over], timeout=5)  # only the launcher knows how they ended
 
         if left := await self._loop.run_in_executor(None, processes.terminate, everyone, 0):
             pids = ", ".join(str(process.pid) for process in left)
             self._output.note(f"SIGKILL did not end process {pids}. It is stuck in a driver; reboot this node.")
         self._collect()
+        if self._reports:
+            self._reports.close()
         return self._exit_code(len(workers), killed=bool(targets))
 
     def _exit_code(self, workers: int, killed: bool) -> int:
         codes = list(self._codes.values())
+        if self._reports:
+            codes = [*self._reports.codes.values(), *filter(None, codes)]
+            if codes == [0] * self._watched:
+                return 0
+            workers = 0
         if failure := next(filter(None, codes), None):
             return failure
         if self._command.returncode == 0 or (workers and len(codes) == len(self._ranks) and None not in codes):
@@ -122,7 +156,7 @@ class Job:
 
     async def _find_workers(self) -> None:
         pause = 0.1
-        while len(self._ranks) < self._watched:
+        while len(self._ranks) < self._watched and not self._reports:
             await asyncio.sleep(pause)
             pause = min(pause * 1.02, 2)
             self._watch(workers_among(everyone()))
@@ -150,10 +184,13 @@ class Job:
         if self._codes.get(pid) is not None:
             return
         self._codes[pid] = code
+        self._rank_ended(self._ranks[pid], code)
+
+    def _rank_ended(self, rank: int, code: int | None) -> None:
         if code != 0:
             self._doubt_until = time.monotonic() + 2 * TORCHRUN_PATIENCE
         if code and self._strict and not self._halting and not self.over.done():
-            self._output.note(f"rank {self._ranks[pid]} ended with exit code {code}")
+            self._output.note(f"rank {rank} ended with exit code {code}")
             self.over.set_result(code)
 
     def _collect(self) -> None:
@@ -166,7 +203,7 @@ class Job:
                     self._command.returncode = code
                     if not self.over.done():
                         if os.WIFSIGNALED(ended[1]) and not self._halting:  # it had no chance to say so
-                            self._output.note(f"The job's command exited on signal {os.WTERMSIG(ended[1])}")
+                            self._output.note(f"the job's command ended with exit code {code}")
                         self.over.set_result(code)
 
 

@@ -59,6 +59,8 @@ class Leader:
     async def run(self) -> None:
         watching = asyncio.ensure_future(self.roster.watch())
         self._update()
+        if seconds := self._orders["deadline"]:
+            asyncio.get_running_loop().call_later(seconds, self._request_stop, verdicts.allocation_ending())
         cause = await self._unless_stopped(self._gather()) or await self._attempts()
         self.roster.forget_absent()
         finished = bool(self._attempt and self._attempt.clean)
@@ -115,7 +117,7 @@ class Leader:
 
     async def _run_attempt(self) -> Cause | None:
         keeper = self._keeper
-        attempt = self._attempt = Attempt(self._summary["attempts"] + 1, list(self._seats), self.roster, self._limits)
+        attempt = self._attempt = Attempt(self._summary["attempts"] + 1, list(self._seats), self.roster, self._orders)
         resumed = keeper.newest["number"] if keeper and keeper.newest else None
         if resumed:
             self._note(f"Resuming from checkpoint {resumed}.")

@@ -15,8 +15,9 @@ from typing import Any, TypedDict
 
 from ..diagnosis.reader import diagnose
 from ..runs import log, processes, state
-from ..runs.model import MARKER, STATE_VERSION, Cause, Ending, NodeState, Orders, Summary, cause, job_id
+from ..runs.model import MARKER, Cause, Ending, NodeState, Orders, Summary, cause, first_state, job_id
 from . import stacks
+from .crew import Crew, Mate, shell_token
 from .custodian import Custodian
 from .job import Job
 from .output import Output
@@ -44,27 +45,16 @@ class Node:
         self._job: Job | None = None
         self._halt_order: asyncio.Future[tuple[float, bool]] = asyncio.get_running_loop().create_future()
         self._work: asyncio.Future[Any] | None = None
-        self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), orders["secrets"].values())
+        secrets = [*orders["secrets"].values(), *([shell_token(orders)] if orders["run"]["mpi"] else [])]
+        self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), secrets)
         checkpoint_dir = orders["run"]["checkpoint_dir"]
         self.custodian = Custodian(orders, checkpoint_dir, folder, self.warn) if checkpoint_dir else None
+        self._crew = Crew(orders, folder)
+        self._started = asyncio.Event()
         self.state: NodeState = {
-            "format_version": STATE_VERSION,
-            "run": orders["run"],
-            "node": orders["node"],
-            "limits": orders["limits"],
-            "workdir": orders["workdir"],
-            "environment": orders["environment"],
-            "store": orders["store"],
-            "log_start": self.output.log.offset,
+            **first_state(orders, self.output.log.offset),
             "supervisor": processes.identify(os.getpid()),
             "guard": processes.identify(os.getppid()),
-            "attempt": 0,
-            "node_rank": None,
-            "started": None,
-            "exit_code": None,
-            "transport": "unknown",
-            "ending": None,
-            "summary": None,
         }
 
     def begin(self) -> None:
@@ -104,33 +94,44 @@ class Node:
             advice = advice if found["id"] in ("unknown", "user_exception") else found["advice"]
             self.state["exit_code"] = code
             return {"cause": cause("prepare_failed", self.state["node"], evidence, advice)}
-        return await self.custodian.open() if self.custodian else {}
+        return {"mate": self._crew.introduce(), **(await self.custodian.open() if self.custodian else {})}
 
     async def on_introduce(self) -> Message:
         return await self.prepared
 
-    def on_run(self, attempt: int, node_rank: int, resume: bool) -> asyncio.Future[Result]:
+    def on_run(self, attempt: int, node_rank: int, resume: bool, mates: list[list[Any]]) -> asyncio.Future[Result]:
         # No await before the order to halt is renewed: the next message may be that order.
         self._halt_order = asyncio.get_running_loop().create_future()
-        self._work = running = asyncio.ensure_future(self._run(attempt, node_rank, resume))
+        self._started.clear()
+        self._work = running = asyncio.ensure_future(self._run(attempt, node_rank, resume, mates))
+        running.add_done_callback(lambda _: self._started.set())
         return running
 
-    async def _run(self, attempt: int, node_rank: int, resume: bool) -> Result:
+    async def on_started(self) -> None:
+        await self._started.wait()
+
+    async def _run(self, attempt: int, node_rank: int, resume: bool, mates: list[list[Any]]) -> Result:
         self.output.begin_attempt()
         if self.custodian:
             await self.custodian.begin_attempt(lambda: bool(self._job and self._job.is_intact()))
         environment = self._environment(
             MUSTER_ATTEMPT=str(attempt), MUSTER_NODE_RANK=str(node_rank), MUSTER_RESUME="1" if resume else ""
         )
+        if mates:
+            environment.update(await asyncio.to_thread(self._crew.write, [Mate(*mate) for mate in mates]))
         launcher = self._orders["run"]["launcher"]
-        watched = launcher == "torchrun" or (launcher == "command" and self.custodian)
+        watched = self.custodian if launcher == "command" else launcher != "direct"
         self._job = Job(
             self._folder / "command.sh",
             environment,
             self.output,
             watched=self._orders["workers"] if watched else 0,
             strict=launcher != "command",
+            central=launcher == "mpirun" and node_rank == 0,
+            reporting=launcher == "mpirun",
+            inherited=self._crew.descriptors,
         )
+        self._started.set()
         self.state.update({"attempt": attempt, "node_rank": node_rank, "started": time.time(), "exit_code": None})
         self._save()
         code, by_itself, lines = await self._see_through(self._job, announce=True)

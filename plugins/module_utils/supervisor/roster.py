@@ -30,8 +30,9 @@ class Roster:
     async def listen(self) -> int:
         """Returns the port."""
         orders = self._orders
-        self._server = await wire.listen(orders["head_address"], orders["head_port"], orders["token"], self._admit)
-        return self._server.sockets[0].getsockname()[1]
+        door = wire.open_door(orders["head_address"], orders["head_port"])
+        self._server = await wire.listen(door, orders["token"], self._admit)
+        return door.getsockname()[1]
 
     async def _admit(self, name: str, reader: StreamReader, writer: StreamWriter) -> None:
         if peer := self.peers.get(name):

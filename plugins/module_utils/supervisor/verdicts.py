@@ -22,6 +22,10 @@ def time_limit(seconds: float) -> Cause:
     )
 
 
+def allocation_ending() -> Cause:
+    return cause("time_limit", None, "Slurm's time for the job is nearly up.", "Run the same name again to go on.")
+
+
 def silent(node: str, observer: str, seconds: float) -> Cause:
     advice = f"Check {node} and its link, then run the same name again, with --limit if the node is gone for good."
     return cause("node_lost", node, f"{observer} heard nothing from {node} for {seconds:g} s.", advice)

@@ -9,6 +9,7 @@ import asyncio
 import hmac
 import json
 import os
+import socket
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -79,8 +80,12 @@ async def _admit(reader: StreamReader, writer: StreamWriter, token: str) -> str:
     return hello["node"]
 
 
+def open_door(address: str, port: int = 0) -> socket.socket:
+    return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+
+
 async def listen(
-    address: str, port: int, token: str, serve: Callable[[str, StreamReader, StreamWriter], Awaitable[None]]
+    door: socket.socket, token: str, serve: Callable[[str, StreamReader, StreamWriter], Awaitable[None]]
 ) -> asyncio.Server:
     """Call `serve` with the node's name for each connection that proves itself."""
     strangers: dict[StreamWriter, None] = {}
@@ -101,4 +106,4 @@ async def listen(
             strangers.pop(writer, None)
             writer.close()
 
-    return await asyncio.start_server(accept, address, port, backlog=MOST_STRANGERS)
+    return await asyncio.start_server(accept, sock=door, backlog=MOST_STRANGERS)

@@ -1,6 +1,7 @@
 """How a host is reached: its connection variables, and Ansible's own connection made from them."""
 
 import functools
+import os
 import re
 import shlex
 import subprocess
@@ -46,6 +47,18 @@ def address_variables(machine: Machine, user: str | None, variables: dict[str, A
         "ansible_user": None if context.CLIARGS.get("remote_user") else machine.user or user,
     }
     return {name: value for name, value in ours.items() if value and name not in variables}
+
+
+def ssh_words(value: Any) -> list[str]:
+    """`ssh_args` as a string or a list. No shell sees it, so `~` is expanded here."""
+    words = []
+    for item in value if isinstance(value, list) else [value or ""]:
+        try:
+            # In a list, `-o A=b` is two words, but `ProxyCommand=ssh -W %h:%p gate` is one.
+            words += shlex.split(str(item)) if item is value or str(item).startswith("-") or not item else [str(item)]
+        except ValueError as error:
+            raise Refusal(f"`ssh_args` cannot be split into words: {error}.") from None
+    return [os.path.expanduser(word) for word in words]
 
 
 def ssh_variables(templar: Templar, machine: Machine, ssh_args: list[str], known_hosts: Path | None) -> dict[str, str]:

@@ -1,10 +1,7 @@
 """The options of an inventory file, beyond what Ansible checks."""
 
 import difflib
-import os
-import shlex
 from collections.abc import Collection, Iterable
-from typing import Any
 
 from ...module_utils.errors import Refusal
 from ..naming import listed
@@ -28,15 +25,3 @@ def choose_provider(source: str | None, written: Iterable[str], known: Collectio
         if name in SOURCE_OPTIONS and name not in provider.OPTIONS:
             raise Refusal(f"`source: {source}` does not take `{name}`. Remove it.")
     return provider
-
-
-def ssh_words(value: Any) -> list[str]:
-    """`ssh_args` as a string or a list. No shell sees it, so `~` is expanded here."""
-    words = []
-    for item in value if isinstance(value, list) else [value or ""]:
-        try:
-            # In a list, `-o A=b` is two words, but `ProxyCommand=ssh -W %h:%p gate` is one.
-            words += shlex.split(str(item)) if item is value or str(item).startswith("-") or not item else [str(item)]
-        except ValueError as error:
-            raise Refusal(f"`ssh_args` cannot be split into words: {error}.") from None
-    return [os.path.expanduser(word) for word in words]

@@ -14,7 +14,7 @@ from ansible.utils.display import Display
 from ...module_utils.errors import Refusal
 from ...module_utils.probe.facts import Facts
 from ..naming import listed, natural_key
-from ..providers.base import Listing, Provider
+from ..providers.base import Listing, Machine, Provider
 from . import logins, payload
 from .preview import Preview
 from .probing import explain, probe_hosts
@@ -22,6 +22,7 @@ from .stated import PROBED, set_by_user
 from .values import work_out
 
 GROUP = "cluster"
+LOGIN_GROUP = "slurm_login"
 UNAVAILABLE = "muster_unavailable"
 CACHE_FORMAT = 1
 
@@ -48,13 +49,15 @@ class Survey:
             if host in preview.data.groups:
                 raise Refusal(f"{host} is the name of both a node and a group. Rename one of them.")
             preview.add_host(host, GROUP)
+        if listing.login:
+            preview.add_host(listing.login.name, preview.add_group(LOGIN_GROUP))
         preview.read_later_files()
         _warn(listing.warnings)
 
     def variables(self, host: str) -> Variables:
         """The user's variables, and ours for logging in."""
         own = self._preview.variables(host)
-        return own | self._login(host, own)
+        return own | self._login(self.hosts[host], own)
 
     def warn_of_unavailable(self) -> None:
         alike = defaultdict(list)
@@ -87,9 +90,12 @@ class Survey:
         # A node that is still booting may get its missing address at any moment.
         self._complete &= not warnings
         for host, values in probed.items():
-            login = self._login(host, members[host]) if host in self.hosts else {}
+            login = self._login(self.hosts[host], members[host]) if host in self.hosts else {}
             for name, value in (login | values | {PROBED: values}).items():
                 self._preview.set_variable(host, name, _plain(value))
+        if gateway := self._listing.login:
+            for name, value in self._login(gateway, self._preview.variables(gateway.name)).items():
+                self._preview.set_variable(gateway.name, name, _plain(value))
 
     def cache_entry(self, stamp: str) -> dict[str, Any]:
         """Empty while a node is missing, since that is about to change."""
@@ -115,9 +121,9 @@ class Survey:
                 }
         return probed, warnings
 
-    def _login(self, host: str, own: Variables) -> Variables:
-        machine = self.hosts[host]
-        ours: Variables = {"muster_instance": machine.details} if machine.details else {}
+    def _login(self, machine: Machine, own: Variables) -> Variables:
+        ours = {name: value for name, value in machine.variables.items() if name not in own}
+        ours |= {"muster_instance": machine.details} if machine.details else {}
         if machine.unavailable and "ansible_host" not in own:
             return ours | {UNAVAILABLE: machine.unavailable}
         ours |= logins.address_variables(machine, self._user, own)

@@ -1,4 +1,4 @@
-"""The two files that a node runs, from the templates of the launch role."""
+"""The files that a node runs, from the templates of the launch role."""
 
 import functools
 import shlex
@@ -6,9 +6,11 @@ from pathlib import PurePosixPath
 
 import jinja2
 
+from ...module_utils.runs.survey import Paths
+from ...module_utils.slurm.submit import SCRIPT
 from ..settings import ROLES
 from ..setup import chosen_workload
-from .plan import Plan, Seat
+from .model import Batch, Plan, Seat
 
 
 @functools.cache
@@ -34,20 +36,45 @@ def render(plan: Plan, seat: Seat) -> dict[str, str]:
     if len(script) == 1:
         start = paths["login_home"] if script[0].startswith("~/") else paths["workdir"]
         script = [str(PurePosixPath(start, script[0].removeprefix("~/")))]
+    image = plan.batch and plan.batch.image
+    # A container brings its own Python.
+    environment = None if image and not job.settings["launch_venv"] else paths["environment"]
     values = {
         "plan": plan,
         "run": plan.run,
         "seat": seat,
         "node": seat.node,
         "paths": paths,
-        "python": f"{paths['environment']}/bin/python",
+        "environment": environment,
+        "python": f"{environment}/bin/python" if environment else "python3",
         "script": script,
         "args": args,
         "resume_args": resume_args,
         "command": job.command,
-        "prepare": job.settings["launch_prepare"],
+        "launcher_args": job.launcher_args,
+        "mpi": None if image else seat.candidate.survey["mpi"],
+        "image_env": seat.candidate.survey["image"]["env"],
+        "srun_words": _srun_words(plan.batch, paths) if plan.batch else [],
         "env": job.env,
-        "sf_tensor": job.settings["launch_sf_tensor"],
+        "settings": job.settings,
     }
-    files = {"prepare.sh": "prepare", "command.sh": plan.run["launcher"]}
-    return {name: _templates().get_template(f"{template}.sh.j2").render(values) for name, template in files.items()}
+    files = {"prepare.sh": "prepare.sh", "command.sh": f"{job.launcher}.sh"}
+    if job.launcher in ("accelerate", "mpirun"):
+        files["worker.sh"] = "worker.sh"
+    if plan.batch:
+        files[SCRIPT] = SCRIPT
+    return {name: _templates().get_template(f"{template}.j2").render(values) for name, template in files.items()}
+
+
+def _srun_words(batch: Batch, paths: Paths) -> list[str]:
+    if not batch.image:
+        return [batch.python]
+    image = batch.image.replace("~/", f"{paths['login_home']}/", batch.image.startswith("~/"))
+    ours = [PurePosixPath(paths["library"]).parents[1], PurePosixPath(paths["caches"]).parent, paths["workdir"]]
+    mounts = ",".join(f"{folder}:{folder}" for folder in ours)
+    return [
+        f"--container-image={image}",
+        f"--container-mounts={mounts}",
+        f"--container-workdir={paths['library']}",
+        "python3",
+    ]

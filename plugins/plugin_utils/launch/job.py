@@ -13,6 +13,8 @@ from typing import Any
 
 from ...module_utils.errors import Refusal
 from ..settings import Settings, options
+from . import forms
+from .task import Task, read_task
 
 TAKEN_NAMES = ("health", "benchmark")
 MOST_ARGUMENTS = 4096
@@ -25,6 +27,8 @@ VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The smallest value of each number. Those that are off by default are also off at 0.
 _LEAST = {
     "launch_nproc_per_node": 1,
+    "launch_nodes": 1,
+    "launch_slurm_cpus": 1,
     "launch_port": 1,
     "launch_start_timeout": 1,
     "launch_peer_timeout": 1,
@@ -55,6 +59,21 @@ class Job:
     env: dict[str, str]
     gpus: list[int] | None
     checkpoint_dir: str | None
+    launcher_args: list[str]
+    slurm_options: list[str]
+    task: Task
+
+    @property
+    def launcher(self) -> str:
+        return "command" if self.command else self.settings["launch_launcher"]
+
+    @property
+    def uses_mpi(self) -> bool:
+        return self.launcher == "mpirun" or bool(re.search(r"mpirun|mpiexec|(MPI|MUSTER)_HOSTFILE", self.command or ""))
+
+    @property
+    def under_slurm(self) -> bool:
+        return self.settings["launch_backend"] == "slurm"
 
     @property
     def texts(self) -> dict[str, list[str]]:
@@ -63,6 +82,8 @@ class Job:
             "launch_script": self.script,
             "launch_command": [self.command or ""],
             "launch_prepare": [self.settings["launch_prepare"] or ""],
+            "launch_prepare_once": [self.settings["launch_prepare_once"] or ""],
+            "launch_launcher_args": self.launcher_args,
             "launch_args": self.args,
             "launch_resume_args": self.resume_args,
             "launch_env": [*self.env.values()],
@@ -70,6 +91,8 @@ class Job:
 
 
 def read_job(settings: Settings) -> Job:
+    task = read_task(settings)
+    settings = task.settings
     for name, least in _LEAST.items():
         value, most = settings[name], _MOST.get(name, 10**9)
         if value is not None and not (math.isfinite(value) and least <= value <= most):
@@ -90,13 +113,30 @@ def read_job(settings: Settings) -> Job:
         env=_environment(settings["launch_env"] or {}),
         gpus=_gpus(settings["launch_gpus"]),
         checkpoint_dir=_checkpoint_dir(settings["launch_checkpoint_dir"]),
+        launcher_args=_words("launch_launcher_args", settings["launch_launcher_args"]),
+        slurm_options=_words("launch_slurm_options", settings["launch_slurm_options"]),
+        task=task,
     )
     _check_texts(job)
+    forms.check_launcher_args(job.launcher, job.launcher_args)
+    forms.check_sbatch_options(job.slurm_options)
+    if settings["launch_slurm_image"]:
+        _check_image(job)
     if job.command and (job.args or job.resume_args) and not re.search(r"\$\{?[@*1-9]", job.command):
         raise Refusal('launch_command would ignore launch_args and launch_resume_args. Put "$@" where they belong.')
     if job.resume_args and not job.checkpoint_dir and (job.script or job.command):
         raise Refusal("launch_resume_args needs launch_checkpoint_dir, the folder in which the job saves.")
     return job
+
+
+def _check_image(job: Job) -> None:
+    settings = job.settings
+    if not job.under_slurm:
+        raise Refusal("launch_slurm_image needs launch_backend slurm. Over SSH, jobs run on the hosts themselves.")
+    if settings["venv_packages"] or settings["venv_requirements"]:
+        raise Refusal("launch_slurm_image brings its own packages, so leave out venv_packages and venv_requirements.")
+    if not (job.script or job.command or settings["train_workload"] == "smoke"):
+        raise Refusal("launch_slurm_image is for a job of your own, or for the smoke workload.")
 
 
 def check_name(name: str) -> None:

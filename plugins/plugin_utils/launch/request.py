@@ -17,8 +17,7 @@ from .job import Job
 @dataclass(frozen=True)
 class Request:
     name: str
-    library: str  # the digests of trees
-    source: str | None
+    source: str | None  # the digest of a tree
 
 
 def make_request(job: Job) -> tuple[Request, sources.Sources]:
@@ -33,14 +32,15 @@ def make_request(job: Job) -> tuple[Request, sources.Sources]:
             )
             memo = _memo(folder)
         found |= _lone_script(job, found)
+        found |= {name: (str(path), path.stat()) for name, path in job.task.scripts.items() if name not in found}
         blobs = sources.Sources()
-        library, source = blobs.add(sources.library()), blobs.add(found, memo) if found else None
+        source = blobs.add(found, memo) if found else None
     except OSError as error:
         raise Refusal(f"launch_src could not be read: {error}") from None
     name = settings["launch_name"] or _generated_name(
         workload.name if workload else job.script[-1] if job.script else "job"
     )
-    return Request(name, library, source), blobs
+    return Request(name, source), blobs
 
 
 def _lone_script(job: Job, found: sources.Found) -> sources.Found:
@@ -52,7 +52,11 @@ def _lone_script(job: Job, found: sources.Found) -> sources.Found:
     path = controller_path(name)
     if not settings["launch_src"] and path.is_file() and ".." not in PurePosixPath(name).parts:
         return {name: (str(path), path.stat())}
-    if settings["launch_src"] and name not in found and not settings["launch_prepare"]:
+    if (
+        settings["launch_src"]
+        and name not in found
+        and not (settings["launch_prepare"] or settings["launch_prepare_once"])
+    ):
         there = controller_path(settings["launch_src"]) / name
         if not there.parent.is_symlink():
             why = "a .gitignore leaves it out" if there.exists() else "its path starts at that folder"

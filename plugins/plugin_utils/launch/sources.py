@@ -1,4 +1,4 @@
-"""Controller files on their way to the nodes: the user's folder, and the supervisor's own code."""
+"""Controller files on their way to the nodes: the user's folder, or a bundled workload's."""
 
 import hashlib
 import os
@@ -16,15 +16,11 @@ from ...module_utils.files import read_json, write_json
 from ...module_utils.placing import plain_mode, walk
 from .. import desk
 from ..naming import listed
-from ..settings import ROLES
 from .listing import list_files
 
 MOST_FILES = 100_000
 
 Found = dict[str, tuple[str, os.stat_result]]  # by name in the tree: where it is here, and what it is
-
-_NODE_CODE = Path(__file__).parents[2] / "module_utils"
-_SUPERVISOR_NEEDS = ("checkpoints", "diagnosis", "runs", "supervisor")
 
 
 @dataclass
@@ -63,19 +59,9 @@ class Sources:
         parcels.pack(out, ((digest, *self.blobs[digest]) for digest in digests))
 
 
-def bundled(folder: Path, prefix: str = "") -> Found:
+def bundled(folder: Path) -> Found:
     """A folder of the collection's own."""
-    return {prefix + name: (str(folder / name), info) for name, info in walk(folder, skip=("__pycache__",))}
-
-
-def library() -> Found:
-    """The supervisor's code. It is sent once for each version, like any other source."""
-    found = {
-        name: file
-        for name, file in bundled(_NODE_CODE, "muster_node/").items()
-        if name.count("/") == 1 or name.split("/")[1] in _SUPERVISOR_NEEDS
-    }
-    return found | bundled(ROLES / "launch" / "files")
+    return {name: (str(folder / name), info) for name, info in walk(folder, skip=("__pycache__",))}
 
 
 def users_folder(folder: Path, limit_mb: float, output: Path) -> Found:

@@ -26,6 +26,7 @@ class Machine:
     ssh_args: list[str] = field(default_factory=list)  # they come after the user's own
     unavailable: str | None = None  # why there is no way to log in, and what to do
     details: dict[str, Any] = field(default_factory=dict)  # becomes the host variable `muster_instance`
+    variables: dict[str, Any] = field(default_factory=dict)  # host variables, where the user sets none
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Listing:
     machines: list[Machine]
     cluster_id: str | None = None  # names the known_hosts file of machines that have an `instance_id`
     warnings: list[str] = field(default_factory=list)
+    login: Machine | None = None  # through which jobs reach the machines
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
-        return cls(**{**value, "machines": [Machine(**machine) for machine in value["machines"]]})
+        machines = [Machine(**machine) for machine in value["machines"]]
+        return cls(**{**value, "machines": machines, "login": value["login"] and Machine(**value["login"])})
 
 
 class Provider(ABC):
@@ -46,6 +49,7 @@ class Provider(ABC):
 
     OPTIONS: ClassVar[tuple[str, ...]]  # those of the plugin's options that only some sources take
     CACHE_LISTING: ClassVar[bool] = False  # listing is slow enough to be worth a stale answer
+    PROBE: ClassVar[bool] = True  # its machines take SSH
     NO_ANSWER: ClassVar[str] = "Check that the node is up, and that `ssh` reaches it from here."
     KEY_REFUSED: ClassVar[str] = (
         "Check `user`, and that your public key is on the node and your private key is in ssh-agent."

@@ -7,6 +7,7 @@ from .earlier import EarlierSources
 from .elice import Elice
 from .hosts import Hosts
 from .sfcompute.source import SfCompute
+from .slurm import Slurm
 
 PROVIDERS: dict[str, type[Provider]] = {
     "hosts": Hosts,
@@ -15,4 +16,5 @@ PROVIDERS: dict[str, type[Provider]] = {
     "crusoe": Crusoe,
     "elice": Elice,
     "dstack": Dstack,
+    "slurm": Slurm,
 }

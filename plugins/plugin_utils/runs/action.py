@@ -1,6 +1,6 @@
 """The steps that all playbooks about runs share."""
 
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ...module_utils.runs.control import News
 from ...module_utils.runs.model import Cause, Run, View, is_live
@@ -42,12 +42,11 @@ class RunsAction(NodeAction):
     def choose(self, known: Known | None) -> None:
         """Leave the run for the next steps, which find their node's part with `chosen`."""
         desk.put("chosen", known.run if known else None)
+        for host in self.hosts:
+            desk.put("chosen view", known.views.get(host) if known else None, host)
 
     def chosen(self) -> tuple[Run | None, View | None]:
-        run: Run | None = desk.get("chosen")
-        runs = desk.get("runs", self.host)
-        view = runs.get(run["name"]) if run and isinstance(runs, dict) else None
-        return run, view if run and view and view["state"]["run"]["id"] == run["id"] else None
+        return desk.get("chosen"), desk.get("chosen view", self.host)
 
     def archive(self, run: Run) -> Archive:
         return Archive(controller_path(self.settings("common")["muster_output"]), run)
@@ -56,14 +55,20 @@ class RunsAction(NodeAction):
         run, view = self.chosen()
         if run and view:
             self.collect(run, view["folder"], stop)
-        elif run and self.host in run["nodes"]:
+        else:
             runs = desk.get("runs", self.host)
-            self.keep_view(run, runs if isinstance(runs, str) else None)
+            self.keep_view(runs if isinstance(runs, str) else None)
 
     def collect(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> None:
-        """Bring home what is new in the node's log. With `stop` or `settle`, first wait for the job to end there."""
-        archive = self.archive(run)
-        offset = archive.open_log(self.host)
+        """Bring home what is new in the host's logs. With `stop` or `settle`, first wait for the job to end there."""
+        view = self._collect_log(run, folder, stop, settle)
+        for member in view["members"] if view and not isinstance(view, str) else ():
+            self._collect_log(run, member["folder"])
+        self.keep_view(view)
+
+    def _collect_log(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> View | str | None:
+        archive, node = self.archive(run), PurePosixPath(folder).name
+        offset = archive.open_log(node)
         end = None  # a job that floods its log must not keep us here for ever
         while True:
             most = 10 if stop else settle
@@ -72,29 +77,30 @@ class RunsAction(NodeAction):
             try:
                 answer = self.call("run_read", args, timeout=CALL_TIMEOUT + most)
             except Unreachable as error:
-                return self.keep_view(run, str(error))
+                return str(error)
             news: News | None = answer["news"]
             if news is None:
-                return self.keep_view(run, None)
+                return None
             data, view = text_of(news), news["view"]
             skipped = news["offset"] - max(offset, view["state"]["log_start"])
-            archive.extend_log(self.host, news["offset"], data, skipped)
-            archive.save_dumps(self.host, answer["dumps"])
+            archive.extend_log(node, news["offset"], data, skipped)
+            archive.save_dumps(node, answer["dumps"])
             offset, settle = news["offset"] + len(data), 0
             if not (stop and view["supervised"] and is_live(view)):
                 end = end or news["end"]
                 if offset >= end or not data:
-                    return self.keep_view(run, view)
+                    return view
 
-    def keep_view(self, run: Run, view: View | str | None) -> None:
+    def keep_view(self, view: View | str | None) -> None:
         """For `save_record`: the node's view, the reason why it cannot be reached, or None if it has nothing to say."""
-        self.archive(run).open_log(self.host)
         desk.put("view", view, self.host)
 
     def save_record(self, run: Run, aborted: Cause | None = None) -> tuple[Record, Path]:
-        asked = set(self.hosts)
-        answers = {host: desk.get("view", host) for host in run["nodes"] if host in asked}
+        answers = {host: desk.get("view", host) for host in self.hosts}
         views = {host: view for host, view in answers.items() if view and not isinstance(view, str)}
         record = make_record(run, views, {host for host, view in answers.items() if isinstance(view, str)}, aborted)
         archive = self.archive(run)
-        return archive.save_record(record, from_head=run["nodes"][0] in views), archive.folder
+        for node in record["nodes"]:
+            archive.open_log(node["name"])  # an earlier run's must not pass for this one's
+        from_head = bool(views and (record["slurm"] or run["nodes"][0] in views))
+        return archive.save_record(record, from_head), archive.folder

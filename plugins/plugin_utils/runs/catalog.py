@@ -3,15 +3,27 @@
 from dataclasses import dataclass, field
 
 from ...module_utils.errors import Refusal
-from ...module_utils.runs.model import Run, View, is_live
+from ...module_utils.runs.model import BATCH, Run, View, is_live
 from ..naming import listed
 from .record import Record, make_record
+
+
+def with_members(view: View) -> list[View]:
+    return [view, *view["members"]]
 
 
 @dataclass
 class Known:
     run: Run
-    views: dict[str, View] = field(default_factory=dict)
+    views: dict[str, View] = field(default_factory=dict)  # by host
+
+    @property
+    def places(self) -> dict[str, tuple[str, View]]:
+        """By node, in rank order: the host that can be asked about it, and its view."""
+        found = {
+            each["state"]["node"]: (host, each) for host, view in self.views.items() for each in with_members(view)
+        }
+        return {node: found[node] for node in (*self.run["nodes"], BATCH) if node in found}
 
     @property
     def live(self) -> bool:
@@ -34,7 +46,8 @@ class Catalog:
         for host, views in answers.items():
             for view in () if isinstance(views, str) else views.values():
                 run = view["state"]["run"]
-                runs.setdefault(run["id"], Known(run)).views[host] = view
+                if not (view["slurm"] and run["id"] in runs):  # every host that shares the home sees such a run
+                    runs.setdefault(run["id"], Known(run)).views[host] = view
         return cls(sorted(runs.values(), key=lambda known: known.run["created"]), unreachable)
 
     @property

@@ -6,6 +6,7 @@ from ...module_utils.runs.control import News
 from ...module_utils.runs.model import Limits, View
 from ..action import NodeAction, Unreachable
 from .screen import MOST_BYTES, Screen
+from .slurm import describe
 
 LONGEST_WAIT = 5
 
@@ -39,3 +40,29 @@ def follow(action: NodeAction, folder: str, run_id: str, limits: Limits, detach:
             action.say("\n".join(lines))
         if over or (detach and view["state"]["attempt"]):
             return view
+
+
+def follow_batch(action: NodeAction, folder: str, run_id: str, limits: Limits, detach: bool) -> View | None:
+    """As `follow`, from a login node. With `detach`, a job that must wait in the queue is left there."""
+    told = None
+    while True:
+        action.end_if_orphaned()
+        wait = {"until": "allocated", "least": 0, "most": LONGEST_WAIT}
+        args = {"folder": folder, "id": run_id, "newest": 1, "wait": wait}
+        try:
+            news: News | None = action.call("run_read", args, timeout=LONGEST_WAIT + 90)["news"]
+        except Unreachable:
+            return None
+        if news is None:
+            return None
+        view = news["view"]
+        assert view["slurm"]
+        head = next((member for member in view["members"] if member["state"]["summary"]), None)
+        if head:
+            follow(action, head["folder"], run_id, limits, detach)
+            return action.call("run_read", args)["news"]["view"] if detach else None
+        waiting = view["slurm"]["state"] == "PENDING" and view["slurm"]["reason"]
+        if not view["supervised"] or (detach and waiting):
+            return view
+        if waiting and told != (told := describe(view["slurm"])):
+            action.say(f"Slurm's {told}")

@@ -4,7 +4,9 @@ import time
 from typing import TypedDict
 
 from ...module_utils.diagnosis.transport import combine
-from ...module_utils.runs.model import Cause, Metrics, Restart, Run, Summary, View, cause
+from ...module_utils.runs.model import Cause, Metrics, Restart, Run, SlurmJob, Summary, View, cause
+from ...module_utils.slurm.queue import is_active
+from . import slurm
 
 RECORD_VERSION = 1
 LIVE = ("pending", "running")
@@ -27,12 +29,14 @@ class Record(TypedDict):
     state: str
     attempts: int
     world_size: int
+    on_gpus: bool
     transport: str
     nodes: list[NodeRecord]
     cause: Cause | None
     restarts: list[Restart]
     warnings: list[str]
     metrics: Metrics | None  # the newest from node 0
+    slurm: SlurmJob | None
     launcher: str
     workload: str | None
     checkpoint_dir: str | None
@@ -46,9 +50,14 @@ class Record(TypedDict):
 
 def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted: Cause | None = None) -> Record:
     """`aborted` says why the controller called the start off, which the nodes know only as a stop."""
-    head = views.get(run["nodes"][0])
+    batch = next((view for view in views.values() if view["slurm"]), None)
+    if batch:
+        run, views = batch["state"]["run"], {member["state"]["node"]: member for member in batch["members"]}
+    head = views.get(run["nodes"][0]) if run["nodes"] else None
     summary = (head["state"]["summary"] if head else None) or _summary_without_head(run, views)
-    state, why = ("failed", aborted) if aborted else _outcome(run, views, summary)
+    state, why = (
+        ("failed", aborted) if aborted else _batch_outcome(batch, summary) if batch else _outcome(run, views, summary)
+    )
     ranks = {name: rank for rank, name in enumerate(summary["seats"])}
     nodes: list[NodeRecord] = []
     for name in run["nodes"]:
@@ -71,12 +80,14 @@ def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted
         "state": state,
         "attempts": summary["attempts"],
         "world_size": run["world_size"],
+        "on_gpus": run["on_gpus"],
         "transport": summary["transport"],
         "nodes": nodes,
         "cause": why,
         "restarts": summary["restarts"],
         "warnings": summary["warnings"],
         "metrics": head["metrics"] if head else None,
+        "slurm": batch["slurm"] if batch else None,
         "launcher": run["launcher"],
         "workload": run["workload"],
         "checkpoint_dir": run["checkpoint_dir"],
@@ -90,7 +101,7 @@ def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted
 
 
 def _outcome(run: Run, views: dict[str, View], summary: Summary) -> tuple[str, Cause | None]:
-    head = views.get(run["nodes"][0])
+    head = views.get(run["nodes"][0]) if run["nodes"] else None
     for view in views.values():
         if (ending := view["state"]["ending"]) and ending["agreed"]:
             why = ending["cause"]
@@ -105,8 +116,27 @@ def _outcome(run: Run, views: dict[str, View], summary: Summary) -> tuple[str, C
         if ending := view["state"]["ending"]:
             return ending["state"], ending["cause"]
     advice = "The job may still run. Ask again once the nodes can be reached."
-    silent = cause("node_lost", run["nodes"][0], "No node of the run could be asked.", advice)
+    silent = cause("node_lost", next(iter(run["nodes"]), None), "No node of the run could be asked.", advice)
     return "lost", next(filter(None, map(_death, views.values())), silent)
+
+
+def _batch_outcome(batch: View, summary: Summary) -> tuple[str, Cause | None]:
+    job = batch["slurm"]
+    assert job
+    endings = [ending for member in batch["members"] if (ending := member["state"]["ending"])]
+    # Best is a dead supervisor's own account, then the end that all agreed on.
+    best = min(endings, key=lambda each: (_id(each["cause"]) != "supervisor_died", not each["agreed"]), default=None)
+    if (by_slurm := slurm.ended_by_slurm(job)) and (best is None or _id(best["cause"]) in slurm.ECHOES):
+        return by_slurm
+    if best and (best["agreed"] or not batch["supervised"]):
+        return best["state"], best["cause"]
+    if is_active(job):
+        return ("running" if summary["attempts"] else "pending"), None
+    return slurm.unexplained(job, bool(summary["attempts"]), batch["last_line"])
+
+
+def _id(why: Cause | None) -> str | None:
+    return why["id"] if why else None
 
 
 def _death(view: View) -> Cause | None:

@@ -10,6 +10,7 @@ from ..hints import next_command, short_path
 from ..naming import counted, listed
 from ..tables import table
 from .record import LIVE, Record
+from .slurm import describe
 
 _TRANSPORTS = {"ib": "InfiniBand", "roce": "RoCE", "socket": "TCP sockets", "other": "a network plugin"}
 
@@ -65,14 +66,16 @@ def of_run(record: Record, folder: Path) -> str:
         rows.append(
             ("Metrics", ", ".join(figures) + ("" if metrics["step"] is None else f" at step {metrics['step']}"))
         )
+    if record["slurm"] and state in LIVE:
+        rows.append(("Slurm", describe(record["slurm"])))
     rows += [("Warning", text) for text in record["warnings"]]
     if absent := [node["name"] for node in record["nodes"] if node["state"] == "unreachable"]:
         rows.append(("Unreachable", listed(absent)))
-    if not network and state not in LIVE and record["attempts"]:
-        rows.append(("Transport", "unknown: NCCL named no network, as in any job on CPUs"))
+    if not network and state not in LIVE and record["attempts"] and record["on_gpus"]:
+        rows.append(("Transport", "unknown: NCCL did not name its network on every node"))
     rows.append(("Record", f"{short_path(folder)}/run.json, beside each node's log"))
     rows += [("Next", _next(playbook, record)) for playbook in _next_playbooks(record)]
-    size = f"{counted(record['world_size'], 'worker')} on {counted(seats, 'node')}"
+    size = counted(record["world_size"], "worker") + (f" on {counted(seats, 'node')}" if seats else "")
     lines = [f"  {label + ':':<13}{text}".replace("\n", "\n" + " " * 15) for label, text in rows]
     return "\n".join(["", f"{record['name']} {verb}{took}: {size}{network}{attempts}.", *lines])
 
@@ -96,11 +99,19 @@ def of_runs(records: list[Record]) -> str:
             len(record["nodes"]),
             record["attempts"],
             duration(record["seconds"]),
-            _blame(record["cause"]) if record["cause"] else record["nodes"][0]["last_line"],
+            _news(record),
         )
         for record in records
     ]
     return table(("RUN", "STATE", "NODES", "ATTEMPTS", "TIME", "CAUSE OR LAST LINE"), rows)
+
+
+def _news(record: Record) -> str:
+    if record["cause"]:
+        return _blame(record["cause"])
+    if record["slurm"] and record["state"] == "pending":
+        return describe(record["slurm"])
+    return record["nodes"][0]["last_line"] if record["nodes"] else ""
 
 
 def of_nodes(record: Record) -> str:

@@ -25,6 +25,7 @@ MOST_FAILURES = 3
 
 @dataclass
 class Tail:
+    host: str  # the node itself, or a login node
     node: str
     folder: str
     run_id: str
@@ -34,7 +35,8 @@ class Tail:
 
     def request(self, newest: int, most_wait: float = 0) -> dict[str, Any]:
         wait = {"until": "output", "least": 1, "most": most_wait}
-        return {"folder": self.folder, "id": self.run_id, "offset": self.screen.offset, "newest": newest, "wait": wait}
+        place = {"folder": self.folder, "id": self.run_id, "offset": self.screen.offset}
+        return {**place, "newest": newest, "wait": wait, "brief": True}
 
     def take(self, news: News | None) -> list[str]:
         self.over = news is None or not news["view"]["supervised"]
@@ -61,7 +63,7 @@ def follow_all(action: NodeAction, tails: list[Tail], show: Callable[[str, list[
 
 
 def _read(action: NodeAction, tails: list[Tail], out: Connection, parent: int) -> None:
-    actions = {tail.node: _on_host(action, tail.node) for tail in tails}
+    actions = {tail.node: _on_host(action, tail.host) for tail in tails}
     while (tails := [tail for tail in tails if not tail.over]) and os.getppid() == parent:
         for tail in tails:
             request = tail.request(MOST_BYTES, most_wait=5 if len(tails) == 1 else 0)
@@ -80,7 +82,7 @@ def _on_host(action: NodeAction, host: str) -> NodeAction:
     known = action.variables["hostvars"][host]
     other = copy.copy(action)
     other.host = host
-    other.variables = {name: known[name] for name in known if name.startswith("ansible_")} | {
+    other.variables = {name: known[name] for name in known if name.startswith(("ansible_", "muster_"))} | {
         "inventory_hostname": host
     }
     other._templar = action._templar.copy_with_new_env(available_variables=other.variables)

@@ -21,6 +21,19 @@ argument_specs:
       launch_command:
         description: A shell line, run once per node with no launcher.
         type: str
+      launch_task:
+        description: A dstack task file on the controller, in place of O(launch_script) and O(launch_command).
+        type: str
+      launch_startup_order:
+        description: Whether node 0's command is started before or after the others'.
+        type: str
+        choices: [any, master-first, workers-first]
+        default: any
+      launch_stop_criteria:
+        description: With C(master-done), the job succeeds as soon as node 0's command does.
+        type: str
+        choices: [all-done, master-done]
+        default: all-done
       launch_env:
         description: Environment variables for the job. They win over Muster's own.
         type: dict
@@ -45,12 +58,18 @@ argument_specs:
       launch_launcher:
         description: C(direct) starts one process per GPU by itself, and needs no torch.
         type: str
-        choices: [torchrun, direct]
+        choices: [torchrun, direct, accelerate, mpirun]
         default: torchrun
+      launch_launcher_args:
+        description: More arguments for the launcher, such as accelerate's C(--config_file).
+        type: raw
+      launch_nodes:
+        description: How many nodes work. By default all do.
+        type: int
       launch_backend:
-        description: How the nodes are reached.
+        description: With C(slurm), the play's one host is a login node.
         type: str
-        choices: [ssh]
+        choices: [ssh, slurm]
         default: ssh
       launch_gpus:
         description: The indices of the GPUs to use on each node. By default all are used.
@@ -71,6 +90,9 @@ argument_specs:
         default: true
       launch_prepare:
         description: A shell line, run once per node before the start, with the job's folder and environment.
+        type: str
+      launch_prepare_once:
+        description: A shell line that node 0 alone runs before any worker starts, such as one that fills a shared cache.
         type: str
       launch_start_timeout:
         description: How long a prepared node waits for the others. It is renewed while the controller is attached.
@@ -127,3 +149,24 @@ argument_specs:
         description: The most output that a node keeps for one name, in MB. The oldest goes first.
         type: float
         default: 256
+      launch_slurm_partition:
+        description: By default the inventory's partition, or else Slurm's default one.
+        type: str
+      launch_slurm_account:
+        description: The account that Slurm charges.
+        type: str
+      launch_slurm_gpus:
+        description: GPUs on each node, as C(8) or C(h100:8). By default all.
+        type: str
+      launch_slurm_cpus:
+        description: CPUs on each node. By default 8 for each worker, up to the job's share of the node.
+        type: int
+      launch_slurm_memory:
+        description: Memory on each node, such as C(96G). By default nine tenths of the job's share of the node.
+        type: str
+      launch_slurm_image:
+        description: A container image for C(srun --container-image). It needs C(python3) and C(bash).
+        type: str
+      launch_slurm_options:
+        description: More sbatch options, such as C(--qos=high).
+        type: raw

@@ -1,0 +1,105 @@
+"""What the controller may ask of a node through the module `node_call`. Each call imports only what it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .errors import Refusal
+from .home import Home
+
+Args = dict[str, Any]
+
+
+def run_survey(args: Args) -> Args:
+    from .runs.survey import survey
+
+    return {"survey": survey(Home.of(args), args["wish"])}
+
+
+def source_cache(args: Args) -> Args:
+    """For a parcel that is too large to come with the start of a job."""
+    from .blobs import Blobs
+    from .parcels import unpack
+
+    with open(args["parcel"], "rb") as parcel:
+        unpack(parcel, Blobs(Home.of(args).sources))
+    return {"changed": True}
+
+
+def run_start(args: Args) -> Args:
+    from .runs.start import start
+
+    return {"changed": True, "notes": start(Home.of(args), args["orders"], args["layout"])}
+
+
+def run_list(args: Args) -> Args:
+    from .runs.state import views
+
+    return {"runs": views(Home.of(args))}
+
+
+def run_read(args: Args) -> Args:
+    """What is new in a run. It can first ask the run to stop, and wait for it to start, print or end."""
+    from .runs import control
+
+    folder, offset = Path(args["folder"]), args.get("offset", 0)
+    changed = bool(args.get("stop")) and control.stop(folder, args["id"])
+    if "wait" in args:
+        control.wait(folder, args["id"], offset=offset, **args["wait"])
+    if changed:
+        control.stop(folder, args["id"])  # under Slurm, what has saved and ended is then cancelled
+    if "wait" in args and args["wait"]["until"] == "ended":
+        control.wait_for_slurm(folder, args["wait"]["most"])
+    news = control.news(folder, args["id"], offset, args.get("newest", 0), args.get("brief", False))
+    ended = news and news["view"]["state"]["ending"]
+    return {"changed": changed, "news": news, "dumps": control.dumps(folder) if ended and args.get("dumps") else {}}
+
+
+def run_offer(args: Args) -> Args:
+    from .runs.outputs import offer
+
+    return {"offer": offer(Path(args["folder"]), args["paths"])}
+
+
+def run_pack(args: Args) -> Args:
+    from .parcels import pack
+
+    with open(args["parcel"], "wb") as out:
+        pack(out, args["files"])
+    return {}
+
+
+def run_mark(args: Args) -> Args:
+    from .runs.outputs import mark_fetched
+
+    mark_fetched(Path(args["folder"]), args["mark"])
+    return {}
+
+
+def run_clean(args: Args) -> Args:
+    """Measures, or with `only`, removes."""
+    from .runs import cleaning
+
+    home, ended = Home.of(args), set(args["ended"])
+    if "only" in args:
+        return {"changed": cleaning.remove(home, ended, args["unused"], args["only"])}
+    return {"items": cleaning.measure(home, ended, args["unused"])}
+
+
+def node_setup(args: Args) -> Args:
+    """Which of the folders that set-up builds are still to be built."""
+    home = Home.of(args)
+    return {"missing": home.unbuilt(args["folders"]), "paths": [str(home.root / name) for name in args["folders"]]}
+
+
+_ALL = (run_survey, source_cache, run_start, run_list, run_read, run_offer, run_pack, run_mark, run_clean, node_setup)
+CALLS: dict[str, Callable[[Args], Args]] = {function.__name__: function for function in _ALL}
+
+
+def answer(name: str, args: Args) -> Args:
+    try:
+        return CALLS[name](args)
+    except (Refusal, OSError) as error:
+        return {"failed": True, "msg": str(error)}

@@ -1,0 +1,1 @@
+"""Running a job through Slurm: on the login node, and inside the allocation."""

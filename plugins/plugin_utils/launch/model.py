@@ -1,0 +1,94 @@
+"""The plan of a launch, whichever backend runs it."""
+
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils.runs.model import Limits, Run
+from ...module_utils.runs.survey import Survey
+from ..fabric import Node
+from ..setup import chosen_workload
+from ..setup_steps import SetupStep
+from .job import Job
+
+MOST_NODES = 1024
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One host, after its first call."""
+
+    job: Job
+    given: dict[str, Any]  # its host variables
+    survey: Survey
+    setup: list[SetupStep]  # those that it still needs
+
+
+@dataclass(frozen=True)
+class Seat:
+    host: str
+    node: Node | None  # None under Slurm, where the nodes are not known yet
+    candidate: Candidate
+    gpus: list[int] | None  # None leaves all visible
+    gpu_count: int
+    workers: int
+    first_rank: int
+    spare: bool
+
+
+@dataclass(frozen=True)
+class Meeting:
+    address: str
+    kind: str
+    worker_port: int
+    supervisor_port: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What the sbatch file needs."""
+
+    partition: str
+    directives: list[str]
+    cpus: int
+    python: str
+    image: str | None
+    deadline: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is the same for all nodes. It has a `meeting` over SSH, and a `batch` under Slurm."""
+
+    run: Run
+    limits: Limits
+    head: str  # the host that is followed
+    seat_count: int
+    even: bool  # all nodes have the same number of workers
+    meeting: Meeting | None
+    batch: Batch | None
+
+
+def new_run(name: str, job: Job, nodes: list[str], world_size: int, on_gpus: bool) -> Run:
+    workload = chosen_workload(job.settings)
+    return {
+        "id": f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(3).hex()}",
+        "name": name,
+        "created": time.time(),
+        "nodes": nodes,
+        "spares": job.settings["launch_spares"],
+        "world_size": world_size,
+        "on_gpus": on_gpus,
+        "launcher": job.launcher,
+        "mpi": job.uses_mpi,
+        "workload": workload.name if workload else None,
+        "checkpoint_dir": job.checkpoint_dir or (workload.checkpoint_dir if workload else None),
+    }
+
+
+def limits_of(job: Job) -> Limits:
+    limits: Any = {key: job.settings[f"launch_{key}"] for key in Limits.__annotations__}
+    if job.launcher == "mpirun":  # the other nodes only wait for what node 0's mpirun starts there
+        limits["stop_criteria"] = "master-done"
+    return limits

@@ -1,0 +1,61 @@
+"""`source: slurm`: the nodes of a partition, and the login node through which jobs reach them."""
+
+import shlex
+import sys
+from dataclasses import replace
+
+from ansible.errors import AnsibleError
+from ansible.inventory.manager import InventoryManager
+from ansible.parsing.dataloader import DataLoader
+from ansible.template import Templar
+
+from ...module_utils.errors import Refusal
+from ...module_utils.slurm import partitions
+from ..inventory import logins
+from .base import Listing, Machine, Provider
+from .hosts import Hosts, is_host
+
+HERE = Machine("login", variables={"ansible_connection": "local", "ansible_python_interpreter": sys.executable})
+
+
+class Slurm(Provider):
+    OPTIONS = ("partition", "login")
+    PROBE = False  # most sites allow SSH to a node only while one's job runs there
+
+    def listing(self, earlier: InventoryManager) -> Listing:
+        login = HERE
+        if self.options["login"]:
+            login, *more = Hosts({"hosts": self.options["login"]}).listing(earlier).machines
+            if more:
+                raise Refusal("`login` must be one host.")
+        partition = partitions.choose(partitions.read_partitions(self._sinfo(login)), self.options["partition"])
+        machines = [
+            Machine(
+                each["name"],
+                each["address"] if each["address"] != each["name"] else None,
+                details=dict(each),
+                variables={"gpu_count": each["gpus"]},
+            )
+            for each in partition["machines"]
+            if is_host(each["name"]) and is_host(each["address"])
+        ]
+        job = {"launch_backend": "slurm", "launch_slurm_partition": partition["name"]}
+        return Listing(machines, login=replace(login, variables=login.variables | job))
+
+    def _sinfo(self, login: Machine) -> str:
+        variables = {"inventory_hostname": login.name, **login.variables}
+        variables |= logins.address_variables(login, self.options["user"], variables)
+        variables |= logins.ssh_variables(
+            Templar(DataLoader(), variables), login, logins.ssh_words(self.options["ssh_args"]), None
+        )
+        try:
+            connection = logins.open_connection(Templar(DataLoader(), variables))
+            code, output, errors = connection.exec_command(shlex.join(partitions.SINFO), sudoable=False)
+        except AnsibleError as error:
+            raise Refusal(f"The login node {login.name} cannot be reached: {error.message}") from None
+        if code == 127:
+            where = "this machine. Name a login node with `login`" if login is HERE else f"the PATH of {login.name}"
+            raise Refusal(f"Slurm's sinfo is not on {where}.")
+        if code:
+            raise Refusal(f"sinfo failed: {errors.decode(errors='replace').strip()}")
+        return output.decode(errors="replace")

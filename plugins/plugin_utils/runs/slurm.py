@@ -1,0 +1,59 @@
+"""Slurm's words about a job, in ours."""
+
+from ...module_utils.runs.model import Cause, SlurmJob, cause
+
+_WAITS = {
+    "Resources": "the nodes that it needs are busy",
+    "Priority": "other jobs are ahead of it",
+    "Dependency": "it depends on another job",
+    "BeginTime": "its start time has not come",
+    "JobHeld": "it is held; see `scontrol release`",
+    "PartitionTimeLimit": "it asks for more time than the partition allows; lower launch_time_limit",
+    "PartitionNodeLimit": "it asks for more nodes than the partition allows; lower launch_nodes",
+    "PartitionDown": "the partition is down",
+    "ReqNodeNotAvail": "a node that it needs is down, drained or reserved; see `sinfo -R`",
+    "Nodes required": "a node that it needs is down, drained or reserved; see `sinfo -R`",
+    "QOS": "it is at a limit of its QOS",
+    "Assoc": "it is at a limit of its account",
+}
+
+_AGAIN = "Run the same name again to go on."
+_ENDS = {
+    "CANCELLED": ("stopped", "stopped", "was cancelled", _AGAIN),
+    "TIMEOUT": ("stopped", "time_limit", "ran out of time", _AGAIN),
+    "DEADLINE": ("stopped", "time_limit", "missed its deadline", _AGAIN),
+    "PREEMPTED": ("stopped", "preempted", "had to make way for another", _AGAIN),
+    "NODE_FAIL": ("lost", "node_lost", "lost a node", f"`sinfo -R` says which and why. {_AGAIN}"),
+    "BOOT_FAIL": ("lost", "node_lost", "got a node that did not boot", _AGAIN),
+    "OUT_OF_MEMORY": ("failed", "host_oom", "used more than its memory", "Raise launch_slurm_memory."),
+}
+
+# What the supervisors make of it when Slurm signals or kills all of a job's processes.
+ECHOES = ("stopped", "terminated", "peer_lost", "node_lost", "supervisor_died", "host_oom")
+
+
+def describe(job: SlurmJob) -> str:
+    text = f"job {job['job_id']} is {job['state']}"
+    if job["state"] != "PENDING" or not job["reason"]:
+        return f"{text}."
+    meaning = next((f": {words}" for start, words in _WAITS.items() if job["reason"].startswith(start)), "")
+    return f"{text} ({job['reason']}){meaning}."
+
+
+def ended_by_slurm(job: SlurmJob) -> tuple[str, Cause] | None:
+    """The run's state and cause, if it was Slurm that ended the job."""
+    if job["state"] not in _ENDS:
+        return None
+    state, cause_id, what, advice = _ENDS[job["state"]]
+    return state, cause(cause_id, None, f"Slurm's job {job['job_id']} {what}.", advice)
+
+
+def unexplained(job: SlurmJob, began: bool, last_line: str) -> tuple[str, Cause]:
+    """For a job that is over, though no supervisor wrote its end."""
+    evidence = last_line or f"Slurm's {describe(job)}"
+    advice = f"See sbatch.log, and `sacct -j {job['job_id']}`. The nodes must share muster_home with the login node."
+    return (
+        ("lost", cause("node_lost", None, evidence, advice))
+        if began
+        else ("failed", cause("start_failed", None, evidence, advice))
+    )

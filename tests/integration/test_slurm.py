@@ -1,0 +1,124 @@
+"""Jobs through a real Slurm with two nodes, which take no SSH."""
+
+import contextlib
+import json
+
+import pytest
+from lab import Lab
+from support import cache, eventually
+from support.slurm import ask, slurm_lab
+from support.stage import JOBS, Stage
+
+# pyxis cannot run here. This takes its options, notes them, and runs the rest on the host.
+SRUN_WITH_PYXIS = """#!/bin/bash
+[[ $1 == --help ]] && exec echo --container-image
+for word; do
+  shift
+  [[ $word == --container-* ]] && echo "pyxis got $word" || set -- "$@" "$word"
+done
+exec /usr/bin/srun "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(lab):  # the plain lab shows that one can run
+    with contextlib.ExitStack() as labs:
+        yield slurm_lab(lambda *args, **options: labs.enter_context(Lab(*args, **options)))
+
+
+@pytest.fixture(autouse=True)
+def empty_queue(cluster):
+    yield
+    ask(cluster, "scancel", "--user=root")
+    eventually(lambda: not ask(cluster, "squeue", "-h"), "the queue to empty")
+
+
+def job_of(cluster, record):
+    def over():
+        job = ask(cluster, "scontrol", "-o", "show", "job", record["slurm"]["job_id"])
+        return "JobState=RUNNING" not in job and "JobState=COMPLETING" not in job and job
+
+    return eventually(over, "Slurm to end the job")
+
+
+def test_the_inventory_lists_the_partition(cluster):
+    listed = json.loads(cluster.run(["ansible-inventory", "-i", cluster.inventory, "--list"]).stdout)
+    assert (listed["cluster"]["hosts"], listed["slurm_login"]["hosts"]) == (["gpu01", "gpu02"], ["login"])
+    assert listed["_meta"]["hostvars"]["gpu02"].items() >= {"gpu_count": 2, "node_rank": 1}.items()
+
+
+@pytest.mark.parametrize("launcher", ["direct", "torchrun", "accelerate"])
+def test_each_form_makes_one_world(cluster, launcher):
+    stage = Stage(cluster, launch_venv=cache.torch_env_with("accelerate"), launch_launcher=launcher)
+    result = stage.train(launch_script=JOBS / "reduce.py", launch_args=[f"--{launcher}"], launch_time_limit=600)
+    assert result.returncode == 0, result.stdout
+    assert all(f"rank {rank} of 4 sees GPUs [0,1]" in stage.log(f"gpu0{1 + rank // 2}") for rank in range(4))
+    assert "rank 0 of 4" in result.stdout and "WARNING" not in result.stdout
+    job = job_of(cluster, stage.record)
+    assert all(word in job for word in ("JobState=COMPLETED", "TimeLimit=00:25:00", "CPUs/Task=16", "gres:gpu:2"))
+    assert (stage.output / "job.sbatch").read_text().splitlines()[-1].startswith("srun --kill-on-bad-exit=1 ")
+
+
+def test_a_crashed_rank_ends_the_job_and_is_named_with_its_true_exit_code(cluster):
+    stage = Stage(cluster).start(4)
+    stage.tell(3, "print('bad batch'); sys.exit(7)")
+    record = stage.finish()
+    assert (record["state"], record["cause"]["node"], record["cause"]["rank"]) == ("failed", "gpu02", 3)
+    assert [(node["name"], node["exit_code"]) for node in record["nodes"]] == [("gpu01", 143), ("gpu02", 7)]
+    assert "ExitCode=7:0" in job_of(cluster, record)
+
+
+def test_status_logs_stop_fetch_and_clean_work_from_the_login_node(cluster):
+    secret = "hf_not-for-slurm-to-keep"
+    stage = Stage(cluster, launch_checkpoint_dir="out", launch_secrets=["HF_TOKEN"], HF_TOKEN=secret)
+    assert stage.train(launch_detach=True, launch_prepare_once="echo $MUSTER_NODE >>filled").returncode == 0
+    assert {start["env"]["HF_TOKEN"] for start in stage.started(4, attempt=1)} == {secret}
+    assert (stage.workdir(cluster.hosts[0]) / "filled").read_text() == "gpu01\n"
+    for host in cluster.hosts:
+        assert host.run(["grep", "-rl", secret, "/run/slurm", host.home]).stdout == ""
+    stage.do(range(4), "on_sigterm(lambda: (time.sleep(1), save(f'shard-{RANK}', 'saved'), sys.exit(0)))")
+
+    waiting = Stage(cluster)
+    assert "(Resources): the nodes that it needs are busy" in waiting.train(launch_detach=True).stdout
+    assert "Resources" in stage.play("status").stdout
+    assert [node["state"] for node in stage.record["nodes"]] == ["running"] * 2
+    assert waiting.play("stop").returncode == 0
+    assert (waiting.record["state"], waiting.record["slurm"]["state"]) == ("stopped", "CANCELLED")
+
+    assert "gpu02  | rank 3 is up" in stage.play("logs").stdout
+    assert stage.play("stop").returncode == 0
+    assert (stage.record["state"], stage.record["checkpoint"]) == ("stopped", 1)
+    assert "JobState=CANCELLED" in job_of(cluster, stage.record)
+    assert stage.play("fetch").returncode == 0
+    assert (stage.output / "files/out/shard-3").read_text() == "saved"
+    assert stage.play("clean", clean_confirm=True).returncode == 0
+    assert not stage.workdir(cluster.hosts[0]).exists()
+
+
+def test_someone_else_s_scancel_is_a_stop(cluster):
+    stage = Stage(cluster, launch_max_restarts=2).start(4)
+    ask(cluster, "scancel", "--user=root")
+    record = stage.finish()
+    assert (record["state"], record["attempts"], "cancelled" in record["cause"]["evidence"]) == ("stopped", 1, True)
+
+
+def test_slurm_s_refusal_is_passed_on(cluster):
+    stage = Stage(cluster, launch_slurm_memory="1T")
+    assert stage.train().returncode != 0
+    assert "Memory specification can not be satisfied" in stage.record["cause"]["evidence"]
+
+
+def test_the_container_form_as_far_as_it_runs_without_pyxis(cluster):
+    stage = Stage(cluster, launch_slurm_image="~/pt.sqsh", launch_venv=None, launch_slurm_gpus=1)
+    assert "srun here has no --container-image" in stage.train().stdout
+    stand_ins = [host.install("srun", SRUN_WITH_PYXIS) for host in cluster.hosts]
+    try:
+        stage.start(2).tell([0, 1], "sys.exit(0)")
+        assert stage.finish()["state"] == "succeeded"
+    finally:
+        for path in stand_ins:
+            path.unlink()
+    home = cluster.hosts[0].home
+    assert f"--container-image={home}/pt.sqsh" in stage.log("sbatch")
+    assert f"--container-mounts={home}/.muster:{home}/.muster," in stage.log("sbatch")
+    assert not (home / ".muster/envs").exists()

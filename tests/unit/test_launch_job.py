@@ -1,0 +1,121 @@
+"""Reading the launch_* variables and dstack task files, and the forms that are refused."""
+
+import re
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.launch.forms import check_command
+from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import check_spelling, read_job
+from ansible_collections.muster.cluster.plugins.plugin_utils.launch.secrets import read_secrets
+from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.setup import ROLES
+
+
+def job(**variables):
+    return read_job(read_settings(ROLES, variables, lambda value: value))
+
+
+def task(tmp_path, text, **variables):
+    (tmp_path / "task.yml").write_bytes(text.encode())
+    return job(launch_task=str(tmp_path / "task.yml"), **variables)
+
+
+@pytest.mark.parametrize(
+    "given", [["--lr", 0.1, "a b"], "--lr 0.1 'a b'", '["--lr", 0.1, "a b"]', "--lr 0.1 \\\n 'a b'"]
+)
+def test_arguments_are_a_list_or_a_string(given):
+    assert job(launch_args=given).args == ["--lr", "0.1", "a b"]
+
+
+def test_values_as_people_type_them():
+    typed = job(launch_detach="yes", launch_replicate="false", launch_grace="5", launch_gpus="0, 2", launch_secrets="A")
+    assert (typed.gpus, typed.settings["launch_secrets"]) == ([0, 2], ["A"])
+    assert [typed.settings[f"launch_{name}"] for name in ("detach", "replicate", "grace")] == [True, False, 5]
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"launch_script": "a.py", "launch_command": "true"}, "both set"),
+        ({"launch_script": "train.py --lr 1"}, "Put arguments in launch_args"),
+        ({"launch_name": "../up"}, "launch_name"),
+        ({"launch_name": "health"}, "is taken"),
+        ({"launch_args": "it's"}, "launch_args cannot be split"),
+        ({"launch_args": ["x"] * 5000}, "past the limit"),
+        ({"launch_env": {"RANK": 1}}, "may not set RANK"),
+        ({"launch_env": {"A B": 1}}, "launch_env has the name"),
+        ({"launch_gpus": [0, 0]}, "different GPU indices"),
+        ({"launch_checkpoint_dir": "/data"}, "inside the working folder"),
+        ({"launch_peer_timeout": "nan"}, "launch_peer_timeout must be"),
+        ({"launch_command": "true", "launch_args": "-v"}, 'Put "$@"'),
+        ({"launch_launcher_args": "--num_machines=1"}, "one world"),
+        ({"launch_slurm_options": "--gpus-per-task=1"}, "NCCL then crashes"),
+        ({"launch_slurm_options": "--ntasks-per-g=1"}, "NCCL then crashes"),
+        ({"launch_slurm_options": "--signal=USR1@60"}, "would kill the ranks"),
+        ({"launch_slurm_options": ["--qos=a\nrm -rf ~"]}, "--name=value"),
+        ({"launch_slurm_image": "pt.sqsh"}, "needs launch_backend slurm"),
+    ],
+)
+def test_a_refusal_names_the_cause(variables, message):
+    with pytest.raises(Refusal, match=re.escape(message)):
+        job(**variables)
+
+
+def test_a_near_miss_is_refused_and_the_user_s_own_names_are_not():
+    check_spelling(["launch_template_id", "launch_date", "launch_script"])
+    with pytest.raises(Refusal, match="Did you mean launch_script"):
+        check_spelling(["launch_scirpt"])
+
+
+def test_a_secret_s_value_may_not_go_into_an_argument_or_a_message():
+    with pytest.raises(Refusal, match="launch_args holds the value of the secret KEY") as refusal:
+        read_secrets(job(launch_secrets=["KEY"], launch_args="--key=hunter22"), {"KEY": "hunter22"}.get)
+    assert "hunter22" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("torchrun --nproc-per-node=8 train.py", "no --nnodes"),
+        ("cd x && A=1 python3 -m torch.distributed.run --standalone t.py", "no --nnodes"),
+        ("accelerate launch --multi_gpu \\\n train.py", "no --machine_rank"),
+        ("source env; srun python train.py", "Take out srun"),
+    ],
+)
+def test_a_command_that_would_train_alone_is_refused(command, message):
+    with pytest.raises(Refusal, match=message):
+        check_command(command, nodes=2, under_slurm=True)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["torchrun \\\n --nnodes=$MUSTER_NODES t.py", "torchrun $FLAGS t.py", "echo torchrun it", "# torchrun t.py\ntrue"],
+)
+def test_other_commands_pass(command):
+    assert check_command(command, nodes=2, under_slurm=True) is None
+
+
+def test_a_task_file_gives_our_variables_and_the_user_s_win(tmp_path):
+    text = "\ufefftype: task\nname: gpt\nnodes: '2'\npython: 3.12\nmax_duration: 2h\nbackends: [crusoe]\n"
+    text += "env: [LR=0.1, A=b=c, HF_TOKEN]\ncommands:\n  - python t.py  # train\n"
+    (tmp_path / "t.py").touch()
+    read = task(tmp_path, text.replace("\n", "\r\n"), launch_name="mine", launch_env={"LR": 2})
+    assert (read.env, read.task.ignored, list(read.task.scripts)) == ({"LR": "2", "A": "b=c"}, ["backends"], ["t.py"])
+    expected = {"launch_name": "mine", "launch_nodes": 2, "launch_time_limit": 7200, "launch_secrets": ["HF_TOKEN"]}
+    assert read.settings.items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("image: nvcr.io/pytorch", "cannot honour `image`"),
+        ("volumes: [/mnt/data:/data]", "only at its own path"),
+        ("stop_criteria: first-done", "`stop_criteria` is 'first-done'"),
+        ("env: {KEY: '${{ secrets.other }}'}", "only dstack can fill in"),
+        ("nodes: 0..2", "`nodes` must be"),
+        ("type: fleet", "goes to provision.yml"),
+    ],
+)
+def test_what_would_change_a_task_s_result_is_refused(tmp_path, line, message):
+    with pytest.raises(Refusal, match=re.escape(message)):
+        task(tmp_path, f"type: task\ncommands: ['true']\n{line}\n")
