@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow lab packages lint lock install
+.PHONY: demo test test-slow bench lab packages lint lock install
 
 ## Train a small model on two local nodes, then print text from it.
 demo: install
@@ -14,6 +14,10 @@ test: packages install .venv/.dev
 
 test-slow: packages install .venv/.dev
 	pytest -m slow $(ARGS)
+
+## Time Muster beside pdsh and bare plays. Needs root and an idle machine.
+bench: packages install .venv/.dev
+	PYTHONPATH=tests:collections python -m bench $(ARGS)
 
 ## Open a shell on the controller of a lab of test hosts. Needs root. For four hosts: make lab ARGS="--hosts 4"
 lab: packages install .venv/.dev

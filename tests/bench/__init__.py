@@ -1,0 +1,1 @@
+"""`make bench`: Muster beside what it replaces, on lab hosts."""

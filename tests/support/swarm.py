@@ -1,0 +1,99 @@
+"""Node 0's real leader and many real members over loopback. Only the jobs on the nodes are simulated.
+
+    python -m support.swarm NODES
+
+prints what node 0's process used, as JSON. The last node fails, which must stop all the others.
+"""
+
+import asyncio
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+from ansible_collections.muster.cluster.plugins.module_utils.runs.model import cause
+from ansible_collections.muster.cluster.plugins.module_utils.runs.ports import free_ports
+from ansible_collections.muster.cluster.plugins.module_utils.supervisor.main import lead
+from ansible_collections.muster.cluster.plugins.module_utils.supervisor.member import Member
+
+from . import ROOT
+
+LIMITS = dict.fromkeys(("time_limit", "hang_timeout", "require_rdma", "max_restarts", "grace", "save_grace"), 0)
+LIMITS |= {"start_timeout": 300, "peer_timeout": 120, "startup_order": "any", "stop_criteria": "all-done"}
+
+
+class Node:
+    def __init__(self, name, fails):
+        self.name, self.fails, self.halted = name, fails, asyncio.Event()
+        self.output = SimpleNamespace(note=lambda text: None)
+        self.prepared = asyncio.ensure_future(asyncio.sleep(0))
+        self.summary = self.ending = None
+
+    def report(self, summary):
+        self.summary = summary
+
+    def pulse(self):
+        return {"attempt": 1, "idle": 0, "transport": "ib"}
+
+    async def on_introduce(self):
+        return {}
+
+    async def on_run(self, **_):
+        if not self.fails:
+            await self.halted.wait()
+        why = cause("cuda_oom" if self.fails else "terminated", self.name, "evidence", "advice")
+        result = {"exit_code": 1 if self.fails else 143, "by_itself": self.fails, "cause": why}
+        return result | {"weak": False, "wrote_checkpoint": False, "transport": "ib"}
+
+    async def on_halt(self, **_):
+        self.halted.set()
+
+    async def on_end(self, ending, **_):
+        self.ending = ending
+
+
+def member_of(name, names, port):
+    run = {"nodes": names, "spares": 0, "checkpoint_dir": None, "launcher": "torchrun"}
+    orders = {"run": run, "node": name, "limits": LIMITS, "token": "t", "deadline": None}
+    orders |= {"head_address": "127.0.0.1", "head_port": port}
+    return orders, Member(orders, lambda _: Node(name, fails=name == names[-1]))
+
+
+async def others(names, port):
+    members = [member_of(name, names, port)[1] for name in names[1:]]
+    await asyncio.gather(*(member.run() for member in members))
+    return all(member.node.ending["agreed"] for member in members)
+
+
+async def head(names, port):
+    orders, member = member_of(names[0], names, port)
+    leader = await lead(orders, member)
+    work, files = asyncio.gather(leader.run(), member.run()), 0
+    while not (await asyncio.wait([work], timeout=0.05))[0]:
+        files = max(files, len(os.listdir("/proc/self/fd")))
+    return {"summary": member.node.summary, "files": files}
+
+
+def main(count):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    names, port = [f"node-{number}" for number in range(count)], free_ports(None)[0]
+    if not os.fork():
+        os._exit(not asyncio.run(others(names, port)))
+    began, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF)
+    found = asyncio.run(head(names, port))
+    after = resource.getrusage(resource.RUSAGE_SELF)
+    found |= {"seconds": time.perf_counter() - began, "megabytes": (after.ru_maxrss - before.ru_maxrss) / 1000}
+    found |= {"cpu": sum(after[:2]) - sum(before[:2]), "all_agreed": os.wait()[1] == 0}
+    print(json.dumps(found))
+
+
+def swarm(count):
+    env = {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/collections"}
+    return json.loads(subprocess.check_output([sys.executable, "-m", "support.swarm", str(count)], env=env))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
