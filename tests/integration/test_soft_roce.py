@@ -53,10 +53,10 @@ def test_a_link_that_drops_rdma_fails_and_either_end_may_be_at_fault(make_lab):
     drop = "tc filter add dev eth1 ingress protocol ip u32 match ip dport 4791 0xffff action drop"
     assert on(lab, "node-1", drop) == ""
 
-    run = benchmark(lab, timeout=1200, **GENTLE | {"benchmark_bw_args": "-s 4096 -t 8 -q 1 -u 12"})
+    run = benchmark(lab, timeout=1200, **GENTLE)
 
     assert run.code != 0
     failures = run.findings("fail")
-    assert [(node, check) for node, check, _ in failures] == [("node-0", "ib_write_bw"), ("node-1", "ib_write_bw")]
-    assert all("Failed status 12" in detail and "either end" in detail for _, _, detail in failures)
+    assert [failure[:2] for failure in failures] == [("node-0", "ib_write_bw"), ("node-1", "ib_write_bw")], run.output
+    assert all(detail.startswith("rxe0:1") and "either end" in detail for _, _, detail in failures)
     assert_nothing_is_left(lab)

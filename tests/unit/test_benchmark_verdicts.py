@@ -126,6 +126,10 @@ def test_a_healthy_cluster_raises_no_alarm_and_needs_no_second_round():
     assert {curve["expected_busbw"] for curve in curves} == {368}
 
 
+def test_a_table_of_zeros_counts_against_the_link():
+    assert World(4, {("node-1", "mlx5_1:1"): 0}).run("perftest") == [("node-1", "ib_write_bw", "fail")]
+
+
 def test_with_two_nodes_either_end_may_be_at_fault():
     world = World(2, {("node-1", "mlx5_1:1"): 90})
     assert world.run("perftest") == [("node-0", "ib_write_bw", "fail"), ("node-1", "ib_write_bw", "fail")]

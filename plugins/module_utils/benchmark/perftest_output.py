@@ -10,6 +10,9 @@ from typing import TypedDict
 from ..errors import Refusal
 from .printouts import NUMBER, first_match, is_number, last_words, plain_lines, quoted, without_prefix
 
+# A timed test on a link that drops everything can end before the adapter gives up. It then prints zeros and succeeds.
+NOTHING_ARRIVED = "No message of the largest size arrived in the time that was measured."
+
 # "MB/sec" was always MiB/s. Only the heading changed, in 2024.
 _MEBIBYTE = 8 * 2**20 / 1e9
 _GBPS = {"Gb/sec": 1.0, "MiB/sec": _MEBIBYTE, "MB/sec": _MEBIBYTE}
@@ -55,7 +58,7 @@ def read_perftest(text: str) -> Reading:
         largest = [row for row in rows if row["size_bytes"] == size]
         gbps, latency = _middle([row["gbps"] for row in largest]), _middle([row["latency_us"] for row in largest])
         if not gbps and not latency:
-            raise Refusal(f"No message of {size} bytes arrived in the time that was measured.")
+            raise Refusal(NOTHING_ARRIVED)
     except Refusal as problem:
         return {"ok": False, "reason": str(problem), "rows": [], "size_bytes": None, "gbps": None, "latency_us": None}
     return {"ok": True, "reason": None, "rows": rows, "size_bytes": size, "gbps": gbps, "latency_us": latency}

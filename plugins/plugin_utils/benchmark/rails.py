@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...module_utils.benchmark.perftest_output import read_perftest
+from ...module_utils.benchmark.perftest_output import NOTHING_ARRIVED, read_perftest
 from ...module_utils.benchmark.printouts import first_match
 from ...module_utils.benchmark.rail_bout import BANDWIDTH, DELAY, GPU, HOST, LATENCY
 from ..checks.model import Finding, Outcome
@@ -180,6 +180,10 @@ def _measured(played: Played, test: str) -> Measured:
         for node, run in runs.items():
             if line := first_match(run["output"].splitlines(), LINK_FAILURE):
                 return Measured(fault=Outcome("fail", f"failed on {node}: {line}", CHECK_CABLE))
+        if name in readings and readings[name]["reason"] == NOTHING_ARRIVED:
+            return Measured(
+                fault=Outcome("fail", f"the ends connected, but no message from {name} arrived", CHECK_CABLE)
+            )
         # A stall is the link's only once both ends have each other's address.
         if any(run["timed_out"] for run in runs.values()) and len(runs) == 2:
             connected = all("remote address" in run["output"] for run in runs.values())
