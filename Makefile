@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow bench lab packages lint lock install
+.PHONY: demo test test-slow bench lab packages lint docs lock install
 
 ## Train a small model on two local nodes, then print text from it.
 demo: install
@@ -28,6 +28,10 @@ lint: install .venv/.dev
 	ruff format --check .
 	mypy
 	ansible-lint
+
+## Write docs/variables.md from the roles' argument specs.
+docs: install .venv/.dev
+	PYTHONPATH=tests python -m support.reference
 
 ## As root with apt, install the system packages that the tests need.
 packages:

@@ -12,12 +12,12 @@ from ..plugin_utils.action import NodeAction, Result
 from ..plugin_utils.checks import health
 from ..plugin_utils.checks.reach import neighbours_of
 from ..plugin_utils.checks.reading import Reading
-from ..plugin_utils.checks.wishes import check_spelling, read_wishes
+from ..plugin_utils.checks.wishes import read_wishes
 from ..plugin_utils.fabric import HOST_VARIABLES
 from ..plugin_utils.inventory.stated import read_stated
 from ..plugin_utils.reports import history
 from ..plugin_utils.reports.publish import publish, report_folder, writing
-from ..plugin_utils.settings import Settings
+from ..plugin_utils.settings import Settings, check_spelling
 
 SWEPT = {"ib_hosts_seen", "ib_switch_links"}
 LONGEST_REASON = 500
@@ -25,7 +25,7 @@ LONGEST_REASON = 500
 
 class ActionModule(NodeAction):
     def step_choose(self) -> Result:
-        check_spelling(self.variables)
+        check_spelling("health", self.variables)
         read_wishes(self.settings("health"))
         return {}
 

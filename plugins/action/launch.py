@@ -14,7 +14,7 @@ from ..plugin_utils.action import Result, Unreachable
 from ..plugin_utils.fabric import HOST_VARIABLES
 from ..plugin_utils.hints import next_command
 from ..plugin_utils.launch import commands, preview
-from ..plugin_utils.launch.job import Job, check_spelling, read_job
+from ..plugin_utils.launch.job import Job, read_job
 from ..plugin_utils.launch.model import MOST_NODES, Candidate, Plan, Seat
 from ..plugin_utils.launch.orders import make_orders
 from ..plugin_utils.launch.plan import make_plan
@@ -26,6 +26,7 @@ from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.follow import follow, follow_batch
 from ..plugin_utils.runs.record import LIVE
+from ..plugin_utils.settings import check_spelling
 from ..plugin_utils.setup import ROLES, chosen_workload, environment_folder, setup_steps
 
 # Changes of up to this many bytes ride along with the call that starts the job.
@@ -34,7 +35,7 @@ SMALL_PARCEL = 2 << 20
 
 class ActionModule(RunsAction):
     def step_request(self) -> Result:
-        check_spelling(self.variables)
+        check_spelling("launch", self.variables)
         if absent := set(self.variables["ansible_play_hosts_all"]) - set(self.hosts):
             raise Refusal(
                 f"The job would start without {listed(sorted(absent))}, which failed earlier in this play or which "

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import sys
 
-sys.path[:] = filter(None, sys.path)  # a file in the login's folder must not pass for a standard module
+if "" in sys.path:  # a file in the login's folder must not pass for a standard module
+    sys.path.remove("")
 
 import base64
 import importlib

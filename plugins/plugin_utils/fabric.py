@@ -27,6 +27,16 @@ class Node:
     ib_ports: list[str]  # as NCCL_IB_HCA spells them
     stated: tuple[str, ...] = ()  # the variables that the user set
 
+    @property
+    def network_environment(self) -> dict[str, str]:
+        """A leading = makes NCCL match whole names; without it, mlx5_1 takes in mlx5_10."""
+        return {
+            "NCCL_SOCKET_IFNAME": f"={self.fabric_interface}",
+            "NCCL_SOCKET_FAMILY": "AF_INET6" if ":" in self.fabric_address else "AF_INET",
+            **({"NCCL_IB_HCA": f"={','.join(self.ib_ports)}"} if self.ib_ports else {}),
+            "GLOO_SOCKET_IFNAME": self.fabric_interface,
+        }
+
 
 def place_nodes(facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, need_network: bool = True) -> list[Node]:
     """The nodes in order of rank, which is dense from 0.

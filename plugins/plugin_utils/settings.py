@@ -1,8 +1,9 @@
 """Users' variables, checked against the roles' argument specs, which hold the only copy of each default."""
 
+import difflib
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,22 @@ def read_settings(roles: tuple[str, ...], variables: Mapping[str, Any], template
         raise Refusal("\n".join(result.error_messages))
     # The round trip sheds Ansible's tags and lazy containers, so nothing is templated a second time.
     return json.loads(json.dumps(result.validated_parameters, default=str))
+
+
+def check_spelling(role: str, variables: Iterable[str]) -> None:
+    """Refuse what is surely a slip. Other names with the role's prefix may be the user's own."""
+    ours = [name.removeprefix(f"{role}_") for name in options(role) if name.startswith(f"{role}_")]
+    for name in variables:
+        if name == "_raw_params" or name.startswith("-"):
+            raise Refusal(
+                "Ansible split a -e name=value at a space. Quote the value inside the quotes, as in "
+                "-e \"launch_args='--lr 3e-4'\", or use a job file."
+            )
+        word = name.removeprefix(f"{role}_")
+        if word != name and word not in ours:
+            alike = [each for each in ours if abs(len(each) - len(word)) <= max(1, len(each) // 3)]
+            for match in difflib.get_close_matches(word.lower(), alike, n=1, cutoff=0.75):
+                raise Refusal(f"{name} is not a variable of Muster's. Did you mean {role}_{match}?")
 
 
 def controller_path(text: str) -> Path:

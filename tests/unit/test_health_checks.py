@@ -6,6 +6,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.xids import read_xids
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks import counters, health, wishes, xids
+from ansible_collections.muster.cluster.plugins.plugin_utils.settings import check_spelling
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, hardware, readings, shared
@@ -339,9 +340,9 @@ def test_bad_variables_are_refused(variables, words):
 
 
 def test_a_misspelt_variable_is_refused_but_not_the_users_own():
-    wishes.check_spelling(["health_check_url", "health_port"])
+    check_spelling("health", ["health_check_url", "health_port"])
     with pytest.raises(Refusal, match="health_thresholds"):
-        wishes.check_spelling(["health_threshold"])
+        check_spelling("health", ["health_threshold"])
 
 
 def test_the_manual_has_one_row_for_each_check_counter_and_class():

@@ -5,9 +5,9 @@ import re
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.forms import check_command
-from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import check_spelling, read_job
+from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.secrets import read_secrets
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.settings import check_spelling, read_settings
 from ansible_collections.muster.cluster.plugins.plugin_utils.setup import ROLES
 
 
@@ -62,9 +62,9 @@ def test_a_refusal_names_the_cause(variables, message):
 
 
 def test_a_near_miss_is_refused_and_the_user_s_own_names_are_not():
-    check_spelling(["launch_template_id", "launch_date", "launch_script"])
+    check_spelling("launch", ["launch_template_id", "launch_date", "launch_script"])
     with pytest.raises(Refusal, match="Did you mean launch_script"):
-        check_spelling(["launch_scirpt"])
+        check_spelling("launch", ["launch_scirpt"])
 
 
 def test_a_secret_s_value_may_not_go_into_an_argument_or_a_message():

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from typing import TypedDict
 
+from ..crusoe_image import discover
 from ..home import READY, Home
 from ..probe.facts import Facts
 from ..probe.gather import probe
@@ -19,6 +20,7 @@ from .rail_bout import BANDWIDTH, LATENCY
 
 class Survey(TypedDict):
     facts: Facts
+    image_env: dict[str, str]
     live: list[str]  # the names of live runs
     benchmarking: bool
     has_perftest: bool
@@ -30,8 +32,10 @@ class Survey(TypedDict):
 
 def survey(home: Home, environment: Path) -> Survey:
     python = environment / "bin" / "python"
+    facts = probe()
     return {
-        "facts": probe(),
+        "facts": facts,
+        "image_env": discover(facts)["env"],
         "live": sorted(name for name, view in state.views(home).items() if is_live(view)),
         "benchmarking": any(map(is_playing, rounds_folder(home).glob("*"))),
         "has_perftest": all(map(shutil.which, (BANDWIDTH, LATENCY))),

@@ -15,13 +15,7 @@ SCRIPT = ROLES / "benchmark" / "files" / "all_reduce.py"
 def kit(entrant: Entrant, options: Options) -> Kit:
     """The network settings are those that a job gets, so that the figures are those that a job will see."""
     node = entrant.node
-    env = {
-        "NCCL_SOCKET_IFNAME": f"={node.fabric_interface}",
-        "NCCL_SOCKET_FAMILY": "AF_INET6" if ":" in node.fabric_address else "AF_INET",
-        "GLOO_SOCKET_IFNAME": node.fabric_interface,
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        **({"NCCL_IB_HCA": f"={','.join(node.ib_ports)}"} if node.ib_ports else {}),
-    }
+    env = node.network_environment | entrant.survey["image_env"] | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return {
         "python": entrant.survey["python"],
         "script": SCRIPT.read_text(),

@@ -39,15 +39,6 @@ def read_wishes(settings: Settings) -> Wishes:
     return Wishes(frozenset(checks), frozenset(insisted), wanted, _xids(settings["health_xids"]))
 
 
-def check_spelling(variables: Iterable[str]) -> None:
-    """A misspelt variable would leave its thresholds unapplied, and the report green. Others may be the user's own."""
-    ours = options("health")
-    for name in variables:
-        if name.startswith("health_") and name not in ours:
-            for match in difflib.get_close_matches(name, ours, n=1, cutoff=0.9):
-                raise Refusal(f"{name} is not a variable of Muster's. Did you mean {match}?")
-
-
 def _words(items: list[str]) -> list[str]:
     """`-e health_skip=[a,b]` arrives as text."""
     return re.findall(r"""[^\s,'"\[\]]+""", ",".join(items))

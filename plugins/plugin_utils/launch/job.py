@@ -1,18 +1,16 @@
 """The user's `launch_*` variables, read into one checked value."""
 
 import contextlib
-import difflib
 import json
 import math
 import re
 import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from ...module_utils.errors import Refusal
-from ..settings import Settings, options
+from ..settings import Settings
 from . import forms
 from .task import Task, read_task
 
@@ -146,22 +144,6 @@ def check_name(name: str) -> None:
         )
     if name in TAKEN_NAMES:
         raise Refusal(f"launch_name {name!r} is taken: Muster keeps its reports under it. Choose another.")
-
-
-def check_spelling(variables: Iterable[str]) -> None:
-    """Refuse what is surely a slip. Other `launch_*` names may be the user's own."""
-    ours = [name.removeprefix("launch_") for name in options("launch") if name.startswith("launch_")]
-    for name in variables:
-        if name == "_raw_params" or name.startswith("-"):
-            raise Refusal(
-                "Ansible split a -e name=value at a space. Quote the value inside the quotes, as in "
-                "-e \"launch_args='--lr 3e-4'\", or use a job file."
-            )
-        word = name.removeprefix("launch_")
-        if word != name and word not in ours:
-            alike = [each for each in ours if abs(len(each) - len(word)) <= max(1, len(each) // 3)]
-            for match in difflib.get_close_matches(word.lower(), alike, n=1, cutoff=0.75):
-                raise Refusal(f"{name} is not a variable of Muster's. Did you mean launch_{match}?")
 
 
 def _script(text: str | None) -> list[str]:

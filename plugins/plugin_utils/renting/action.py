@@ -5,11 +5,10 @@ from ansible.inventory.host import Host
 from ...module_utils.errors import Refusal
 from ..action import NodeAction
 from ..inventory.survey import GROUP
-from ..settings import Settings
+from ..settings import Settings, check_spelling
 from . import flow
 from .model import Plan
 from .waiting import Waiter
-from .wishes import check_spelling
 
 
 class RentalAction(NodeAction):

@@ -1,6 +1,5 @@
 """From the provision_* variables to a Wish."""
 
-import difflib
 import math
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,23 +9,13 @@ from ...module_utils.errors import Refusal
 from ..hints import short_path
 from ..naming import listed
 from ..providers.base import Rental
-from ..settings import Settings, controller_path, options
+from ..settings import Settings, controller_path
 from .fleet_file import Fleet, read_fleet
 from .model import Wish
 
 MOST_NODES = 1024
 SHORTEST = 600
 FOR_ALL_PROVIDERS = ("provision_confirm", "provision_timeout")
-
-
-def check_spelling(role: str, variables: Collection[str]) -> None:
-    """A misspelt cap or count would cost money. Other names with the role's prefix may be the user's own."""
-    ours = [name.removeprefix(f"{role}_") for name in options(role)]
-    for name in variables:
-        word = name.removeprefix(f"{role}_")
-        if word != name and word not in ours:
-            for match in difflib.get_close_matches(word.lower(), ours, n=1, cutoff=0.7):
-                raise Refusal(f"{name} is not a variable of Muster's. Did you mean {role}_{match}?")
 
 
 def read_wish(settings: Settings, given: Collection[str], provider: Rental, login: str | None) -> Wish:

@@ -6,9 +6,8 @@ from ...module_utils.runs.control import News
 from ...module_utils.runs.model import Cause, Run, View, is_live
 from .. import desk
 from ..action import NodeAction, Result, Unreachable
-from ..launch.job import check_spelling
 from ..naming import listed
-from ..settings import controller_path
+from ..settings import check_spelling, controller_path
 from .archive import Archive
 from .catalog import Catalog, Known
 from .record import Record, make_record
@@ -20,7 +19,7 @@ CALL_TIMEOUT = 60
 class RunsAction(NodeAction):
     def step_list(self) -> Result:
         """Ask each node for its runs. One that cannot answer is reported, and the others go on."""
-        check_spelling(self.variables)
+        check_spelling("launch", self.variables)
         try:
             runs = self.call("run_list", self.home_args(self.settings("common")), timeout=CALL_TIMEOUT)["runs"]
         except Unreachable as error:

@@ -1,0 +1,37 @@
+"""The rules of docs/architecture.md on what may import what."""
+
+import ast
+import sys
+from importlib.util import resolve_name
+
+from support import ROOT
+
+# ansible-core needs the others, so they are there wherever it is.
+ON_THE_CONTROLLER = {"ansible", "jinja2", "markupsafe", "yaml", "packaging"}
+MAY_IMPORT = {
+    "module_utils": {"plugins.module_utils"},
+    "modules": {"plugins.module_utils", "ansible"},
+    "plugin_utils": {"plugins.module_utils", "plugins.plugin_utils", *ON_THE_CONTROLLER},
+}
+
+
+def imports(path):
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_node_code_needs_only_the_standard_library_and_nothing_imports_an_entry_point():
+    files = sorted(ROOT.glob("plugins/*/**/*.py"))
+    broken = []
+    for path in files:
+        allowed = sys.stdlib_module_names | MAY_IMPORT.get(path.relative_to(ROOT).parts[1], MAY_IMPORT["plugin_utils"])
+        for name in imports(path):
+            if not {name.partition(".")[0], ".".join(name.split(".")[:2])} & allowed:
+                broken.append(f"{path.relative_to(ROOT)} imports {name}")
+    assert len(files) > 100
+    assert broken == []
