@@ -74,6 +74,7 @@ def build_variables(folder):
 
 def assert_nothing_is_left(lab):
     for host in lab.hosts:
-        assert [each.argv for each in host.processes()] == []
+        left = [each.argv for each in host.processes()]
+        assert not left, left
         assert [line for line in host.run(["ss", "-Hltn"]).stdout.splitlines() if ":22 " not in line] == []
         assert list(host.home.glob("*/benchmarks/*/*")) == []

@@ -13,7 +13,7 @@ from ..mpi import access, mpirun
 from ..mpi.installs import find_mpi
 from .builds import run_environment
 from .lines import free_port
-from .stage import Stage
+from .stage import MARKER, Stage
 
 
 def key_tag(node: str) -> str:
@@ -61,14 +61,14 @@ def play_nccl_tests(stage: Stage) -> None:
     try:
         if stage.orders["public_key"]:
             access.admit(stage.orders["public_key"], tag)
-        scripts = stage.meeting.agree(str(script))
+        parts = stage.meeting.agree([[str(script)], {MARKER: stage.env[MARKER]}])
         if stage.meeting.leads:
             if mpi is None:
                 raise Refusal("mpirun was not found")
             logins = [None, *stage.orders["logins"]]
             hosts = [
-                mpirun.Host(member["address"], member["interface"], member["ranks"], login, [path])
-                for member, login, path in zip(members, logins, scripts)
+                mpirun.Host(member["address"], member["interface"], member["ranks"], login, *part)
+                for member, login, part in zip(members, logins, parts)
             ]
             stage.attend([stage.start("rank 0", *mpirun.prepare(mpi, hosts, stage.round_folder, os.environ))])
         stage.meeting.agree()

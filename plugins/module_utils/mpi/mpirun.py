@@ -19,6 +19,16 @@ _QUIET = {"pml": "ob1", "coll": "^hcoll,ucc"}
 # For a program that is linked to MPI and started without mpirun.
 ALONE = {f"OMPI_MCA_{name}": value for name, value in {**_QUIET, "btl": "self", "ess_singleton_isolated": "1"}.items()}
 
+_SSH = """#!/bin/sh
+[ "$1" = -x ] && shift
+host=$1
+shift
+case $host in
+{cases}
+esac
+cd {folder} && exec {ssh} -F ssh_config "$host" "$marks" "$@"
+"""
+
 
 class Host(NamedTuple):
     address: str
@@ -26,6 +36,7 @@ class Host(NamedTuple):
     slots: int
     login: Login | None  # None for the node that runs mpirun
     command: Sequence[str]  # what each of its ranks runs
+    marks: Mapping[str, str]  # variables for MPI's daemon there, by which that node can find it and end it
 
 
 def prepare(mpi: Mpi, hosts: Sequence[Host], folder: Path, base: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -62,15 +73,17 @@ def _write_ssh(folder: Path, hosts: Mapping[str, Host]) -> None:
     ssh = shutil.which("ssh")
     if ssh is None:
         raise Refusal("mpirun needs ssh on this node. Install openssh-client.")
-    config, known = [], []
+    config, known, cases = [], [], []
     for name, host in hosts.items():
         if login := host.login:
             config += [f"Host {name}", f"  HostName {host.address}", f"  HostKeyAlias {name}"]
             config += [f"  User {login['user']}", f"  Port {login['port']}"]
             known += [f"{name} {key}" for key in login["host_keys"]]
+            exports = "".join(f"export {key}={shlex.quote(value)}; " for key, value in host.marks.items())
+            cases.append(f"{name}) marks={shlex.quote(exports)} ;;")
     config += ["Host *", f"  IdentityFile ./{KEY}", "  IdentitiesOnly yes", "  UserKnownHostsFile ./known_hosts"]
     config += ["  StrictHostKeyChecking yes", "  BatchMode yes", "  ConnectTimeout 30", "  ServerAliveInterval 15"]
     write_atomic(folder / "ssh_config", "\n".join([*config, ""]))
     write_atomic(folder / "known_hosts", "\n".join([*known, ""]))
-    script = f'#!/bin/sh\ncd {shlex.quote(str(folder))} && exec {shlex.quote(ssh)} -F ssh_config "$@"\n'
+    script = _SSH.format(cases="\n".join(cases), folder=shlex.quote(str(folder)), ssh=shlex.quote(ssh))
     write_atomic(folder / "bin" / "ssh", script, 0o700)
