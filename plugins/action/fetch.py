@@ -1,5 +1,6 @@
 """The steps of the fetch role."""
 
+import base64
 import os
 import tempfile
 from pathlib import Path, PurePosixPath
@@ -10,7 +11,7 @@ from ..module_utils.parcels import unpack
 from ..module_utils.runs.model import Run
 from ..module_utils.runs.outputs import Offer
 from ..plugin_utils import desk
-from ..plugin_utils.action import Result
+from ..plugin_utils.action import PIECE, Result
 from ..plugin_utils.hints import short_path
 from ..plugin_utils.naming import counted, listed
 from ..plugin_utils.runs import fetching
@@ -90,17 +91,17 @@ class ActionModule(RunsAction):
 
     def _download(self, share: Tree, offer: Offer, staging: Path) -> None:
         parcel: Tree = {}
-        room = LARGE_PARCEL
+        room = limit = PIECE if self._by_calls else LARGE_PARCEL
         for name, entry in share.items():
             if entry["size"] < LARGE_FILE:
                 parcel[name] = entry
                 room -= entry["size"]
                 if room < 0:
                     self._download_parcel(parcel, offer, staging)
-                    parcel, room = {}, LARGE_PARCEL
+                    parcel, room = {}, limit
                 continue
             draft, target = staging / "file", fetching.destination(self._target(), name)
-            self._connection.fetch_file(offer["sources"][entry["digest"]], str(draft))
+            self._download_file(offer["sources"][entry["digest"]], entry["size"], draft)
             os.truncate(draft, entry["size"])  # a log may have grown since
             if digest_of(draft) != entry["digest"]:
                 raise Refusal(f"{name} changed or was damaged on its way from {self.host}. Fetch again.")
@@ -109,12 +110,29 @@ class ActionModule(RunsAction):
         if parcel:
             self._download_parcel(parcel, offer, staging)
 
+    @property
+    def _by_calls(self) -> bool:
+        """Ansible's own transfer reads as the login user, whatever `become` says."""
+        return bool(self._connection.become) or self.has_banner
+
+    def _download_file(self, source: str, count: int, draft: Path) -> None:
+        if not self._by_calls:
+            self._connection.fetch_file(source, str(draft))
+            return
+        with open(draft, "wb") as out:
+            for offset in range(0, count, PIECE):
+                piece = self.call("run_piece", {"path": source, "offset": offset, "size": PIECE})
+                out.write(base64.b64decode(piece["data"]))
+
     def _download_parcel(self, parcel: Tree, offer: Offer, staging: Path) -> None:
         sizes = {entry["digest"]: entry["size"] for entry in parcel.values()}
         files = [[digest, offer["sources"][digest], count] for digest, count in sizes.items()]
-        remote = f"{self.remote_folder()}/parcel"
-        self.call("run_pack", {"files": files, "parcel": remote})
-        self._connection.fetch_file(remote, str(staging / "parcel"))
+        if self._by_calls:
+            (staging / "parcel").write_bytes(base64.b64decode(self.call("run_pack", {"files": files})["data"]))
+        else:
+            remote = f"{self.remote_folder()}/parcel"
+            self.call("run_pack", {"files": files, "parcel": remote})
+            self._connection.fetch_file(remote, str(staging / "parcel"))
         blobs = Blobs(staging / "blobs")
         with open(staging / "parcel", "rb") as source:
             unpack(source, blobs)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -64,11 +66,22 @@ def run_offer(args: Args) -> Args:
 
 
 def run_pack(args: Args) -> Args:
+    """Into the file `parcel`, or without one, into the answer."""
     from .parcels import pack
 
-    with open(args["parcel"], "wb") as out:
-        pack(out, args["files"])
-    return {}
+    if "parcel" in args:
+        with open(args["parcel"], "wb") as out:
+            pack(out, args["files"])
+        return {}
+    parcel = io.BytesIO()
+    pack(parcel, args["files"])
+    return {"data": base64.b64encode(parcel.getvalue()).decode()}
+
+
+def run_piece(args: Args) -> Args:
+    with open(args["path"], "rb") as source:
+        source.seek(args["offset"])
+        return {"data": base64.b64encode(source.read(args["size"])).decode()}
 
 
 def run_mark(args: Args) -> Args:
@@ -94,7 +107,19 @@ def node_setup(args: Args) -> Args:
     return {"missing": home.unbuilt(args["folders"]), "paths": [str(home.root / name) for name in args["folders"]]}
 
 
-_ALL = (run_survey, source_cache, run_start, run_list, run_read, run_offer, run_pack, run_mark, run_clean, node_setup)
+_ALL = (
+    run_survey,
+    source_cache,
+    run_start,
+    run_list,
+    run_read,
+    run_offer,
+    run_pack,
+    run_piece,
+    run_mark,
+    run_clean,
+    node_setup,
+)
 CALLS: dict[str, Callable[[Args], Args]] = {function.__name__: function for function in _ALL}
 
 

@@ -2,8 +2,10 @@
 
 import base64
 import contextlib
+import functools
 import json
 import os
+import shlex
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +26,9 @@ Result = dict[str, Any]
 
 # Without these, a call to a node that has been unplugged waits for ever on the shared SSH connection.
 KEEP_ALIVE = "-o ServerAliveInterval=5 -o ServerAliveCountMax=6"
+
+# Where sftp cannot carry a file, it travels in pieces of this many bytes.
+PIECE = 8 << 20
 
 
 class Unreachable(Refusal):
@@ -97,9 +102,22 @@ class NodeAction(ActionBase):
 
     def send(self, path: Path) -> str:
         """Copy a file into `remote_folder`, and return its path there."""
-        target = self._transfer_file(str(path), f"{self.remote_folder()}/{os.urandom(4).hex()}")
+        target = f"{self.remote_folder()}/{os.urandom(4).hex()}"
+        if self.has_banner:
+            with open(path, "rb") as source:
+                while piece := source.read(PIECE):
+                    done = self._low_level_execute_command(f"cat >>{shlex.quote(target)}", False, piece)
+                    if done["rc"]:
+                        raise Refusal(f"{self.host} could not take a file: {done['stderr'].strip()}")
+        else:
+            self._transfer_file(str(path), target)
         self._fixup_perms2([self.remote_folder(), target])
         return target
+
+    @functools.cached_property
+    def has_banner(self) -> bool:
+        """Whether the login shell prints. That breaks sftp and scp, and ends up in a file that Ansible pipes home."""
+        return self._connection.transport == "ssh" and bool(self._connection.exec_command("true", sudoable=False)[1])
 
     def call(self, module: str, args: dict[str, Any], *, timeout: float = 0, secret: bool = False) -> Result:
         """Run a module, or a function of `CALLS`, on this task's host. With `secret`, no disk sees the arguments."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support import eventually
 
-from .machine import make_key, personalise
+from .machine import add_user, make_key, personalise
 from .sandbox import SYSTEM_PATH, Sandbox
 
 MANAGEMENT = ip_network("10.77.0.0/16")
@@ -53,7 +53,8 @@ StrictModes no
 KexAlgorithms curve25519-sha256
 MaxStartups 200
 SetEnv PATH={path}
-Subsystem sftp internal-sftp
+# As on Debian and Ubuntu, it starts through the login shell.
+Subsystem sftp /usr/lib/openssh/sftp-server
 """
 
 
@@ -162,6 +163,18 @@ class Host:
         program.write_text(text)
         program.chmod(0o755)
         return program
+
+    def add_user(self, home_name="trainer"):
+        """Add the account `trainer`, which the lab's key opens too. Returns its home, which lies beside root's."""
+        self._folder.parents[1].chmod(0o755)
+        add_user(self._folder, self.home.with_name(home_name))
+        return self.home.with_name(home_name)
+
+    def configure_sshd(self, settings):
+        """Reboot with these lines of sshd_config ahead of the lab's own."""
+        config = self._folder / "sshd_config"
+        config.write_text(f"{settings}\n{config.read_text()}")
+        self.reboot()
 
     def _session(self, env):
         account = {"PATH": SYSTEM_PATH, "HOME": str(self.home), "USER": "root", "LOGNAME": "root"}

@@ -1,8 +1,12 @@
 """What makes a sandbox look like a machine of its own: its name, its home and its keys."""
 
+import os
 import subprocess
 import uuid
 from pathlib import Path
+
+
+USER, USER_ID = "trainer", 47011
 
 
 def personalise(folder, name, home):
@@ -23,6 +27,14 @@ def personalise(folder, name, home):
         if Path("/etc", file).exists():
             script.append(f"mount --bind {file} /etc/{file}")
     return "\n".join(script)
+
+
+def add_user(folder, home):
+    """Give the machine whose files are in `folder` an account without root."""
+    with (folder / "passwd").open("a") as passwd:
+        passwd.write(f"{USER}:*:{USER_ID}:{USER_ID}::{home}:/bin/bash\n")
+    home.mkdir(exist_ok=True)
+    os.chown(home, USER_ID, USER_ID)
 
 
 def make_key(path):
