@@ -18,9 +18,12 @@ dependencies: {}
 build_ignore:
   - .*
   - collections
+  - dist
   - molecule
   - runs
   - tests
   - "*.lock"
   - Makefile
   - ansible.cfg
+  - pyproject.toml
+  - requirements.yml

@@ -1,0 +1,131 @@
+"""The four ways of docs/install.md, and the oldest and newest versions that it names."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from lab.sandbox import SYSTEM_PATH
+from support import ROOT, require
+from support.inventories import write_inventory
+from support.packages import uv_wheels
+from support.pythons import python
+from support.stage import JOBS, PLAIN
+from support.workloads import git
+
+OLDEST_CORE, NEWEST_CORE, OLDEST_NODE_PYTHON = "2.19.0", "2.22", "3.9"
+COLLECTION = "ansible_collections/muster/cluster"
+GREET = PLAIN | {"launch_script": JOBS / "greet.py"}
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A clone of a repository that holds the checkout as it is now, committed or not."""
+    require("git")
+    origin, folder = tmp_path_factory.mktemp("origin"), tmp_path_factory.mktemp("clone")
+    git(origin, "init")
+    git(ROOT, f"--git-dir={origin}/.git", "--work-tree=.", "add", ".")
+    git(origin, "commit", "-m", "The checkout")
+    git(origin, "clone", ".", folder)
+    return folder
+
+
+class User:
+    """Works in an empty folder, with the programs in `programs` and no setting that leads to the checkout."""
+
+    def __init__(self, lab, folder, programs=Path(sys.executable).parent):  # noqa: B008
+        self.lab, self.folder = lab, folder / "empty"
+        self.folder.mkdir()
+        self.env = {"ANSIBLE_COLLECTIONS_PATH": None, "PYTHONPATH": None, "ANSIBLE_HOME": folder / "ansible"}
+        self.env["PATH"] = f"{programs}:{SYSTEM_PATH}"
+        names = [host.name for host in lab.hosts]
+        self.inventory = write_inventory(folder, source="hosts", hosts=names, ssh_args=f"-F {lab.ssh_config}")
+
+    def run(self, *argv):
+        return quiet(self.lab.run(argv, self.env, self.folder))
+
+    def play(self, name, **variables):
+        return quiet(self.lab.playbook(name, variables, (), self.inventory, self.env, cwd=self.folder))
+
+
+def quiet(result):
+    assert result.returncode == 0, result.stdout
+    assert not re.search(r"\[WARNING|Warning:|DEPRECATION|skipping:", result.stdout), result.stdout
+    return result.stdout
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
+
+
+def new_environment(folder, base, *requirements):
+    subprocess.run([base, "-m", "venv", "--without-pip", folder], check=True)
+    pip("--python", folder / "bin/python", "install", "--no-compile", *requirements)
+    (collection,) = folder.glob(f"lib/*/site-packages/{COLLECTION}")
+    return folder / "bin", collection
+
+
+def assert_complete(collection, clone):
+    product = git(clone, "ls-files", "meta", "playbooks", "plugins", "roles").splitlines()
+    assert [name for name in product if not (collection / name).is_file()] == []
+    assert not (collection / "tests").exists()
+
+
+def test_a_clone(lab, clone, tmp_path):
+    user = User(lab, tmp_path)
+    user.folder = clone
+    assert "rank 0 of 2" in user.play("playbooks/train.yml", **GREET, muster_output=tmp_path)
+
+
+def test_a_wheel_trains_with_the_oldest_ansible(lab, clone, tmp_path, torch_env):
+    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, clone)
+    (wheel,) = tmp_path.glob("*.whl")
+    programs, collection = new_environment(tmp_path / "env", sys.executable, wheel, f"ansible-core=={OLDEST_CORE}")
+    assert_complete(collection, clone)
+    assert list(collection.parents[2].glob("muster_cluster-*.dist-info/licenses/LICENSE"))
+    user = User(lab, tmp_path, programs)
+
+    said = user.play("train", train_workload="smoke", smoke_steps=5, launch_venv=torch_env, launch_name="wheel")
+
+    assert "saved step 5" in said
+    assert json.loads((user.folder / "runs/wheel/run.json").read_text())["world_size"] == 2
+
+
+def test_a_git_url_with_the_newest_ansible_and_the_oldest_python_on_nodes(lab, clone, tmp_path):
+    newest = f"ansible-core=={NEWEST_CORE}.*"
+    programs, collection = new_environment(tmp_path / "env", python("3.13"), f"git+{clone.as_uri()}", newest)
+    assert_complete(collection, clone)
+    user = User(lab, tmp_path, programs)
+    user.env |= {"PIP_FIND_LINKS": uv_wheels(), "PIP_NO_INDEX": "1"}
+    nodes = {"ansible_python_interpreter": os.fspath(python(OLDEST_NODE_PYTHON)), "muster_home": "~/oldest"}
+    (user.inventory / "group_vars").mkdir()
+    (user.inventory / "group_vars/cluster.yml").write_text(yaml.safe_dump(nodes))
+    job = GREET | {"launch_venv": None, "venv_packages": [], "launch_name": "git"}
+
+    assert "building the Python environment" in user.play("setup", **job)
+    assert f"rank 0 of 2 is root on Python {OLDEST_NODE_PYTHON}." in user.play("train", **job)
+    assert "git succeeded" in user.play("status")
+    user.play("health")
+    assert "node-1" in (user.folder / "runs/health/report.html").read_text()
+
+
+def test_a_galaxy_archive(lab, clone, tmp_path):
+    user = User(lab, tmp_path)
+    user.run("ansible-galaxy", "collection", "build", "--output-path", tmp_path, clone)
+    user.run("ansible-galaxy", "collection", "install", *tmp_path.glob("muster-cluster-*.tar.gz"))
+    assert_complete(tmp_path / "ansible/collections" / COLLECTION, clone)
+    assert "rank 0 of 2" in user.play("train", **GREET)
+
+
+def test_the_wheel_and_the_archive_claim_the_same_and_what_is_tested():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    galaxy, runtime = (yaml.safe_load((ROOT / name).read_text()) for name in ("galaxy.yml", "meta/runtime.yml"))
+    assert (project["version"], [project["license"]]) == (galaxy["version"], galaxy["license"])
+    assert runtime["requires_ansible"] == f">={OLDEST_CORE}"
+    assert f"ansible-core>={OLDEST_CORE.removesuffix('.0')}" in project["dependencies"]
+    assert f"ansible-core=={NEWEST_CORE}." in (ROOT / "requirements.lock").read_text()
