@@ -30,7 +30,7 @@ def open_connection(templar: Templar) -> ConnectionBase:
     name = templar.template(chosen)
     play = PlayContext()
     play.remote_addr = templar.template(variables.get("ansible_host", variables["inventory_hostname"]))
-    connection = connection_loader.get(name, play)
+    connection = connection_loader.get(name, play, new_stdin=None)  # as a play passes it; some plugins need it
     if connection is None:
         raise AnsibleError(f"There is no connection plugin {name}.")
     wanted = constants.config.get_plugin_vars("connection", connection._load_name)

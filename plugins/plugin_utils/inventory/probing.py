@@ -7,6 +7,7 @@ are not made for threads, and only a process can be ended when its host hangs.
 import contextlib
 import multiprocessing
 import os
+import shlex
 import signal
 import time
 from collections import defaultdict, deque
@@ -112,7 +113,12 @@ def _probe(templar: Templar) -> Facts | str:
     if connection.transport == "ssh":
         connection.set_option("ssh_common_args", f"{connection.get_option('ssh_common_args')} {KEEP_ALIVE}")
     interpreter = templar.template(templar.available_variables.get("ansible_python_interpreter"))
-    _, output, errors = connection.exec_command(payload.command(interpreter), payload.script(), sudoable=False)
+    command = payload.command(interpreter)
+    if connection.has_pipelining:
+        _, output, errors = connection.exec_command(command, payload.script(), sudoable=False)
+    else:  # such a connection, as podman's, passes no input on
+        fed = shlex.join(["/bin/sh", "-c", f'printf %s "$0" | {command}', payload.script().decode()])
+        _, output, errors = connection.exec_command(fed, sudoable=False)
     return payload.read_facts(output) or (errors.strip() or output).decode(errors="replace")
 
 
