@@ -1,20 +1,10 @@
 ---
-# The role ofed, on a node that asks for the RDMA packages and on one that does not.
-platforms:
-  - name: muster-ofed-install
-    groups: [cluster]
-    image: ${MOLECULE_IMAGE:-docker.io/library/debian:12}
-    pre_build_image: true
-    extra_opts: [--init]
-  - name: muster-ofed-check
-    groups: [cluster]
-    image: ${MOLECULE_IMAGE:-docker.io/library/debian:12}
-    pre_build_image: true
-    extra_opts: [--init]
+# The roles that prepare and check a node. muster-0 is root's, and muster-1 that of a user without root, pip or venv.
 provisioner:
   inventory:
     host_vars:
-      muster-ofed-install:
+      muster-0:
         ofed_install: true
-      muster-ofed-check:
+      muster-1:
         ansible_user: trainer
+        venv_packages: [tabulate==0.9.0]

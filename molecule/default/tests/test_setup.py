@@ -1,15 +1,15 @@
-"""What the role venv leaves on a node."""
+"""What the roles venv, smoke, nanogpt and nccl_tests leave on a node."""
 
 import pytest
 import testinfra
 
-node = testinfra.get_host("podman://muster-venv")
+node = testinfra.get_host("podman://muster-1")
 
 
 @pytest.fixture(scope="module")
 def environment():
-    """The one environment: the second run, for idempotence, must not have made another."""
-    [folder] = node.check_output("ls -d /home/trainer/elsewhere/envs/*").splitlines()
+    """The one environment: no other role, and no second run, may have made another."""
+    [folder] = node.check_output("ls -d /home/trainer/.muster/envs/*").splitlines()
     return folder
 
 
@@ -31,4 +31,12 @@ def test_the_nodes_own_python_is_left_alone():
 
 def test_all_files_are_the_users_and_lie_in_muster_home():
     assert node.check_output("find /home/trainer ! -user trainer") == ""
-    assert node.check_output("find /home/trainer /tmp -type f ! -path '/home/trainer/elsewhere/*'") == ""
+    assert node.check_output("find /home/trainer /tmp -type f ! -path '/home/trainer/.muster/*'") == ""
+
+
+def test_nanogpts_data_is_prepared_from_the_users_text():
+    assert node.run("cmp /opt/stand-ins/text.txt /home/trainer/.muster/trees/*/data/*/train.bin").succeeded
+
+
+def test_nccl_tests_was_not_built_beside_the_build_that_was_there():
+    assert not node.file("/home/trainer/.muster/nccl-tests").exists
