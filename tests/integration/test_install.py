@@ -38,7 +38,7 @@ def clone(tmp_path_factory):
 class User:
     """Works in an empty folder, with the programs in `programs` and no setting that leads to the checkout."""
 
-    def __init__(self, lab, folder, programs=Path(sys.executable).parent):  # noqa: B008
+    def __init__(self, lab, folder, programs=Path(sys.executable).parent):
         self.lab, self.folder = lab, folder / "empty"
         self.folder.mkdir()
         self.env = {"ANSIBLE_COLLECTIONS_PATH": None, "PYTHONPATH": None, "ANSIBLE_HOME": folder / "ansible"}

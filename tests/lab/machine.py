@@ -5,7 +5,6 @@ import subprocess
 import uuid
 from pathlib import Path
 
-
 USER, USER_ID = "trainer", 47011
 
 
