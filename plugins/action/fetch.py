@@ -31,6 +31,8 @@ class ActionModule(RunsAction):
         if paths is None and not known.run["checkpoint_dir"]:
             raise Refusal(f"{known.run['name']} has no launch_checkpoint_dir. Say what to fetch with fetch_paths.")
         self.choose(known)
+        nodes = catalog.record(known)["nodes"]
+        desk.put("seats", {node["node_rank"]: node["name"] for node in nodes if node["node_rank"] is not None})
         return {}
 
     def step_offer(self) -> Result:
@@ -48,9 +50,11 @@ class ActionModule(RunsAction):
         if not offers:
             raise Refusal(f"No node of {run['name']} could list its files.")
         from_login = not offers.keys() & ranks.keys()
-        selection = fetching.select(offers, None if self._paths() else run["checkpoint_dir"])
+        selection = fetching.select(offers, None if self._paths() else run["checkpoint_dir"], desk.get("seats"))
         if self._paths() and not from_login and (absent := [node for node in run["nodes"] if node not in offers]):
             selection.notes.append(f"Files that only {listed(absent)} holds are not among these.")
+        if not self._task.check_mode:
+            self.archive(run).own("files")
         shares = fetching.assign(selection.files, offers, self._target())
         for host in self.hosts:
             desk.put("share", shares.get(host, {}), host)

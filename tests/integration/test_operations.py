@@ -25,7 +25,7 @@ def detached(lab, **variables):
 def test_another_controller_sees_a_run_and_stops_it_after_a_save(lab):
     stage = detached(lab, launch_checkpoint_dir="out")
     stage.do([0, 1], "print(f'step 7 on {RANK}'); on_sigterm(lambda: (time.sleep(2), save('last', '7'), sys.exit(0)))")
-    assert "is still live" in stage.train().stdout
+    stage.do(0, "leave_orphan()")  # it ignores SIGTERM, but gets no five minutes to save in
     shutil.rmtree(lab.dir / "runs")
     status = lab.playbook("status")
     assert any(
@@ -107,3 +107,14 @@ def test_a_reused_process_id_is_not_running_and_is_not_killed(make_lab):
     (stage.node_folder(host) / "state.json").write_text(json.dumps(state))
     assert stage.play("stop").returncode == 0
     assert (stage.record["state"], stranger.poll()) == ("lost", None)
+
+
+def test_a_shared_home_protects_a_live_name_and_a_borrowed_folder(make_lab):
+    lab = make_lab(2, shared_home=True)
+    ended = Stage(lab, launch_script=None, launch_args=None, launch_command="touch model")
+    assert ended.train().returncode == 0
+    borrower = Stage(lab, launch_workdir=ended.workdir(lab.hosts[0]), launch_detach=True)
+    assert borrower.train("--limit", "node-0").returncode == 0
+    assert "is still live" in borrower.train("--limit", "node-1").stdout
+    assert ended.play("clean", clean_confirm=True).returncode == 0
+    assert (ended.workdir(lab.hosts[0]) / "model").exists()

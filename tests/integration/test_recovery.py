@@ -122,3 +122,39 @@ def test_the_smoke_workload_comes_wired_to_resume_and_to_be_sampled(make_lab, to
         assert result.returncode == 0, result.stdout
     assert "resumed from step 20" in stage.log("node-1")
     assert "\nThe sea" in stage.play("sample", sample_prompt="The sea").stdout
+
+
+def test_settings_alone_are_no_checkpoint_and_a_growing_table_does_not_hold_one_up(make_lab):
+    stage = Stage(make_lab(1), **SAVING, launch_max_restarts=2, launch_prepare="mkdir -p out; touch out/.gitkeep")
+    stage.start(1).do(0, "save('config.json', '{}'); time.sleep(3)")
+    stage.tell(0, CRASH)
+    assert [start["args"] for start in stage.started(1, attempt=1) + stage.started(1, attempt=2)] == [[], []]
+    stage.do(0, "save('model', 'step 1')")
+    stage.do(0, "subprocess.Popen(['sh', '-c', 'while sleep 0.2; do echo 1 >>out/metrics.jsonl; done'])")
+    stage.wait_for_checkpoint(1)
+    stage.tell(0, CRASH)
+    assert stage.started(1, attempt=3)[0]["args"] == ["--resume"]
+
+
+def test_a_last_save_that_could_not_be_copied_is_not_lost_to_an_older_snapshot(make_lab):
+    lab = make_lab(1)
+    (host,), stage = lab.hosts, Stage(lab, **SAVING, muster_scratch="~/small")
+    host.small_disk(host.home / "small", "1m")
+    stage.start(1).do(0, "save('model', 'step 1')")
+    stage.wait_for_checkpoint(1)
+    stage.tell(0, "save('model', 'step 2'.ljust(600_000)); sys.exit(0)")
+    assert "could not keep a copy" in stage.finish()["warnings"][0]
+    assert "also holds newer files" in stage.play("fetch").stdout
+    host.run(["mount", "-o", "remount,size=8m", host.home / "small"])
+    (stage.folder / "events").unlink()
+    assert found(stage.start(1).events("start")) == [{"model": "step 2".ljust(100)}]
+
+
+def test_a_name_with_only_some_of_its_shards_is_not_started_over(make_lab):
+    stage = Stage(make_lab(2), **SAVING, launch_replicate=False).start(2)
+    stage.do([0, 1], "save(f'shard-{RANK}', 'weights')")
+    stage.wait_for_checkpoint(1)
+    stage.tell(1, CRASH)
+    stage.finish()
+    assert stage.train("--limit", "node-0").returncode != 0
+    assert "lack the files of checkpoint 1 from node rank 1" in stage.record["cause"]["evidence"]

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import Refusal
+from ..runs.ports import is_free
 from .model import Bout, Peer
 
 GREETING_TIMEOUT = 5
@@ -30,13 +31,8 @@ def listen(address: str, port: int) -> socket.socket:
 
 def free_port() -> int:
     """From below the range that Linux gives to outgoing connections, and apart from that of jobs."""
-    both = socket.has_dualstack_ipv6()
-    for port in random.sample(range(15000, 20000), 200):
-        with contextlib.suppress(OSError):
-            socket.create_server(
-                ("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
-            ).close()
-            return port
+    for port in filter(is_free, random.sample(range(15000, 20000), 200)):
+        return port
     raise Refusal("No TCP port from 15000 to 19999 is free.")
 
 

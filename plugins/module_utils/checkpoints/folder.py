@@ -19,8 +19,12 @@ ID_PREFIX = ".muster-folder-"
 # These are logs even when the job closes them after each line, and would keep the folder from ever being quiet.
 _LOG = re.compile(r"(\.log|\.out|\.err|(^|[/_.-])logs?\.(txt|csv|jsonl))$|tfevents")
 # These are logs if they are held open. Any other open file is taken for a save in progress, for this long.
-_TEXT = (".txt", ".csv", ".tsv", ".jsonl")
+TEXT = (".txt", ".csv", ".tsv", ".jsonl")
 LONGEST_SAVE = 600
+# These are logs if they grow twice running.
+_TABLES = (".csv", ".tsv", ".jsonl")
+# Jobs write these as they start. They go into a snapshot, but alone they are nothing to resume from.
+_SETTINGS = re.compile(r"(^|/)(\.[^/]*|README[^/]*|\w*(config|args|hparams)\.(json|ya?ml|toml|txt)|[^/]*\.py)$")
 
 
 class Stamp(NamedTuple):
@@ -34,6 +38,10 @@ Listing = dict[str, Stamp]
 
 def is_log(name: str) -> bool:
     return bool(_LOG.search(name))
+
+
+def is_setting(name: str) -> bool:
+    return bool(_SETTINGS.search(name))
 
 
 def listing(folder: Path) -> Listing:
@@ -79,16 +87,17 @@ class Watch:
         self._warn = warn
         self._opened: dict[str, float] = {}
         self._warned: set[str] = set()
+        self._grown: set[str] = set()
         self.left_out: frozenset[str] = frozenset()
         self.files = self.saved = self._at_start = without_logs(listing(folder))
-        self.changed_at = self._open_at = time.monotonic()
+        self.changed_at = self._open_at = self._calm_at = time.monotonic()
         self.quiet = False
 
     @property
     def unsaved(self) -> bool:
         """Something was written since the last snapshot. Deleting alone makes no checkpoint."""
         saved = self.saved
-        return any(saved.get(name) != stamp for name, stamp in self.files.items())
+        return any(saved.get(name) != stamp and not is_setting(name) for name, stamp in self.files.items())
 
     @property
     def written(self) -> bool:
@@ -96,6 +105,7 @@ class Watch:
 
     def look(self, closely: bool = False) -> None:
         everything = listing(self._folder)
+        self._notice_growth(everything)
         files = without_logs(everything, self.left_out)
         now = time.monotonic()
         if files != self.files:
@@ -104,10 +114,27 @@ class Watch:
         if (closely or self.unsaved) and self._is_saving(now):
             self._open_at = now
         self.quiet = now - max(self.changed_at, self._open_at) >= QUIET
+        if self.quiet or not self.unsaved:
+            self._calm_at = now
+        elif now - self._calm_at > LONGEST_SAVE:
+            self._calm_at = now
+            self._warn(
+                f"No checkpoint is kept, since its folder is never quiet for {QUIET} s. Write other files elsewhere."
+            )
         for name in sorted(everything.keys() - self.files.keys() - self._warned)[:3]:
             if len(self._warned) < 3:
                 self._warned.add(name)
                 self._warn(f"{name} is left out of checkpoints, as it is a log or stays open.")
+
+    def _notice_growth(self, now: Listing) -> None:
+        for name, before in self.files.items():
+            if name.endswith(_TABLES) and (stamp := now.get(name, before)) != before:
+                if stamp.inode != before.inode or stamp.size <= before.size:
+                    self._grown.discard(name)
+                elif name in self._grown:
+                    self.left_out |= {name}
+                else:
+                    self._grown.add(name)
 
     def _is_saving(self, now: float) -> bool:
         held = open_for_writing(self._folder, self._job_pids())
@@ -115,8 +142,7 @@ class Watch:
         self.left_out |= {
             name
             for name, since in self._opened.items()
-            if name not in self.saved
-            and (name.endswith(_TEXT) or now - since > (QUIET if held[name] else LONGEST_SAVE))
+            if name not in self.saved and (name.endswith(TEXT) or now - since > (QUIET if held[name] else LONGEST_SAVE))
         }
         self.files = without_logs(self.files, self.left_out)
         return any(name in self.files for name in held)

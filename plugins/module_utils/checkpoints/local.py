@@ -8,18 +8,20 @@ from pathlib import Path
 
 from ..blobs import Entry, Tree, inside
 from ..errors import Refusal
-from ..files import locked, read_json, write_json
+from ..files import locked, read_versioned, write_json
 from ..placing import Aside, holds
-from .folder import ID_PREFIX, Listing, Stamp, fingerprint, listing, without_logs
+from .folder import ID_PREFIX, Listing, Stamp, fingerprint, is_setting, listing, without_logs
 from .store import Snapshot, Store, merge
+
+MARKER = ".muster-checkpoint.json"
 
 
 class Local:
-    def __init__(self, workdir: Path, checkpoint_dir: str, store: Store, run_folder: Path) -> None:
+    def __init__(self, workdir: Path, checkpoint_dir: str, store: Store) -> None:
         self._workdir = workdir
         self.folder = workdir / checkpoint_dir
         self.store = store
-        self._left = run_folder / "checkpoint.json"
+        self._left = workdir / MARKER  # beside the folder, since other nodes may get the same one
         self._made_folder = False
         self._id_file: Path | None = None
         # Files whose contents we know. The entry is None for a restored copy of another node's file, which stays
@@ -46,32 +48,41 @@ class Local:
         self._id_file, self._made_folder = None, False
 
     def mark_in_use(self) -> None:
-        write_json(self._left, {"format_version": 1, "folder": str(self.folder), "unfinished": "unknown"})
+        self._mark("unknown", 0)
 
-    def mark_left(self, finished: bool) -> None:
-        unfinished = None if finished else fingerprint(without_logs(listing(self.folder)))
-        write_json(self._left, {"format_version": 1, "folder": str(self.folder), "unfinished": unfinished})
+    def mark_left(self, finished: bool, number: int) -> None:
+        """`number` is that of the snapshot that a finished folder is, or would have been."""
+        self._mark(None if finished else fingerprint(without_logs(listing(self.folder))), number if finished else 0)
 
-    def is_given(self) -> bool:
-        """The folder holds files that no failed job left there, so someone put them there to resume from."""
+    def _mark(self, unfinished: str | None, number: int) -> None:
+        mark = {"format_version": 1, "folder": str(self.folder), "unfinished": unfinished, "number": number}
+        write_json(self._left, mark)
+
+    def given(self) -> int | None:
+        """None unless the folder holds files that no failed job left there. 0 if someone else put them there."""
         files = without_logs(listing(self.folder))
-        left = read_json(self._left)
-        ours = left and left["folder"] == str(self.folder) and left["unfinished"] in ("unknown", fingerprint(files))
-        return bool(files) and not ours
+        left = read_versioned(self._left, 1)
+        left = left if left and left["folder"] == str(self.folder) else {"unfinished": None, "number": 0}
+        if all(map(is_setting, files)) or left["unfinished"] in ("unknown", fingerprint(files)):
+            return None
+        return left["number"]
 
     def take(self, number: int, files: Listing) -> str | None:
         """Copy `files` into the store, and return the part that they make."""
-        known = {}
-        for name, stamp in files.items():
-            before = self._known.get(name)
-            stored = before and (not before[1] or "link" in before[1] or before[1]["digest"] in self.store.blobs)
-            known[name] = before if before and before[0] == stamp and stored else (stamp, self._copy_in(name, number))
+        new = {name: stamp for name, stamp in files.items() if not self._is_stored(name, stamp)}
+        self.store.check_room(sum(stamp.size for stamp in new.values()))
+        copied = {name: (stamp, self._copy_in(name, number)) for name, stamp in new.items()}
         now = listing(self.folder)
+        # What did not change meanwhile need not be copied again, even if the rest must.
+        self._known = {name: each for name, each in {**self._known, **copied}.items() if now.get(name) == each[0]}
         if any(now.get(name) != stamp for name, stamp in files.items()):
             raise FileNotFoundError("the folder changed while it was being copied")
-        self._known = known
-        tree: Tree = {name: entry for name, (_, entry) in known.items() if entry}
+        tree: Tree = {name: entry for name in files if (entry := self._known[name][1])}
         return self.store.blobs.add_tree(tree) if tree else None
+
+    def _is_stored(self, name: str, stamp: Stamp) -> bool:
+        known, entry = self._known.get(name, (None, None))
+        return known == stamp and (not entry or "link" in entry or entry["digest"] in self.store.blobs)
 
     def _copy_in(self, name: str, number: int) -> Entry:
         path = self.folder / name
@@ -91,7 +102,8 @@ class Local:
         present = without_logs(listing(self.folder), set(left_out) - tree.keys())
         for name, stamp in present.items():
             known = self._known.get(name) == (stamp, tree.get(name))
-            if name not in tree or not (known or holds(self.folder / name, tree[name])):
+            stays = (known or holds(self.folder / name, tree[name])) if name in tree else is_setting(name)
+            if not stays:
                 aside.move(self.folder / name)
         for parent, _, _ in os.walk(self.folder, topdown=False):  # an empty `step-300/` would pass for the newest save
             if parent != str(self.folder):

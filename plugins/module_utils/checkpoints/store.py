@@ -7,11 +7,13 @@ tree's digest. A node holds its own parts and copies of some others'.
 from __future__ import annotations
 
 import contextlib
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
 from ..blobs import Blobs, Damaged, Tree, digests_in
+from ..errors import Refusal
 from ..files import read_versioned, write_json
 
 SNAPSHOT_VERSION = 1
@@ -71,6 +73,14 @@ class Store:
             return [digest for digest in digests_in(self.blobs.tree(part)) if digest not in self.blobs]
         except (FileNotFoundError, Damaged):
             return [part]
+
+    def check_room(self, size: int) -> None:
+        """Our copy must leave room for the job's own next save, or keeping a checkpoint would kill the job."""
+        self.blobs.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if (free := shutil.disk_usage(self.blobs.folder).free) < 2 * size:
+            raise Refusal(
+                f"{size / 1e9:.3g} GB needs twice that free in muster_scratch, which has {free / 1e9:.3g} GB."
+            )
 
     def commit(self, snapshot: Snapshot) -> None:
         write_json(self._index / f"{snapshot['id']}.json", snapshot)

@@ -54,6 +54,7 @@ async def pull(store: Store, part: str, source: tuple[str, int], token: str, nod
                 size = (await asyncio.wait_for(wire.receive(reader), timeout))["size"]
                 if size is None:
                     raise Refusal("the other node no longer has its copy")
+                await asyncio.to_thread(store.check_room, size)
                 await asyncio.to_thread(store.blobs.add, _Download(reader, size, timeout), digest)
             missing = await asyncio.to_thread(store.missing, part)
     finally:

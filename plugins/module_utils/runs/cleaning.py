@@ -78,7 +78,7 @@ def _is_superseded(one: NodeState, states: list[NodeState]) -> bool:
 
 
 def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
-    environments, busy = set(), False
+    environments, workdirs, runs = set(), set(), {}
     for folder in sorted(home.runs.glob("*")):
         # In a shared home the other nodes' states are here too, and each must be known to have ended.
         states = list(filter(None, map(state.load, folder.iterdir())))
@@ -90,9 +90,15 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
         )
         if not over:
             environments |= {each["environment"] for each in states}
-            busy = True
-        # A launch_workdir of the user's choice is theirs, so only the default one is ever removed.
-        yield _Found("run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over)
+            workdirs |= {Path(each["workdir"]) for each in states}
+        runs[folder] = over
+    busy = not all(runs.values())
+    for folder, over in runs.items():
+        # A launch_workdir of the user's choice is theirs, so only the default one goes, and not while it is borrowed.
+        borrowed = any(workdir.is_relative_to(home.work / folder.name) for workdir in workdirs)
+        yield _Found(
+            "run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not borrowed
+        )
     for kind, parent in (("environment", home.envs), ("workload", home.root / "workloads")):
         for folder in sorted(parent.glob("[!.]*")):
             built = (folder / READY).exists()  # otherwise it may be in the making

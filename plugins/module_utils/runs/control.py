@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 import signal
 import time
 import zlib
@@ -78,7 +79,9 @@ def stop(folder: Path, run_id: str) -> bool:
         return False
     if view["slurm"] and queue.is_active(view["slurm"]):
         can_save = any(each["supervised"] and each["state"]["summary"] for each in view["members"])
-        queue.stop(folder, view["slurm"], can_save, view["state"]["limits"]["save_grace"] + 30)
+        # Once the workers are gone, all that is left is to keep their checkpoint, however long that takes.
+        saved = all(each["state"]["exit_code"] is not None for each in view["members"])
+        queue.stop(folder, view["slurm"], can_save, math.inf if saved else view["state"]["limits"]["save_grace"] + 30)
     if view["slurm"] or not is_live(view):
         return is_live(view)
     if supervisor := processes.find(view["state"]["supervisor"]):

@@ -12,6 +12,8 @@ MARKER = "MUSTER_JOB_ID"
 # Under Slurm, the login node keeps a folder by this name beside those of the nodes that the job gets.
 BATCH = "sbatch"
 
+AGAIN = "Run the same name again to go on."
+
 
 class Run(TypedDict):
     """What was launched. The same on every node."""

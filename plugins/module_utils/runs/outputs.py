@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..blobs import Tree, measure
-from ..checkpoints.folder import ID_PREFIX, fingerprint, is_log, listing, without_logs
+from ..checkpoints.folder import TEXT, fingerprint, is_log, listing, without_logs
 from ..checkpoints.store import Snapshot, Store
 from ..errors import Refusal
 from ..files import read_json, write_json
@@ -24,13 +24,23 @@ class Offer(TypedDict):
     snapshots: list[Snapshot]
     parts: dict[str, Tree]  # those that this node holds whole
     mark: str
+    last_save: int  # the newest mtime_ns in the checkpoint folder
 
 
 def offer(folder: Path, paths: list[str] | None) -> Offer:
     """The files at `paths`, or the checkpoint: its snapshots and its logs, or the whole folder if it has none."""
     run = _state(folder)
     workdir, checkpoint_dir = Path(run["workdir"]), run["run"]["checkpoint_dir"]
-    found: Offer = {"files": {}, "sources": {}, "unmatched": [], "snapshots": [], "parts": {}, "mark": _mark(run)}
+    saved = without_logs(listing(workdir / checkpoint_dir)) if checkpoint_dir else {}
+    found: Offer = {
+        "files": {},
+        "sources": {},
+        "unmatched": [],
+        "snapshots": [],
+        "parts": {},
+        "mark": _mark(run),
+        "last_save": max((stamp.mtime_ns for name, stamp in saved.items() if not name.endswith(TEXT)), default=0),
+    }
     if paths is None:
         store = Store(Path(run["store"]))
         holdings = store.holdings()
@@ -57,7 +67,7 @@ def _matches(workdir: Path, pattern: str) -> list[str]:
     paths = [
         path for top in tops for path in ([f"{top}/{name}" for name, _ in walk(top)] if os.path.isdir(top) else [top])
     ]
-    ours = (ID_PREFIX, ".muster-sync")
+    ours = ".muster-"
     return [os.path.relpath(path, workdir) for path in paths if not os.path.basename(path).startswith(ours)]
 
 

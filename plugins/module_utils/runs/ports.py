@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import random
 import socket
 
@@ -13,13 +14,14 @@ def free_ports(asked: int | None) -> list[int]:
     The rest are from below the range that Linux gives to outgoing connections, so that none of those takes ours.
     """
     candidates = [port for port in random.sample(range(20000, 29400), 40) if port != asked]
+    return list(itertools.islice(filter(is_free, [asked, *candidates] if asked else candidates), 2))
+
+
+def is_free(port: int) -> bool:
     both = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both else socket.AF_INET
-    free = []
-    for port in [asked, *candidates] if asked else candidates:
-        with contextlib.suppress(OSError):
-            socket.create_server(("", port), family=family, dualstack_ipv6=both).close()
-            free.append(port)
-        if len(free) == 2:
-            break
-    return free
+    with contextlib.suppress(OSError):
+        socket.create_server(
+            ("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
+        ).close()
+        return True
+    return False

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import fcntl
 from pathlib import Path
+from typing import IO
 
 from ..files import read_json, read_versioned, write_json
 from ..home import Home
@@ -11,11 +13,31 @@ from . import log, metrics, processes
 from .model import BATCH, MARKER, STATE_VERSION, NodeState, SlurmJob, View, job_id
 from .processes import Process
 
+CLAIM = "claim"
 ALLOCATION = "allocation.json"
 
 
 def load(folder: Path) -> NodeState | None:
     return read_versioned(folder / "state.json", STATE_VERSION)
+
+
+def claim(folder: Path) -> IO[str]:
+    """A lock for as long as the supervisor lives. Unlike its process id, nodes that share the home can see it."""
+    handle = open(folder / CLAIM, "a")  # noqa: SIM115
+    fcntl.flock(handle, fcntl.LOCK_EX)
+    return handle
+
+
+def live_elsewhere(home: Home, name: str) -> str | None:
+    """The working folder of a run of this name that is live on another node of a shared home."""
+    for path in home.runs.glob(f"{name}/*/{CLAIM}"):
+        if (other := load(path.parent)) and not other["ending"]:
+            with open(path) as handle:
+                try:
+                    fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return other["workdir"]
+    return None
 
 
 def reserve_room(folder: Path) -> None:

@@ -60,6 +60,9 @@ def survey(home: Home, wish: dict[str, Any]) -> Survey:
     environment = node_path(wish["venv"]) if wish["venv"] else home.root / wish["environment"]
     present = set(os.listdir(home.sources)) if home.sources.is_dir() else set()
     facts = probe()
+    live = {run: view["state"]["workdir"] for run, view in state.views(home).items() if is_live(view)}
+    if workdir := state.live_elsewhere(home, name):
+        live[name] = workdir
     return {
         "facts": facts,
         "image": discover(facts),
@@ -72,7 +75,7 @@ def survey(home: Home, wish: dict[str, Any]) -> Survey:
             "caches": str(home.caches),
             "login_home": str(node_path("~")),
         },
-        "live": {name: view["state"]["workdir"] for name, view in state.views(home).items() if is_live(view)},
+        "live": live,
         "unbuilt": home.unbuilt(wish["folders"]),
         "has_python": os.access(environment / "bin" / "python", os.X_OK),
         "missing_blobs": [digest for digest in wish["blobs"].split() if digest not in present],

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
 
 from ..errors import Refusal
 
 TIMEOUT = 50
 
+# Defaults in a user's profile, which would hide our job.
+_FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_", "SACCT_")
 
-def slurm(*argv: str, **options: Any) -> str:
+
+def slurm(*argv: str, cwd: Path | None = None, env: Mapping[str, str] = os.environ) -> str:
+    env = {name: value for name, value in env.items() if not name.startswith(_FILTERS)}
     try:
         done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=TIMEOUT, **options
+            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=TIMEOUT, cwd=cwd, env=env
         )
     except FileNotFoundError:
         raise Refusal(f"{argv[0]} is not on the PATH here. launch_backend slurm needs a Slurm login node.") from None

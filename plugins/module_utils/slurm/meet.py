@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import sys
+import time
 from pathlib import Path
 from typing import TypedDict
 
@@ -28,6 +29,7 @@ class Meeting(TypedDict):
     supervisor_port: int
     worker_port: int
     has_rdma: bool
+    began: float
     token: str
     secrets: dict[str, str]
 
@@ -57,6 +59,7 @@ def meet(folder: Path) -> Meeting:
         "supervisor_port": supervisor_port,
         "worker_port": worker_port,
         "has_rdma": any(port["state"] == "ACTIVE" and port["link_layer"] == "InfiniBand" for port in ports),
+        "began": time.time(),
         "token": os.urandom(32).hex(),
         "secrets": sealing.unseal(folder),
     }

@@ -36,24 +36,26 @@ def look(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> SlurmJo
         if not is_active(job) or (not fresh and 0 <= time.time() - kept["asked"] < FRESH.get(job["state"], 1)):
             return job
     with contextlib.suppress(Refusal):  # a controller that does not answer has not ended the job
-        job = _ask(job_id, run_id)
+        job = _ask(job_id, folder.parent.name)
     with contextlib.suppress(OSError):
         write_json(folder / FILE, {"format_version": 1, "run": run_id, "asked": time.time(), "job": job})
     return job
 
 
-def _ask(job_id: str, run_id: str) -> SlurmJob:
+def _ask(job_id: str, name: str) -> SlurmJob:
     try:
-        listing = slurm("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%k|%r")
+        listing = slurm("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%j|%r")
     except Refusal as error:
         if "Invalid job id" not in str(error):
             raise
         listing = ""
-    state, _, rest = listing.strip().partition("|")
-    comment, _, reason = rest.partition("|")
-    if run_id not in comment:  # Slurm reuses its ids
+    if not listing.strip():
+        with contextlib.suppress(Refusal):  # not every site keeps accounts
+            listing = slurm("sacct", "--noheader", "--parsable2", "-X", f"--jobs={job_id}", "--format=State,JobName")
+    state, job_name, reason = [*listing.strip().split("|", 2), "", ""][:3]
+    if job_name != name:  # Slurm reuses its ids
         return {"job_id": job_id, "state": FORGOTTEN, "reason": None}
-    return {"job_id": job_id, "state": state, "reason": None if reason == "None" else reason}
+    return {"job_id": job_id, "state": state.split()[0], "reason": None if reason in ("", "None") else reason}
 
 
 def stop(folder: Path, job: SlurmJob, can_save: bool, patience: float) -> None:

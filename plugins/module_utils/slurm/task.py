@@ -40,6 +40,8 @@ def complete_orders(batch: Path, meeting: Meeting, node: str) -> Orders:
         "head_port": meeting["supervisor_port"],
         "token": meeting["token"],
         "secrets": meeting["secrets"],
+        # Importing a container image can take minutes of the job's time.
+        "deadline": (orders["deadline"] or 0) - (time.time() - meeting["began"]),
         "slurm_job": os.environ["SLURM_JOB_ID"],
     }
 

@@ -76,7 +76,7 @@ class Attempt:
         on_alarm()
         reason = self._alarm.result()
         saving = bool(reason and reason["id"] in STOPS)
-        await call_all(self.seats, "halt", grace=self._limits["save_grace" if saving else "grace"], saving=saving)
+        await call_all(self.seats, "halt", saving=saving)
         await asyncio.gather(*endings)
         if reason or not self.clean:
             return reason or self._blame()

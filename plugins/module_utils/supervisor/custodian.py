@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..checkpoints import transfer
-from ..checkpoints.folder import Watch, listing, without_logs
+from ..checkpoints.folder import Listing, Watch, is_setting, listing, without_logs
 from ..checkpoints.local import Local
 from ..checkpoints.store import Snapshot, Store
 from ..runs.model import Orders
@@ -25,15 +25,17 @@ LOOK_INTERVAL = 0.5
 
 
 class Custodian:
-    def __init__(self, orders: Orders, checkpoint_dir: str, run_folder: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, orders: Orders, checkpoint_dir: str, warn: Callable[[str], None]) -> None:
         self._orders = orders
         self._warn = warn
         self._store = Store(Path(orders["store"]))
-        self._local = Local(Path(orders["workdir"]), checkpoint_dir, self._store, run_folder)
+        self._local = Local(Path(orders["workdir"]), checkpoint_dir, self._store)
         self._disk = ThreadPoolExecutor(1)  # one change to the folder or the store at a time
         self._watch: Watch | None = None
         self._looking: asyncio.Future[None] | None = None
         self._left_out: set[str] = set()
+        self._taken: Listing = {}
+        self._number = 0  # of the last snapshot that we were told of
 
     async def _on_disk(self, work: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._disk, work, *args)
@@ -85,7 +87,8 @@ class Custodian:
         with contextlib.suppress(OSError):
             await self._on_disk(self._local.tidy)
             if self._watch:
-                await self._on_disk(self._local.mark_left, finished)
+                await self._on_disk(self._watch.look)
+                await self._on_disk(self._local.mark_left, finished, self._number + self._watch.unsaved)
 
     @property
     def changed_at(self) -> float:
@@ -98,7 +101,7 @@ class Custodian:
 
     async def on_holdings(self) -> Message:
         await self._on_disk(self._local.tidy)
-        return {**await self._on_disk(self._store.holdings), "given": await self._on_disk(self._local.is_given)}
+        return {**await self._on_disk(self._store.holdings), "given": await self._on_disk(self._local.given)}
 
     async def on_take(self, number: int, copy: bool, running: bool, left_out: list[str]) -> Message:
         """Make this node's part. Without `copy`, only vouch that the folder is quiet: another node shares it."""
@@ -115,7 +118,7 @@ class Custodian:
         if running and not await self._is_quiet():
             return {"quiet": False}
         self._taken = files
-        return {"quiet": True, "part": part}
+        return {"quiet": True, "part": part, "settings_only": all(map(is_setting, files))}
 
     async def _is_quiet(self) -> bool:
         if not (self._watch and self._looking):
@@ -124,6 +127,7 @@ class Custodian:
         return self._watch.quiet and self._looking is not None and self._is_intact()
 
     async def on_commit(self, snapshot: Snapshot, taken: bool) -> None:
+        self._number = snapshot["number"]
         if taken and self._watch:
             self._watch.saved = self._taken
         await self._on_disk(self._store.commit, snapshot)

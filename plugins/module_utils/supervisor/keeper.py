@@ -28,6 +28,7 @@ class Keeper:
         self._number = 0
         self.kept: list[Snapshot] = []  # the newest, then the one to fall back on
         self._doubted: set[str] = set()
+        self._copied: str | None = None  # the newest snapshot that would survive the loss of a node
         self._securing: asyncio.Future[None] | None = None
 
     @property
@@ -40,10 +41,20 @@ class Keeper:
             await asyncio.sleep(0.1)
             pulses = [peer.link.pulse for peer in seats]
             if all(pulse.get("quiet") for pulse in pulses) and any(pulse["unsaved"] for pulse in pulses):
-                await asyncio.sleep(0.5 if await self.take(seats, running=True) else RETRY_PAUSE)
+                failed = isinstance(await self.take(seats, running=True), CallFailed)
+                await asyncio.sleep(RETRY_PAUSE if failed else 0.5)
 
-    async def take(self, seats: list[Peer], running: bool, only: list[Peer] | None = None) -> bool:
-        """Returns False if a node could not store its part."""
+    async def take_at_rest(self, seats: list[Peer], only: list[Peer] | None = None) -> CallFailed | None:
+        """With no job running. A network filesystem may still show a folder changing for a moment."""
+        for _ in range(RESTORE_TRIES):
+            if outcome := await self.take(seats, running=False, only=only):
+                return outcome if isinstance(outcome, CallFailed) else None
+            await asyncio.sleep(1)
+        self._warn("The checkpoint folder still changes although the job is not running, so no snapshot was taken.")
+        return CallFailed(seats[0], "its checkpoint folder keeps changing")
+
+    async def take(self, seats: list[Peer], running: bool, only: list[Peer] | None = None) -> bool | CallFailed:
+        """Returns whether the folder was quiet, or why a node could not store its part."""
         number = self._number + 1
         writers = set(_owners(seats)).intersection(only or seats)
         left_out = sorted({name for peer in seats for name in peer.link.pulse.get("left_out", ())})[:1024]
@@ -56,11 +67,12 @@ class Keeper:
         for failure in failures(answers):
             if not failure.peer.lost:
                 self._warn(f"{failure.peer.name} could not keep a copy of the checkpoint: {failure}")
-            return False
+            return failure
         if not all(answer["quiet"] for answer in answers):
-            return True
+            return False
         parts = {str(rank): answer["part"] for rank, answer in enumerate(answers) if answer["part"]}
-        if not parts or (self.newest and self.newest["parts"] == parts):
+        nothing = not parts or all(answer["settings_only"] for answer in answers)
+        if nothing or (self.newest and self.newest["parts"] == parts):
             await call_all(seats, "unchanged")
             return True
         snapshot: Snapshot = {
@@ -85,11 +97,11 @@ class Keeper:
 
     async def _secure(self, snapshot: Snapshot, seats: list[Peer]) -> None:
         await call_all(seats, "commit", snapshot=snapshot, taken=True)
-        copied = not self._replicate or await self._copy(snapshot, seats)
+        if not self._replicate or await self._copy(snapshot, seats):
+            self._copied = snapshot["id"]
         self._announce(snapshot)
-        # Without its copies, an older snapshot may be the newest that would survive the loss of a node.
-        if copied and self.newest is snapshot:
-            await call_all(seats, "prune", keep=[each["id"] for each in self.kept])
+        if self.newest is snapshot:
+            await call_all(seats, "prune", keep=[*(each["id"] for each in self.kept), *filter(None, [self._copied])])
 
     async def _copy(self, snapshot: Snapshot, seats: list[Peer]) -> bool:
         holders: dict[str, list[Peer]] = {}
@@ -120,19 +132,25 @@ class Keeper:
             peers = [peer for peer in [*seats, *others] if not peer.lost]
             answers = dict(zip(peers, await call_all(peers, "holdings")))
             holdings = {peer: answer for peer, answer in answers.items() if not isinstance(answer, CallFailed)}
-            holders = self._choose(holdings)
-            given = [peer for peer in seats if peer in holdings and holdings[peer]["given"]]
-            if first and given and not self.kept:
-                first = False
-                if not await self.take(seats, running=False, only=given):
-                    return CallFailed(given[0], "it has no room for a copy of the files in the checkpoint folder")
-                return await self.restore(seats, others, first=False)
+            holders, partial = self._choose(holdings)
+            given = {peer: number for peer in seats if (number := holdings.get(peer, {}).get("given")) is not None}
+            if first and given and (not self.kept or max(given.values()) > self._number) and not partial:
+                self._number = max(self._number, max(given.values()) - 1)
+                failure = await self.take_at_rest(seats, only=list(given))
+                return failure or await self.restore(seats, others, first=False)
+            if first and partial and not self.kept:  # a new start would go on to prune what is left of it
+                return CallFailed(seats[0], f"{partial}. Add the nodes that had them, or use another launch_name")
+            if partial:
+                instead = f"Checkpoint {self.kept[0]['number']} is used" if self.kept else "The job starts anew"
+                self._warn(f"{partial[0].upper()}{partial[1:]}. {instead}.")
             failed = await self._distribute(seats, holders)
             if not failed:
+                self._copied = self.kept[0]["id"] if self.kept else None
                 return None
         return failed[0]
 
-    def _choose(self, holdings: dict[Peer, Any]) -> dict[str, list[Peer]]:
+    def _choose(self, holdings: dict[Peer, Any]) -> tuple[dict[str, list[Peer]], str | None]:
+        """Sets `kept`. Returns who holds each part, and what the newest snapshot lacks, if anything."""
         known: dict[str, Snapshot] = {}
         holders: dict[str, list[Peer]] = {}
         for peer, holding in holdings.items():
@@ -144,12 +162,14 @@ class Keeper:
                     known[snapshot["id"]] = snapshot
         ranked = sorted(newest_first(known.values()), key=lambda each: each["id"] in self._doubted)
         self.kept = [each for each in ranked if all(part in holders for part in each["parts"].values())][:2]
-        if ranked and ranked[0] is not self.newest:
-            instead = (
-                f"Checkpoint {self.kept[0]['number']} is used." if self.kept else "The job starts from the beginning."
-            )
-            self._warn(f"These nodes do not hold all of checkpoint {ranked[0]['number']}. {instead}")
-        return holders
+        if not ranked or ranked[0] is self.newest:
+            return holders, None
+        absent = ", ".join(rank for rank, part in ranked[0]["parts"].items() if part not in holders)
+        # With no part of it here, there is nothing that a new start could destroy.
+        if not self.kept and not holders:
+            self._warn(f"These nodes hold no copy of checkpoint {ranked[0]['number']}.")
+            return holders, None
+        return holders, f"these nodes lack the files of checkpoint {ranked[0]['number']} from node rank {absent}"
 
     async def _distribute(self, seats: list[Peer], holders: dict[str, list[Peer]]) -> list[CallFailed]:
         snapshot, owners = self.newest, _owners(seats)

@@ -59,7 +59,7 @@ class Leader:
     async def run(self) -> None:
         watching = asyncio.ensure_future(self.roster.watch())
         self._update()
-        if seconds := self._orders["deadline"]:
+        if (seconds := self._orders["deadline"]) is not None:
             asyncio.get_running_loop().call_later(seconds, self._request_stop, verdicts.allocation_ending())
         cause = await self._unless_stopped(self._gather()) or await self._attempts()
         self.roster.forget_absent()
@@ -142,7 +142,7 @@ class Leader:
         if keeper and not self._lost_seats():
             await keeper.settle()
             if attempt.clean:
-                await keeper.take(attempt.seats, running=False)
+                await keeper.take_at_rest(attempt.seats)
         codes = {peer.name: result["exit_code"] for peer, result in attempt.results.items()}
         self._update(exit_codes=codes, transport=attempt.transport)
         return cause

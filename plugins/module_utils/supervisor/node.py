@@ -19,7 +19,7 @@ from ..runs.model import MARKER, Cause, Ending, NodeState, Orders, Summary, caus
 from . import stacks
 from .crew import Crew, Mate, shell_token
 from .custodian import Custodian
-from .job import Job
+from .job import Habits, Job
 from .output import Output
 from .wire import Message
 
@@ -43,12 +43,12 @@ class Node:
         self._saver = ThreadPoolExecutor(1)
         self._log_trouble_told = False
         self._job: Job | None = None
-        self._halt_order: asyncio.Future[tuple[float, bool]] = asyncio.get_running_loop().create_future()
+        self._halt_order: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._work: asyncio.Future[Any] | None = None
         secrets = [*orders["secrets"].values(), *([shell_token(orders)] if orders["run"]["mpi"] else [])]
         self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), secrets)
         checkpoint_dir = orders["run"]["checkpoint_dir"]
-        self.custodian = Custodian(orders, checkpoint_dir, folder, self.warn) if checkpoint_dir else None
+        self.custodian = Custodian(orders, checkpoint_dir, self.warn) if checkpoint_dir else None
         self._crew = Crew(orders, folder)
         self._started = asyncio.Event()
         self.state: NodeState = {
@@ -59,6 +59,7 @@ class Node:
 
     def begin(self) -> None:
         """Write the first state and begin to prepare. Any error here is the start's failure."""
+        self._claim = state.claim(self._folder)
         state.reserve_room(self._folder)
         state.save(self._folder, self.state)
         self._work = self.prepared = asyncio.ensure_future(self._prepare())
@@ -83,7 +84,7 @@ class Node:
         return {**pulse, "transport": transport["transport"], **(self.custodian.pulse() if self.custodian else {})}
 
     async def _prepare(self) -> Message:
-        self._job = Job(self._folder / "prepare.sh", self._environment(), self.output)
+        self._job = Job(self._folder / "prepare.sh", self._environment(), self.output, Habits())
         code, by_itself, lines = await self._see_through(self._job)
         if code and by_itself:
             found = diagnose(lines, failed=True)
@@ -119,18 +120,8 @@ class Node:
         )
         if mates:
             environment.update(await asyncio.to_thread(self._crew.write, [Mate(*mate) for mate in mates]))
-        launcher = self._orders["run"]["launcher"]
-        watched = self.custodian if launcher == "command" else launcher != "direct"
-        self._job = Job(
-            self._folder / "command.sh",
-            environment,
-            self.output,
-            watched=self._orders["workers"] if watched else 0,
-            strict=launcher != "command",
-            central=launcher == "mpirun" and node_rank == 0,
-            reporting=launcher == "mpirun",
-            inherited=self._crew.descriptors,
-        )
+        habits = self._habits(node_rank)
+        self._job = Job(self._folder / "command.sh", environment, self.output, habits, self._crew.descriptors)
         self._started.set()
         self.state.update({"attempt": attempt, "node_rank": node_rank, "started": time.time(), "exit_code": None})
         self._save()
@@ -152,6 +143,14 @@ class Node:
             result["weak"] = found.get("weak", False)
         return result
 
+    def _habits(self, node_rank: int) -> Habits:
+        launcher, workers = self._orders["run"]["launcher"], self._orders["workers"]
+        if launcher == "command":
+            return Habits(watched=workers if self.custodian else 0, strict=False)
+        if launcher in ("direct", "mpirun"):
+            return Habits(reporting=workers, central=launcher == "mpirun" and node_rank == 0)
+        return Habits(watched=workers)
+
     async def _see_through(self, job: Job, announce: bool = False) -> tuple[int, bool, list[str]]:
         """Wait until the job ends or is to be halted, and leave nothing of it running."""
         either: list[asyncio.Future[Any]] = [job.over, self._halt_order]
@@ -162,18 +161,18 @@ class Node:
         if code and announce:
             self._tell({"event": "failed"})
         lines = await self.output.tail()  # before our signals add their echoes
-        order = self._halt_order.result() if self._halt_order.done() else (self._orders["limits"]["grace"], False)
-        halted = await job.halt(*order)
+        limits, saving = self._orders["limits"], self._halt_order.done() and self._halt_order.result()
+        halted = await job.halt(limits["grace"], limits["save_grace"] if saving else None)
         return (halted, False, lines) if code is None else (code, True, lines)
 
     def _distrust_checkpoints(self) -> None:
         if self.custodian:
             self.custodian.end_attempt()
 
-    async def on_halt(self, grace: float, saving: bool) -> None:
+    async def on_halt(self, saving: bool) -> None:
         self._distrust_checkpoints()
         if not self._halt_order.done():
-            self._halt_order.set_result((grace, saving))
+            self._halt_order.set_result(saving)
         if self._work:
             await asyncio.wait([self._work])
         self._distrust_checkpoints()
@@ -190,8 +189,7 @@ class Node:
 
     async def on_end(self, ending: Ending, finished: bool) -> None:
         """`finished` says that the checkpoint folder is whole."""
-        saving = ending["state"] == "stopped"
-        await self.on_halt(self._orders["limits"]["save_grace" if saving else "grace"], saving)
+        await self.on_halt(saving=ending["state"] == "stopped")
         if self.custodian:
             await self.custodian.close(finished)
         await self.output.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..runs.model import Cause, Orders, cause
+from ..runs.model import AGAIN, Cause, Orders, cause
 from .stacks import Place
 
 
@@ -13,17 +13,15 @@ def _some(names: list[str]) -> str:
 
 
 def stopped() -> Cause:
-    return cause("stopped", None, "The job was asked to stop.", "Run the same name again to go on.")
+    return cause("stopped", None, "The job was asked to stop.", AGAIN)
 
 
 def time_limit(seconds: float) -> Cause:
-    return cause(
-        "time_limit", None, f"The job reached launch_time_limit, {seconds:g} s.", "Run the same name again to go on."
-    )
+    return cause("time_limit", None, f"The job reached launch_time_limit, {seconds:g} s.", AGAIN)
 
 
 def allocation_ending() -> Cause:
-    return cause("time_limit", None, "Slurm's time for the job is nearly up.", "Run the same name again to go on.")
+    return cause("time_limit", None, "Slurm's time for the job is nearly up.", AGAIN)
 
 
 def silent(node: str, observer: str, seconds: float) -> Cause:
@@ -72,7 +70,7 @@ def node_error(node: str, error: str) -> Cause:
 
 
 def restore_failed(node: str, error: str) -> Cause:
-    advice = "Check the disk space on that node, then run the same name again. The snapshots are kept."
+    advice = "Mend that, and run the same name again. The snapshots are kept."
     return cause("restore_failed", node, f"The checkpoint could not be put in place: {error}", advice)
 
 

@@ -29,7 +29,7 @@ _SBATCH_OPTIONS = {
     "account": "is set by launch_slurm_account",
     "requeue": "would lose track of the job. Use launch_max_restarts",
     **dict.fromkeys(
-        ("array", "chdir", "clusters", "comment", "error", "export", "output", "wait", "wrap"),
+        ("array", "chdir", "clusters", "error", "export", "job-name", "output", "wait", "wrap"),
         "would lose track of the job",
     ),
 }

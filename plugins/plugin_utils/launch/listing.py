@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...module_utils.errors import Refusal
 
-_NEVER = ("__pycache__", ".venv", ".muster-sync.json", ".muster-sync.lock")
+_NEVER = ("__pycache__", ".venv", ".muster-*")
 
 
 def list_files(folder: Path) -> Iterator[str]:

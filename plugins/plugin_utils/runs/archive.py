@@ -1,10 +1,11 @@
 """A run's folder on the controller. When its name is used again, the earlier record and logs move to `earlier/`."""
 
 import base64
+import time
 from pathlib import Path
 
 from ...module_utils.blobs import inside
-from ...module_utils.files import read_json, read_versioned, replacing, write_json
+from ...module_utils.files import locked, read_json, read_versioned, replacing, write_json
 from ...module_utils.runs.log import NOTE
 from ...module_utils.runs.model import Run
 from .record import RECORD_VERSION, Record
@@ -38,9 +39,19 @@ class Archive:
             size = out.truncate()
         write_json(self._mark(node), {"id": self._id, "offset": offset + len(data), "size": size})
 
+    def own(self, name: str) -> Path:
+        """The path of a folder for this run, once an earlier run's has made way."""
+        path, mark = self.folder / name, self.folder / f".{name}.json"
+        with locked(self.folder / ".lock"):
+            if (owner := read_json(mark)) != self._id:
+                if owner and path.exists():
+                    self._put_away(path, owner)
+                write_json(mark, self._id)
+        return path
+
     def save_dumps(self, node: str, dumps: dict[str, str]) -> None:
         for name, data in dumps.items():
-            with replacing(inside(self.folder, f"dumps/{node}/{name}")) as out:
+            with replacing(inside(self.own("dumps"), f"{node}/{name}")) as out:
                 out.write(base64.b64decode(data))
 
     def save_record(self, record: Record, from_head: bool) -> Record:
@@ -49,6 +60,7 @@ class Archive:
         stored: Record | None = read_versioned(path, RECORD_VERSION)
         if stored and stored["id"] != self._id:
             self._put_away(path, stored["id"])
+            self.own("dumps")
         elif stored and ((stored["ended"] and not from_head) or _was_called_off(stored)):
             return stored
         write_json(path, record)
@@ -60,7 +72,7 @@ class Archive:
     def _put_away(self, path: Path, run_id: str) -> None:
         target = inside(self.folder, f"earlier/{run_id}/{path.name}")
         target.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(target)
+        path.replace(target.with_name(f"{target.name}-{time.time_ns()}") if target.is_dir() else target)
 
 
 def _was_called_off(record: Record) -> bool:

@@ -26,11 +26,11 @@ def _contents(entry: Entry) -> str:
     return entry.get("digest") or "-> " + entry["link"]
 
 
-def select(offers: dict[str, Offer], checkpoint_dir: str | None) -> Selection:
+def select(offers: dict[str, Offer], checkpoint_dir: str | None, seats: dict[int, str]) -> Selection:
     """`offers` are in rank order. With `checkpoint_dir`, it is the checkpoint that is wanted."""
     selection = Selection()
     if checkpoint_dir:
-        _add_snapshot(selection, offers, checkpoint_dir)
+        _add_snapshot(selection, offers, checkpoint_dir, seats)
     for node, offer in offers.items():
         for name, entry in offer["files"].items():
             if not (checkpoint_dir and _has_snapshots(offers) and not offer["snapshots"]):
@@ -49,7 +49,7 @@ def _has_snapshots(offers: dict[str, Offer]) -> bool:
     return any(offer["snapshots"] for offer in offers.values())
 
 
-def _add_snapshot(selection: Selection, offers: dict[str, Offer], checkpoint_dir: str) -> None:
+def _add_snapshot(selection: Selection, offers: dict[str, Offer], checkpoint_dir: str, seats: dict[int, str]) -> None:
     """The folder itself may be half written, or on a node that is gone."""
     parts = {part: tree for offer in offers.values() for part, tree in offer["parts"].items()}
     snapshots = newest_first({each["id"]: each for offer in offers.values() for each in offer["snapshots"]}.values())
@@ -68,12 +68,17 @@ def _add_snapshot(selection: Selection, offers: dict[str, Offer], checkpoint_dir
         )
     ranked = {int(rank): parts[part] for rank, part in whole["parts"].items()}
     selection.files = {f"{checkpoint_dir}/{name}": entry for name, entry in merge(ranked)[0].items()}
-    nodes = list(offers)
+    newest = max(entry.get("mtime_ns", 0) for tree in ranked.values() for entry in tree.values())
+    if any(offer["last_save"] > newest for offer in offers.values()):
+        selection.notes.append(
+            f"{checkpoint_dir} also holds newer files, which were not seen to be finished. "
+            f"To fetch them too, add -e fetch_paths={checkpoint_dir}."
+        )
     for rank, tree in ranked.items():  # nodes that each saved their own file under one name
         for name, entry in tree.items():
             if entry["snapshot"] == selection.files[f"{checkpoint_dir}/{name}"]["snapshot"]:
                 selection.add(
-                    nodes[rank] if len(nodes) >= len(ranked) > rank else f"rank-{rank}",
+                    seats.get(rank, f"rank-{rank}"),
                     f"{checkpoint_dir}/{name}",
                     entry,
                 )

@@ -1,6 +1,7 @@
 """Stay with node 0 while a job starts and runs, and show its output."""
 
 import time
+from typing import Any
 
 from ...module_utils.runs.control import News
 from ...module_utils.runs.model import Limits, View
@@ -14,25 +15,12 @@ LONGEST_WAIT = 5
 def follow(action: NodeAction, folder: str, run_id: str, limits: Limits, detach: bool) -> View | None:
     """Returns node 0's last view, or None once it has been out of reach for so long that the others have given up."""
     screen, began = Screen(), time.monotonic()
-    heard, told = began, False
     while True:
-        action.end_if_orphaned()
         # Each look costs node 0 a Python start, so a long job is looked at less often.
         least = min(2, (time.monotonic() - began) / 10)
         wait = {"until": "started" if detach else "output", "least": least, "most": LONGEST_WAIT}
         args = {"folder": folder, "id": run_id, "offset": screen.offset, "newest": MOST_BYTES, "wait": wait}
-        try:
-            news: News | None = action.call("run_read", args, timeout=LONGEST_WAIT + 30)["news"]
-        except Unreachable as error:
-            if time.monotonic() - heard > limits["peer_timeout"] + LONGEST_WAIT:
-                return None
-            if not told:
-                action.say(f"{action.host} does not answer ({error}) Trying again; the job does not depend on this.")
-            told = True
-            time.sleep(1)
-            continue
-        heard, told = time.monotonic(), False
-        if news is None:
+        if not (news := _read(action, args, limits)):
             return None
         view = news["view"]
         over = not view["supervised"] or view["state"]["ending"] is not None
@@ -44,25 +32,32 @@ def follow(action: NodeAction, folder: str, run_id: str, limits: Limits, detach:
 
 def follow_batch(action: NodeAction, folder: str, run_id: str, limits: Limits, detach: bool) -> View | None:
     """As `follow`, from a login node. With `detach`, a job that must wait in the queue is left there."""
+    args = {"folder": folder, "id": run_id, "newest": 1}
+    wait = {"until": "allocated", "least": 0, "most": LONGEST_WAIT}
     told = None
-    while True:
-        action.end_if_orphaned()
-        wait = {"until": "allocated", "least": 0, "most": LONGEST_WAIT}
-        args = {"folder": folder, "id": run_id, "newest": 1, "wait": wait}
-        try:
-            news: News | None = action.call("run_read", args, timeout=LONGEST_WAIT + 90)["news"]
-        except Unreachable:
-            return None
-        if news is None:
-            return None
+    while news := _read(action, {**args, "wait": wait}, limits):
         view = news["view"]
         assert view["slurm"]
-        head = next((member for member in view["members"] if member["state"]["summary"]), None)
-        if head:
-            follow(action, head["folder"], run_id, limits, detach)
-            return action.call("run_read", args)["news"]["view"] if detach else None
+        if head := next((member for member in view["members"] if member["state"]["summary"]), None):
+            news = follow(action, head["folder"], run_id, limits, detach) and _read(action, args, limits)
+            return news["view"] if news else None
         waiting = view["slurm"]["state"] == "PENDING" and view["slurm"]["reason"]
         if not view["supervised"] or (detach and waiting):
             return view
         if waiting and told != (told := describe(view["slurm"])):
             action.say(f"Slurm's {told}")
+    return None
+
+
+def _read(action: NodeAction, args: dict[str, Any], limits: Limits) -> News | None:
+    began, told = time.monotonic(), False
+    while time.monotonic() - began < limits["peer_timeout"] + LONGEST_WAIT:
+        action.end_if_orphaned()
+        try:
+            return action.call("run_read", args, timeout=LONGEST_WAIT + 30)["news"]
+        except Unreachable as error:
+            if not told:
+                action.say(f"{action.host} does not answer ({error}) Trying again; the job does not depend on this.")
+            told = True
+            time.sleep(1)
+    return None

@@ -4,7 +4,7 @@ import time
 from typing import TypedDict
 
 from ...module_utils.diagnosis.transport import combine
-from ...module_utils.runs.model import Cause, Metrics, Restart, Run, SlurmJob, Summary, View, cause
+from ...module_utils.runs.model import AGAIN, Cause, Metrics, Restart, Run, SlurmJob, Summary, View, cause
 from ...module_utils.slurm.queue import is_active
 from . import slurm
 
@@ -116,7 +116,7 @@ def _outcome(run: Run, views: dict[str, View], summary: Summary) -> tuple[str, C
         if ending := view["state"]["ending"]:
             return ending["state"], ending["cause"]
     advice = "The job may still run. Ask again once the nodes can be reached."
-    silent = cause("node_lost", next(iter(run["nodes"]), None), "No node of the run could be asked.", advice)
+    silent = cause("node_lost", None, "The controller could not ask any node of the run.", advice)
     return "lost", next(filter(None, map(_death, views.values())), silent)
 
 
@@ -147,8 +147,8 @@ def _death(view: View) -> Cause | None:
     if view["supervised"]:
         return None
     if view["rebooted"]:
-        return cause("node_lost", node, f"{node} was rebooted during the run.", "Run the same name again to go on.")
-    advice = "Run stop to end them." if view["strays"] else "Run the same name again to go on."
+        return cause("node_lost", node, f"{node} was rebooted during the run.", AGAIN)
+    advice = "Run stop to end them." if view["strays"] else AGAIN
     left = f", and {view['strays']} of the job's processes are left" if view["strays"] else ""
     return cause("supervisor_died", node, f"Muster's supervisor was killed{left}.", advice)
 

@@ -1,6 +1,6 @@
 """Slurm's words about a job, in ours."""
 
-from ...module_utils.runs.model import Cause, SlurmJob, cause
+from ...module_utils.runs.model import AGAIN, Cause, SlurmJob, cause
 
 _WAITS = {
     "Resources": "the nodes that it needs are busy",
@@ -17,14 +17,13 @@ _WAITS = {
     "Assoc": "it is at a limit of its account",
 }
 
-_AGAIN = "Run the same name again to go on."
 _ENDS = {
-    "CANCELLED": ("stopped", "stopped", "was cancelled", _AGAIN),
-    "TIMEOUT": ("stopped", "time_limit", "ran out of time", _AGAIN),
-    "DEADLINE": ("stopped", "time_limit", "missed its deadline", _AGAIN),
-    "PREEMPTED": ("stopped", "preempted", "had to make way for another", _AGAIN),
-    "NODE_FAIL": ("lost", "node_lost", "lost a node", f"`sinfo -R` says which and why. {_AGAIN}"),
-    "BOOT_FAIL": ("lost", "node_lost", "got a node that did not boot", _AGAIN),
+    "CANCELLED": ("stopped", "stopped", "was cancelled", AGAIN),
+    "TIMEOUT": ("stopped", "time_limit", "ran out of time", AGAIN),
+    "DEADLINE": ("stopped", "time_limit", "missed its deadline", AGAIN),
+    "PREEMPTED": ("stopped", "preempted", "had to make way for another", AGAIN),
+    "NODE_FAIL": ("lost", "node_lost", "lost a node", f"`sinfo -R` says which and why. {AGAIN}"),
+    "BOOT_FAIL": ("lost", "node_lost", "got a node that did not boot", AGAIN),
     "OUT_OF_MEMORY": ("failed", "host_oom", "used more than its memory", "Raise launch_slurm_memory."),
 }
 
