@@ -26,11 +26,14 @@ from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.follow import follow, follow_batch
 from ..plugin_utils.runs.record import LIVE
-from ..plugin_utils.settings import check_spelling
+from ..plugin_utils.settings import check_spelling, options
 from ..plugin_utils.setup import ROLES, chosen_workload, environment_folder, setup_steps
 
 # Changes of up to this many bytes ride along with the call that starts the job.
 SMALL_PARCEL = 2 << 20
+
+for _role in ROLES:  # read now, before Ansible forks a process for each task and host
+    options(_role)
 
 
 class ActionModule(RunsAction):
@@ -89,6 +92,8 @@ class ActionModule(RunsAction):
         for host, seat in (dict.fromkeys(self.hosts) | {seat.host: seat for seat in seats}).items():
             desk.put("seat", seat, host)  # None where launch_nodes leaves the host out
             desk.put("refused", None, host)
+        for seat in seats:  # here, so that the templates are compiled once
+            desk.put("scripts", commands.render(plan, seat), seat.host)
         for warning in warnings:
             self.warn(warning)
         self.say(preview.in_full(plan, seats) if self._task.check_mode else preview.in_short(plan, seats))
@@ -125,7 +130,7 @@ class ActionModule(RunsAction):
             return {"changed": bool(seat)}
         plan: Plan = desk.get("plan")
         request: Request = desk.get("request")
-        job, scripts = seat.candidate.job, commands.render(plan, seat)
+        job, scripts = seat.candidate.job, desk.get("scripts", self.host)
         workload, secrets = chosen_workload(job.settings), read_secrets(job, self.variable)
         args: dict[str, Any] = {
             **self._home(job),
