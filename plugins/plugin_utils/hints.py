@@ -15,6 +15,10 @@ def next_command(playbook: str, *extra: str) -> str:
     for source in context.CLIARGS.get("inventory") or ():
         if source not in constants.DEFAULT_HOST_LIST:
             words += ["-i", short_path(source)]
+    if user := context.CLIARGS.get("remote_user"):
+        words += ["-u", user]
+    if context.CLIARGS.get("become"):  # the run is in that user's home
+        words += ["--become", *(["--become-user", user] if (user := context.CLIARGS.get("become_user")) else [])]
     return shlex.join([*words, *extra])
 
 

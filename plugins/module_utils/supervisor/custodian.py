@@ -127,7 +127,7 @@ class Custodian:
         return self._watch.quiet and self._looking is not None and self._is_intact()
 
     async def on_commit(self, snapshot: Snapshot, taken: bool) -> None:
-        self._number = snapshot["number"]
+        self._number = max(self._number, snapshot["number"])
         if taken and self._watch:
             self._watch.saved = self._taken
         await self._on_disk(self._store.commit, snapshot)

@@ -118,6 +118,8 @@ class Keeper:
         """Resuming from the newest snapshot failed. Returns whether there is an older one to try."""
         if len(self.kept) < 2 or self.kept[1]["id"] in self._doubted:
             self._doubted.clear()  # both failed alike, so the fault is not theirs
+            for snapshot in self.kept[1:]:
+                await call_all(seats, "commit", snapshot={**snapshot, "rejected": False}, taken=False)
             return False
         self._doubted.add(self.kept[0]["id"])
         self._warn(f"The job failed after resuming from checkpoint {self.kept[0]['number']}; the older one is next.")
