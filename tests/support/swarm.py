@@ -8,10 +8,12 @@ prints what node 0's process used, as JSON. The last node fails, which must stop
 import asyncio
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 from ansible_collections.muster.cluster.plugins.module_utils.runs.model import cause
@@ -71,10 +73,14 @@ async def others(names, port):
 async def head(names, port):
     orders, member = member_of(names[0], names, port)
     leader = await lead(orders, member)
-    work, files = asyncio.gather(leader.run(), member.run()), 0
-    while not (await asyncio.wait([work], timeout=0.05))[0]:
+    work, files = [asyncio.ensure_future(each.run()) for each in (leader, member)], 0
+    while not (await asyncio.wait(work, timeout=0.01, return_when=asyncio.FIRST_COMPLETED))[0]:
         files = max(files, len(os.listdir("/proc/self/fd")))
     return {"summary": member.node.summary, "files": files}
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
 
 
 def main(count):
@@ -83,16 +89,20 @@ def main(count):
     if not os.fork():
         os._exit(not asyncio.run(others(names, port)))
     began, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF)
+    first = megabytes("VmRSS")
     found = asyncio.run(head(names, port))
+    most = megabytes("VmHWM")
     after = resource.getrusage(resource.RUSAGE_SELF)
-    found |= {"seconds": time.perf_counter() - began, "megabytes": (after.ru_maxrss - before.ru_maxrss) / 1000}
+    found |= {"seconds": time.perf_counter() - began, "megabytes": most - first}
     found |= {"cpu": sum(after[:2]) - sum(before[:2]), "all_agreed": os.wait()[1] == 0}
     print(json.dumps(found))
 
 
 def swarm(count):
     env = {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/collections"}
-    return json.loads(subprocess.check_output([sys.executable, "-m", "support.swarm", str(count)], env=env))
+    return json.loads(
+        subprocess.check_output([sys.executable, "-m", "support.swarm", str(count)], env=env, timeout=300)
+    )
 
 
 if __name__ == "__main__":
