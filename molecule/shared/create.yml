@@ -4,7 +4,7 @@
   hosts: localhost
   gather_facts: false
   vars:
-    image: "{{ lookup('env', 'MOLECULE_IMAGE') or 'docker.io/library/debian:12' }}"
+    image: "{{ lookup('env', 'MOLECULE_IMAGE') or 'debian:12' }}"
     names: "{{ molecule_yml.platforms | map(attribute='name') }}"
     python: >-
       env PYTHONPATH={{ playbook_dir | quote }}/../../tests:{{ playbook_dir | quote }}/../../collections

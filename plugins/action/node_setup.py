@@ -1,7 +1,7 @@
 """The steps of setup.yml and of the roles venv, nanogpt and smoke."""
 
 from ..module_utils.errors import Refusal
-from ..plugin_utils import desk
+from ..plugin_utils import desk, library
 from ..plugin_utils.action import NodeAction, Result
 from ..plugin_utils.launch.task import read_task
 from ..plugin_utils.naming import listed
@@ -29,7 +29,11 @@ class ActionModule(NodeAction):
             return {"changed": False, "folders": [], "msg": "launch_venv is set, so there is nothing to build."}
         home = self.home_args(self.settings("common"))
         try:
-            found = self.call("node_setup", {**home, "folders": [step.folder for step in steps]})
+            wish = {
+                "folders": [step.folder for step in steps],
+                "library": not self._task.check_mode and library.VERSION,
+            }
+            found = self.call("node_setup", home | wish)
             missing = [step for step in steps if step.folder in found["missing"]]
             if missing:
                 verb = "would build" if self._task.check_mode else "building"

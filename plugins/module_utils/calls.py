@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .errors import Refusal
-from .home import Home
+from .files import locked
+from .home import READY, Home
 
 Args = dict[str, Any]
 
@@ -33,6 +34,7 @@ def source_cache(args: Args) -> Args:
 def run_start(args: Args) -> Args:
     from .runs.start import start
 
+    _keep_code(Home.of(args).library(args["layout"]["library"]))
     return {"changed": True, "notes": start(Home.of(args), args["orders"], args["layout"])}
 
 
@@ -104,7 +106,20 @@ def run_clean(args: Args) -> Args:
 def node_setup(args: Args) -> Args:
     """Which of the folders that set-up builds are still to be built."""
     home = Home.of(args)
+    if args["library"]:
+        _keep_code(home.library(args["library"]))
     return {"missing": home.unbuilt(args["folders"]), "paths": [str(home.root / name) for name in args["folders"]]}
+
+
+def _keep_code(library: Path) -> None:
+    """Leave the code that is running now on the node, so that later calls need not bring it."""
+    if not (library / READY).exists():
+        import shutil
+
+        with locked(library.with_name(".lock")):
+            if not (library / READY).exists():
+                shutil.copytree(Path(__file__).parents[1], library, dirs_exist_ok=True)
+                (library / READY).touch()
 
 
 _ALL = (

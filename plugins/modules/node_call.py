@@ -49,7 +49,7 @@ def main(arguments: dict[str, str]) -> dict[str, Any]:
     request = json.loads(base64.b64decode(arguments["request"]))
     ready = os.path.join(os.path.expanduser("~"), os.path.expanduser(request["ready"]))
     if os.path.exists(ready):
-        return call(os.path.dirname(ready), request)
+        return {**call(os.path.dirname(ready), request), "has_code": True}
     if not arguments.get("code"):
         return {"lacks_code": True}
 
@@ -57,9 +57,9 @@ def main(arguments: dict[str, str]) -> dict[str, Any]:
     import tempfile
     import zipfile
 
-    with tempfile.TemporaryDirectory(prefix="muster-") as folder:  # only the start of a job may leave it on the node
+    with tempfile.TemporaryDirectory(prefix="muster-") as folder:  # most calls must leave the node as it was
         zipfile.ZipFile(io.BytesIO(base64.b64decode(arguments["code"]))).extractall(folder)
-        return call(folder, request)
+        return {**call(folder, request), "has_code": os.path.exists(ready)}
 
 
 if __name__ == "__main__":

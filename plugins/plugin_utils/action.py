@@ -138,11 +138,12 @@ class NodeAction(ActionBase):
         lacking = desk.path("lacks code", self.host)
         if not lacking.exists() and "lacks_code" not in (result := self._call_module("node_call", call)):
             return result
-        if name == "run_start":  # which leaves the code there
+        result = self._call_module("node_call", {**call, "code": library.packed()})
+        if result["has_code"]:
             lacking.unlink(missing_ok=True)
         else:
             lacking.touch()
-        return self._call_module("node_call", {**call, "code": library.packed()})
+        return result
 
     def _call_module(self, module: str, args: dict[str, Any]) -> Result:
         name = module if "." in module else f"muster.cluster.{module}"

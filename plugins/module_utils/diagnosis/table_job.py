@@ -143,7 +143,7 @@ ROWS = (
             EOFError: Ran out of input(?!(?s:.*)multiprocessing)
             Invalid argument(?s:.*)torch/serialization.py
             No such file or directory.*(\.distcp|/\.metadata|-of-\d+\.(safetensors|bin)|_(model|optim)_states\.pt)
-            No such file or directory(?=.*(rank|shard)).*(ckpt|checkpoint|model|optim|state)(?s:.*)torch/serialization.py
+            No such file or directory(?=.*(rank|shard)).*(ckpt|checkpoint|model|optim)(?s:.*)torch/serialization.py
             Unable to load weights from pytorch checkpoint
             Can't find a valid checkpoint at
         """,

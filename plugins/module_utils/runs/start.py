@@ -15,7 +15,7 @@ from typing import TypedDict
 from ..blobs import Blobs, Tree
 from ..errors import Refusal
 from ..files import locked, write_atomic
-from ..home import READY, Home
+from ..home import Home
 from ..placing import place, store_folder
 from ..slurm.submit import submit
 from . import metrics, state
@@ -25,7 +25,7 @@ from .model import BATCH, Orders, is_live
 class Layout(TypedDict):
     """The files of a job. Trees are given by their digests in the node's source cache."""
 
-    library: str  # the version of the code that is running now
+    library: str  # the version of our code
     parcel: str  # small files that the node lacks, in base 64
     source: str | None
     built: str | None  # a folder of muster_home that set-up built, whose files lie under the source's
@@ -43,7 +43,6 @@ def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
         while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
             time.sleep(0.02)
         library = home.library(layout["library"])
-        _keep_code(library)
         if layout["parcel"]:
             from ..parcels import unpack  # slow to import, and most launches send nothing
 
@@ -61,14 +60,6 @@ def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
         else:
             spawn(library, folder, orders)
     return [f"Files that were changed on the node made way for yours. {aside.note()}"] if aside and aside.moved else []
-
-
-def _keep_code(library: Path) -> None:
-    if not (library / READY).exists():
-        with locked(library.with_name(".lock")):
-            if not (library / READY).exists():
-                shutil.copytree(Path(__file__).parents[2], library, dirs_exist_ok=True)
-                (library / READY).touch()
 
 
 def lay_out(folder: Path, scripts: dict[str, str]) -> None:
