@@ -85,8 +85,8 @@ def main():
         muster.log_metrics({"loss": loss_sum / seen, "accuracy": right / seen}, step=epoch * len(loader))
         if muster.rank() == 0:
             save_whole({"epoch": epoch} | {name: part.state_dict() for name, part in parts.items()}, args.checkpoint)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    dist.destroy_process_group()  # after the model is gone, or freeing a gloo group can deadlock

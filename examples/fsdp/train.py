@@ -103,8 +103,8 @@ def main():
         if step == args.steps or step % args.save_every == 0:
             dcp.save(state_of(model, optimizer), checkpoint_id=args.checkpoints / f"step-{step}")
             remove_older(args.checkpoints, step)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    dist.destroy_process_group()  # after the model is gone, or freeing a gloo group can deadlock

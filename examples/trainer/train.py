@@ -44,9 +44,10 @@ def main():
     model = AutoModelForCausalLM.from_config(shape)  # or from_pretrained(...)
     trainer = Trainer(model, args, train_dataset=sums(), callbacks=[ReportToMuster])
     trainer.train(resume_from_checkpoint=own.resume or args.resume_from_checkpoint)
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    # Only now that the model is gone: were DDP the last to hold a gloo group, freeing it could deadlock.
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

@@ -24,6 +24,7 @@ if steps := int(sys.argv[2]):
         print(f"step {step}: loss {loss:.4f}")
         times.append(time.perf_counter())
     figures["step"] = (times[-1] - times[steps // 5]) / (steps - steps // 5)
+    del network  # were it the last to hold the group, freeing that could deadlock
 
 if dist.get_rank() == 0:
     with open(sys.argv[1], "w") as out:
