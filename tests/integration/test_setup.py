@@ -49,7 +49,10 @@ def test_the_roles_work_in_a_users_play_on_a_shared_home(make_lab, tmp_path):
     variables = stand_in_nanogpt(tmp_path) | {"venv_packages": []}
     result = lab.playbook(tmp_path / "play.yml", variables, env={"PIP_FIND_LINKS": uv_wheels(), "PIP_NO_INDEX": "1"})
     assert sum(changes(result)) == 2, "one node builds the environment and one the tree"
-    assert len(list(lab.hosts[0].home.glob(".muster/*/*/.muster-ready"))) == 3
+    built = sorted(path.parts[-3] for path in lab.hosts[0].home.glob(".muster/*/*/.muster-ready"))
+    assert built == ["envs", "lib", "tools", "trees"]
+    assert lab.playbook("clean", {"clean_confirm": True}).returncode == 0
+    assert [path.parts[-3] for path in lab.hosts[0].home.glob(".muster/*/*/.muster-ready")] == ["tools"]
 
 
 def test_a_failure_names_the_node_and_gives_uvs_reason(lab):

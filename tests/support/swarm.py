@@ -29,7 +29,7 @@ LIMITS |= {"start_timeout": 300, "peer_timeout": 120, "startup_order": "any", "s
 
 class Node:
     def __init__(self, name, fails):
-        self.name, self.fails, self.halted = name, fails, asyncio.Event()
+        self.name, self.fails, self.gone, self.halted = name, fails, asyncio.Event(), asyncio.Event()
         self.output = SimpleNamespace(note=lambda text: None)
         self.prepared = asyncio.ensure_future(asyncio.sleep(0))
         self.summary = self.ending = None
@@ -44,11 +44,16 @@ class Node:
         return {}
 
     async def on_run(self, **_):
-        if not self.fails:
-            await self.halted.wait()
+        await (self.gone if self.fails else self.halted).wait()
         why = cause("cuda_oom" if self.fails else "terminated", self.name, "evidence", "advice")
         result = {"exit_code": 1 if self.fails else 143, "by_itself": self.fails, "cause": why}
         return result | {"weak": False, "wrote_checkpoint": False, "transport": "ib"}
+
+    async def on_armed(self):
+        pass
+
+    async def on_go(self):
+        self.gone.set()
 
     async def on_halt(self, **_):
         self.halted.set()
@@ -90,12 +95,13 @@ def main(count):
         os._exit(not asyncio.run(others(names, port)))
     began, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF)
     first = megabytes("VmRSS")
-    found = asyncio.run(head(names, port))
+    found = asyncio.new_event_loop().run_until_complete(head(names, port))
     most = megabytes("VmHWM")
     after = resource.getrusage(resource.RUSAGE_SELF)
     found |= {"seconds": time.perf_counter() - began, "megabytes": most - first}
     found |= {"cpu": sum(after[:2]) - sum(before[:2]), "all_agreed": os.wait()[1] == 0}
-    print(json.dumps(found))
+    print(json.dumps(found), flush=True)
+    os._exit(0)  # as a supervisor does, with its connections open
 
 
 def swarm(count):

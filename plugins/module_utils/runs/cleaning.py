@@ -99,7 +99,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
         yield _Found(
             "run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not borrowed
         )
-    for kind, parent in (("environment", home.envs), ("workload", home.root / "workloads")):
+    for kind, parent in (("environment", home.envs), ("workload", home.root / "trees")):
         for folder in sorted(parent.glob("[!.]*")):
             built = (folder / READY).exists()  # otherwise it may be in the making
             yield _Found(kind, [folder], unused and built and str(folder) not in environments)

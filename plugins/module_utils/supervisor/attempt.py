@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..diagnosis.causes import TABLE
@@ -83,18 +83,23 @@ class Attempt:
         # A short job may end before any heartbeat has shown its transport.
         return await self._sockets()
 
-    async def _start(self, resume: bool) -> list[asyncio.Future[None]]:
-        head, *others = enumerate(self.seats)
-        orders = {"master-first": [[head], others], "workers-first": [others, [head]]}
-        groups = orders.get(self._limits["startup_order"], [[head, *others]])
-        endings: list[asyncio.Future[None]] = []
-        for group in groups:
-            for rank, peer in group:
-                run = peer.call("run", attempt=self.number, node_rank=rank, resume=resume, mates=self._mates)
-                endings.append(asyncio.ensure_future(self._hear_out(peer, run)))
-            if group is not groups[-1]:
-                await call_all((peer for _, peer in group), "started")
+    async def _start(self, resume: bool) -> list[asyncio.Task[None]]:
+        endings = []
+        for rank, peer in enumerate(self.seats):
+            run = peer.call("run", attempt=self.number, node_rank=rank, resume=resume, mates=self._mates)
+            endings.append(asyncio.ensure_future(self._hear_out(peer, run)))
+        await self._unless_alarmed(call_all(self.seats, "armed"))
+        head, others = self.seats[:1], self.seats[1:]
+        orders = {"master-first": [head, others], "workers-first": [others, head]}
+        # Node 0 comes last, or its own job would hold up the word to the others.
+        for group in orders.get(self._limits["startup_order"], [others + head]):
+            if not self._alarm.done():
+                await self._unless_alarmed(call_all(group, "go"))
         return endings
+
+    async def _unless_alarmed(self, work: Awaitable[object]) -> None:
+        either: list[asyncio.Future[Any]] = [asyncio.ensure_future(work), self._alarm]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
 
     async def _hear_out(self, peer: Peer, run: asyncio.Future[Result | CallFailed]) -> None:
         result = await run

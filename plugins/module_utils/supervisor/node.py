@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ..diagnosis.reader import diagnose
+from ..errors import Refusal
 from ..runs import log, processes, state
 from ..runs.model import MARKER, Cause, Ending, NodeState, Orders, Summary, cause, first_state, job_id
 from . import stacks
@@ -50,7 +51,7 @@ class Node:
         checkpoint_dir = orders["run"]["checkpoint_dir"]
         self.custodian = Custodian(orders, checkpoint_dir, self.warn) if checkpoint_dir else None
         self._crew = Crew(orders, folder)
-        self._started = asyncio.Event()
+        self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.state: NodeState = {
             **first_state(orders, self.output.log.offset),
             "supervisor": processes.identify(os.getpid()),
@@ -103,12 +104,18 @@ class Node:
     def on_run(self, attempt: int, node_rank: int, resume: bool, mates: list[list[Any]]) -> asyncio.Future[Result]:
         # No await before the order to halt is renewed: the next message may be that order.
         self._halt_order = asyncio.get_running_loop().create_future()
-        self._started.clear()
+        self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._work = running = asyncio.ensure_future(self._run(attempt, node_rank, resume, mates))
-        running.add_done_callback(lambda _: self._started.set())
+        for step in (self._armed, self._started):
+            running.add_done_callback(lambda _, step=step: step.set())  # type: ignore[misc]
         return running
 
-    async def on_started(self) -> None:
+    async def on_armed(self) -> None:
+        """All that takes time is done, so that the nodes can start at one moment."""
+        await self._armed.wait()
+
+    async def on_go(self) -> None:
+        self._go.set()
         await self._started.wait()
 
     async def _run(self, attempt: int, node_rank: int, resume: bool, mates: list[list[Any]]) -> Result:
@@ -121,9 +128,14 @@ class Node:
         if mates:
             environment.update(await asyncio.to_thread(self._crew.write, [Mate(*mate) for mate in mates]))
         habits = self._habits(node_rank)
+        self._armed.set()
+        await self._go.wait()
+        if self._halt_order.done():
+            raise Refusal("the job was halted before it began")
+        started = time.time()
         self._job = Job(self._folder / "command.sh", environment, self.output, habits, self._crew.descriptors)
         self._started.set()
-        self.state.update({"attempt": attempt, "node_rank": node_rank, "started": time.time(), "exit_code": None})
+        self.state.update({"attempt": attempt, "node_rank": node_rank, "started": started, "exit_code": None})
         self._save()
         code, by_itself, lines = await self._see_through(self._job, announce=True)
         self.state["exit_code"] = code
@@ -173,6 +185,7 @@ class Node:
         self._distrust_checkpoints()
         if not self._halt_order.done():
             self._halt_order.set_result(saving)
+        self._go.set()
         if self._work:
             await asyncio.wait([self._work])
         self._distrust_checkpoints()
