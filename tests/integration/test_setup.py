@@ -51,8 +51,9 @@ def test_the_roles_work_in_a_users_play_on_a_shared_home(make_lab, tmp_path):
     assert sum(changes(result)) == 2, "one node builds the environment and one the tree"
     built = sorted(path.parts[-3] for path in lab.hosts[0].home.glob(".muster/*/*/.muster-ready"))
     assert built == ["envs", "lib", "tools", "trees"]
-    assert lab.playbook("clean", {"clean_confirm": True}).returncode == 0
-    assert [path.parts[-3] for path in lab.hosts[0].home.glob(".muster/*/*/.muster-ready")] == ["tools"]
+    cleaned = lab.playbook("clean", {"clean_confirm": True})
+    assert cleaned.returncode == 0, cleaned.stdout
+    assert sorted(path.parts[-3] for path in lab.hosts[0].home.glob(".muster/*/*/.muster-ready")) == ["lib", "tools"]
 
 
 def test_a_failure_names_the_node_and_gives_uvs_reason(lab):

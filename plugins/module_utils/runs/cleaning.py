@@ -106,6 +106,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
     if home.sources.exists():
         yield _Found("synced sources", [home.sources], unused and not busy)
     for folder in sorted(home.root.glob(f"{LIBRARIES}/[!.]*")):
-        yield _Found("Muster's code", [folder], unused and not busy)
+        # The other nodes of a shared home are running this very version.
+        yield _Found("Muster's code", [folder], unused and not busy and not Path(__file__).is_relative_to(folder))
     for folder in sorted(home.caches.glob("*")):
         yield _Found("cache", [folder], False)
