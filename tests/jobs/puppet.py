@@ -47,6 +47,6 @@ def obey():
 if "--save-on-sigterm" in sys.argv:  # slowly, so that a grace that is cut short shows
     on_sigterm(lambda: (time.sleep(2), save(f"rank-{RANK}", "saved"), sys.exit(0)))
 found = {str(path.relative_to(OUT)): path.read_text()[:100] for path in OUT.rglob("*") if path.is_file()}
-print(f"rank {RANK} is up")
+sys.stdout.write(f"rank {RANK} is up\n")  # in one piece, or the lines of two workers on a node may mix
 report("start", args=sys.argv[2:], env=dict(os.environ), found=found)
 obey()
