@@ -145,7 +145,7 @@ class ActionModule(RunsAction):
         blobs.keep_only(())
 
     def _paths(self) -> list[str] | None:
-        paths = [path.strip() for path in self.settings("fetch")["fetch_paths"] or () if path.strip()]
+        paths = self.settings("fetch")["fetch_paths"] or []
         for path in paths:
             if path.startswith(("/", "~")) or ".." in PurePosixPath(path).parts:
                 raise Refusal(f"fetch_paths holds {path}. Give paths inside the run's working folder, relative to it.")

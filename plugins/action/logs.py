@@ -19,7 +19,7 @@ class ActionModule(RunsAction):
             raise Refusal(f"logs_lines must be 0 or more, not {settings['logs_lines']}.")
         known = self.catalog().named_or_latest(self.run_name)
         nodes = [*known.run["nodes"], *known.places.keys() & {BATCH}]
-        asked = [name.strip() for name in settings["logs_nodes"] or ["all"]]
+        asked = settings["logs_nodes"] or ["all"]
         if strangers := set(asked) - {*nodes, "all"}:
             raise Refusal(f"logs_nodes names {listed(sorted(strangers))}, but the run's nodes are {listed(nodes)}.")
         shown = {node: host for node, (host, _) in known.places.items() if node in asked or "all" in asked}

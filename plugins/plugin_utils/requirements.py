@@ -7,14 +7,13 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from ansible.module_utils.common.yaml import yaml_load
 from packaging.requirements import InvalidRequirement, Requirement
-from yaml import YAMLError
 
 from ..module_utils.environments.indexes import as_url, no_indexes, search_like_pip
 from ..module_utils.environments.logins import LOGIN_IN_URL, Logins, logins_in, without_logins
 from ..module_utils.errors import Refusal
 from .hints import short_path
+from .typed import as_list
 
 SEND_LIMIT = 50_000_000  # bytes; what is sent travels inside a module's arguments
 ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -201,12 +200,9 @@ def _fault(requirement: str) -> str | None:
 
 def _package_list(given: Any) -> list[str]:
     """`-e venv_packages=...` gives a string, whether it was typed as a list, with commas or with spaces."""
-    if isinstance(given, str) and given.lstrip().startswith("["):
-        try:
-            given = yaml_load(given)
-        except YAMLError:
-            given = given.strip("[] ")
+    given = as_list(given)
     if isinstance(given, str):
+        given = given.strip()[1:-1] if given.lstrip().startswith("[") else given  # no YAML, as with [a[extra]]
         given = re.split(r"[,\s]+(?=[A-Za-z./])(?![^\[]*\])", given) if _fault(given) else [given]
     if given is None:
         return []

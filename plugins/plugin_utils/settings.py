@@ -11,6 +11,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.common.yaml import yaml_load
 
 from ..module_utils.errors import Refusal
+from .typed import as_list
 
 ROLES = Path(__file__).parents[2] / "roles"
 
@@ -26,11 +27,18 @@ def read_settings(roles: tuple[str, ...], variables: Mapping[str, Any], template
     """Every option of the roles, as plain values of the declared types. An option that is not set is None."""
     spec = {name: option for role in roles for name, option in options(role).items()}
     given = {name: template(variables[name]) for name in spec if name in variables}
+    given |= {name: _items(value) for name, value in given.items() if spec[name]["type"] == "list"}
     result = ArgumentSpecValidator(spec).validate({name: value for name, value in given.items() if value is not None})
     if result.error_messages:
         raise Refusal("\n".join(result.error_messages))
     # The round trip sheds Ansible's tags and lazy containers, so nothing is templated a second time.
     return json.loads(json.dumps(result.validated_parameters, default=str))
+
+
+def _items(value: Any) -> Any:
+    """Ansible would split a string at its commas too, but keep the spaces and brackets."""
+    value = as_list(value)
+    return [item for part in value.split(",") if (item := part.strip())] if isinstance(value, str) else value
 
 
 def check_spelling(role: str, variables: Iterable[str]) -> None:

@@ -252,7 +252,7 @@ def test_a_lone_node_without_gpus_is_not_passed():
         ({"benchmark_tests": []}, "is empty"),
         ({"benchmark_max_size": 4}, "from 1K to 64G"),
         ({"benchmark_timeout": 0}, "above 0"),
-        ({"benchmark_env": {"A B": 1}}, "a plain name"),
+        ({"benchmark_env": {"A B": 1}}, "Names are letters"),
         ({"benchmark_bw_args": "-x '3"}, "cannot be split"),
     ],
 )

@@ -21,7 +21,15 @@ def task(tmp_path, text, **variables):
 
 
 @pytest.mark.parametrize(
-    "given", [["--lr", 0.1, "a b"], "--lr 0.1 'a b'", '["--lr", 0.1, "a b"]', "--lr 0.1 \\\n 'a b'"]
+    "given",
+    [
+        ["--lr", 0.1, "a b"],
+        "--lr 0.1 'a b'",
+        "--lr 0.1 \\\n 'a b'",
+        '["--lr", 0.1, "a b"]',
+        "['--lr', '0.1', 'a b']",
+        "[--lr,0.1,a b]",
+    ],
 )
 def test_arguments_are_a_list_or_a_string(given):
     assert job(launch_args=given).args == ["--lr", "0.1", "a b"]
@@ -33,6 +41,25 @@ def test_values_as_people_type_them():
     assert [typed.settings[f"launch_{name}"] for name in ("detach", "replicate", "grace")] == [True, False, 5]
 
 
+@pytest.mark.parametrize("given", [["A", "B"], "A,B", "A, B,", "[A,B]", '["A", "B"]'])
+@pytest.mark.parametrize(
+    ("role", "name"), [("launch", "launch_secrets"), ("fetch", "fetch_paths"), ("logs", "logs_nodes")]
+)
+def test_any_list_may_be_one_string(role, name, given):
+    assert read_settings((role,), {name: given}, lambda value: value)[name] == ["A", "B"]
+
+
+def test_brackets_that_make_no_list_stay_text():
+    assert job(launch_args="[a] --b").args == ["[a]", "--b"]
+    assert job(launch_args="[no, 1.10]").args == ["no", "1.10"]
+    assert read_settings(("fetch",), {"fetch_paths": "[0-9]*.pt"}, lambda value: value)["fetch_paths"] == ["[0-9]*.pt"]
+
+
+def test_a_boolean_in_the_environment_is_spelt_as_its_reader_needs():
+    env = job(launch_env={"NCCL_IB_DISABLE": True, "TOKENIZERS_PARALLELISM": False}).env
+    assert env == {"NCCL_IB_DISABLE": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
@@ -41,6 +68,7 @@ def test_values_as_people_type_them():
         ({"launch_name": "../up"}, "launch_name"),
         ({"launch_name": "health"}, "is taken"),
         ({"launch_args": "it's"}, "launch_args cannot be split"),
+        ({"launch_args": ["--eval_strategy", False]}, "no and off, which YAML reads alike"),
         ({"launch_args": ["x"] * 5000}, "past the limit"),
         ({"launch_env": {"RANK": 1}}, "may not set RANK"),
         ({"launch_env": {"A B": 1}}, "launch_env has the name"),

@@ -1,7 +1,6 @@
 """The variables of the roles benchmark and nccl_tests, checked."""
 
 import re
-import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from ...module_utils.benchmark.builds import Wish
 from ...module_utils.benchmark.model import Kind
 from ...module_utils.environments.logins import logins_in, without_logins
 from ...module_utils.errors import Refusal
+from .. import typed
 from ..environment import login_args
 from ..settings import Settings
 from ..setup import ROLES as SETUP_ROLES
@@ -51,21 +51,14 @@ def read_options(settings: Settings) -> Options:
         raise Refusal("benchmark_timeout must be a number of seconds above 0.")
     if not settings["benchmark_tests"]:
         raise Refusal("benchmark_tests is empty. Name some of perftest, nccl_tests and torch.")
-    for name, value in settings["benchmark_env"].items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or not isinstance(value, str | int | float):
-            raise Refusal(f"benchmark_env has {name!r}: {value!r}. Give each variable a plain name and a plain value.")
     return Options(
         tests=settings["benchmark_tests"],
         thresholds=Thresholds(**thresholds),
         max_size=size,
         timeout=settings["benchmark_timeout"],
-        # NCCL reads numbers only, and would pass over "True".
-        env={
-            name: str(int(value) if isinstance(value, bool) else value)
-            for name, value in settings["benchmark_env"].items()
-        },
-        bw_args=_words(settings, "benchmark_bw_args"),
-        lat_args=_words(settings, "benchmark_lat_args"),
+        env=typed.environment("benchmark_env", settings["benchmark_env"]),
+        bw_args=typed.words("benchmark_bw_args", settings["benchmark_bw_args"]),
+        lat_args=typed.words("benchmark_lat_args", settings["benchmark_lat_args"]),
         allow_busy=settings["benchmark_allow_busy"],
     )
 
@@ -78,8 +71,7 @@ def environment_args(settings: Settings) -> dict[str, Any]:
 def build_args(settings: Settings) -> dict[str, Any]:
     """For the module nccl_build, without the options of the home."""
     given = settings["nccl_tests_arch"]
-    words = re.findall(r"[^\s,;]+", " ".join(map(str, given)) if isinstance(given, list) else str(given or ""))
-    arch = [word.removeprefix("sm_").replace(".", "") for word in words]
+    arch = [word.removeprefix("sm_").replace(".", "") for word in typed.names(given or "")]
     if not all(re.fullmatch(r"\d{2,3}[af]?", word) for word in arch):
         raise Refusal(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
     wish: Wish = {
@@ -91,11 +83,3 @@ def build_args(settings: Settings) -> dict[str, Any]:
         "mpi_home": settings["nccl_tests_mpi_home"],
     }
     return {"wish": wish, **environment_args(settings), **login_args(logins_in(settings["nccl_tests_repo"]))}
-
-
-def _words(settings: Settings, name: str) -> list[str]:
-    value = settings[name]
-    try:
-        return [str(word) for word in value] if isinstance(value, list) else shlex.split(str(value))
-    except ValueError as error:
-        raise Refusal(f"{name} cannot be split into words: {error}.") from None

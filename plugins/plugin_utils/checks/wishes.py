@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...module_utils.errors import Refusal
+from .. import typed
 from ..naming import listed
 from ..settings import Settings, options
 from .counters import ALLOWANCES
@@ -21,7 +22,7 @@ VERSIONS = ("ib_firmware", "gpu_driver_version")
 
 
 def read_wishes(settings: Settings) -> Wishes:
-    picked, skipped = _words(settings["health_checks"]), _words(settings["health_skip"])
+    picked, skipped = typed.names(settings["health_checks"]), typed.names(settings["health_skip"])
     checks = (_matching("health_checks", picked) if picked else {*NAMES}) - _matching("health_skip", skipped)
     if not checks:
         raise Refusal("health_checks and health_skip leave no check to run.")
@@ -37,11 +38,6 @@ def read_wishes(settings: Settings) -> Wishes:
     wanted = {name: value for name, value in defaults.items() if value is not None} | wanted
     insisted = checks & {*picked, *(name for name, value in wanted.items() if value != defaults.get(name))}
     return Wishes(frozenset(checks), frozenset(insisted), wanted, _xids(settings["health_xids"]))
-
-
-def _words(items: list[str]) -> list[str]:
-    """`-e health_skip=[a,b]` arrives as text."""
-    return re.findall(r"""[^\s,'"\[\]]+""", ",".join(items))
 
 
 def _matching(variable: str, patterns: list[str]) -> set[str]:

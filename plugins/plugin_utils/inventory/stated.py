@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils.errors import Refusal
+from .. import typed
 
 # The inventory plugin repeats here the values that it worked out itself, so that a play can tell them from the user's.
 PROBED = "muster_probed"
@@ -61,11 +62,10 @@ def _address(value: Any) -> Address:
 
 
 def _devices(value: Any) -> list[str]:
-    # `-e ib_devices=[mlx5_0,mlx5_1]` arrives as text, and a value copied from NCCL_IB_HCA starts with `=`.
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise ValueError(value)
-    words = re.findall(r"""[^\s,'"\[\]]+""", ",".join(items).strip().removeprefix("="))
+    words = typed.names(",".join(items).strip().removeprefix("="))  # as it is copied from NCCL_IB_HCA
     return list(dict.fromkeys(_matching(r"[\w.-]+(:[0-9]+)?", word) for word in words))
 
 

@@ -1,15 +1,14 @@
 """The user's `launch_*` variables, read into one checked value."""
 
-import contextlib
-import json
 import math
 import re
-import shlex
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from ...module_utils.errors import Refusal
+from ...module_utils.runs.model import MARKER
+from .. import typed
 from ..settings import Settings
 from . import forms
 from .task import Task, read_task
@@ -20,7 +19,6 @@ LONGEST_TEXT = 100_000  # Linux takes 128 KiB for one argument or variable
 MOST_TEXT = 1_000_000
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # The smallest value of each number. Those that are off by default are also off at 0.
 _LEAST = {
@@ -41,8 +39,8 @@ _LEAST = {
 }
 _MOST = {"launch_port": 65535, "launch_nproc_per_node": 1024}
 
-# The launcher gives these a value for each worker.
-_LAUNCHERS_OWN = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+# The launcher or the supervisor gives these a value for each worker.
+_OURS = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", MARKER, "MUSTER_ATTEMPT", "MUSTER_NODE_RANK"}
 
 
 @dataclass(frozen=True)
@@ -106,13 +104,13 @@ def read_job(settings: Settings) -> Job:
         settings=settings,
         script=_script(settings["launch_script"]),
         command=settings["launch_command"],
-        args=_words("launch_args", settings["launch_args"]),
-        resume_args=_words("launch_resume_args", settings["launch_resume_args"]),
+        args=typed.words("launch_args", settings["launch_args"]),
+        resume_args=typed.words("launch_resume_args", settings["launch_resume_args"]),
         env=_environment(settings["launch_env"] or {}),
         gpus=_gpus(settings["launch_gpus"]),
         checkpoint_dir=_checkpoint_dir(settings["launch_checkpoint_dir"]),
-        launcher_args=_words("launch_launcher_args", settings["launch_launcher_args"]),
-        slurm_options=_words("launch_slurm_options", settings["launch_slurm_options"]),
+        launcher_args=typed.words("launch_launcher_args", settings["launch_launcher_args"]),
+        slurm_options=typed.words("launch_slurm_options", settings["launch_slurm_options"]),
         task=task,
     )
     _check_texts(job)
@@ -156,43 +154,18 @@ def _script(text: str | None) -> list[str]:
     return [text.strip()]
 
 
-def _words(name: str, value: Any) -> list[str]:
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        with contextlib.suppress(ValueError):  # -e name=value makes a string of a list
-            value = json.loads(value)
-    if isinstance(value, str):
-        try:
-            return shlex.split(value.replace("\\\n", " "))
-        except ValueError as error:
-            raise Refusal(
-                f"{name} cannot be split as a shell would: {error}. Mend the quotes, or give a list."
-            ) from None
-    words = [] if value is None else value if isinstance(value, list) else [value]
-    for word in words:
-        if word is None or isinstance(word, dict | list):
-            raise Refusal(
-                f"{name} holds {json.dumps(word)}, which is not a word. Give a flat list, and quote each item."
-            )
-    return [str(word) for word in words]
-
-
 def _environment(given: dict[str, Any]) -> dict[str, str]:
-    for name, value in given.items():
-        if not VARIABLE_NAME.fullmatch(name):
-            raise Refusal(f"launch_env has the name {name!r}. Names are letters, digits and '_'.")
-        if name in _LAUNCHERS_OWN or name in ("MUSTER_JOB_ID", "MUSTER_ATTEMPT", "MUSTER_NODE_RANK"):
-            raise Refusal(
-                f"launch_env may not set {name}, which Muster sets for each worker. See launch_port and fabric_address."
-            )
-        if value is None or isinstance(value, dict | list):
-            raise Refusal(f'launch_env gives {name} no plain value. Quote it; "" is the empty one.')
-    return {name: str(value) for name, value in given.items()}
+    for name in given.keys() & _OURS:
+        raise Refusal(
+            f"launch_env may not set {name}, which Muster sets for each worker. See launch_port and fabric_address."
+        )
+    return typed.environment("launch_env", given)
 
 
 def _gpus(value: Any) -> list[int] | None:
     if value is None or value == "all":
         return None
-    words = [str(each) for each in value] if isinstance(value, list) else re.findall(r"[^\s,\[\]]+", str(value))
+    words = typed.names(value)
     if not all(re.fullmatch("[0-9]{1,3}", word) for word in words) or len({*map(int, words)}) < len(words):
         raise Refusal(f"launch_gpus must be different GPU indices, such as [0, 1], not {value!r}.")
     return [int(word) for word in words]

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ...module_utils.errors import Refusal
-from .job import LONGEST_TEXT, VARIABLE_NAME, Job
+from ..typed import VARIABLE_NAME
+from .job import LONGEST_TEXT, Job
 
 # A shorter value may well turn up in an argument by chance.
 _TELLING = 6
@@ -14,7 +15,7 @@ _TELLING = 6
 def read_secrets(job: Job, variable: Callable[[str], Any]) -> dict[str, str]:
     """No message here may repeat a value, or a name that could be one."""
     secrets = {}
-    for position, name in enumerate((each.strip() for each in job.settings["launch_secrets"]), 1):
+    for position, name in enumerate(job.settings["launch_secrets"], 1):
         if not VARIABLE_NAME.fullmatch(name):
             raise Refusal(f"Item {position} of launch_secrets is not a variable's name. List names, never values.")
         value = variable(name)

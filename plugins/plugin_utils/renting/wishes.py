@@ -37,7 +37,7 @@ def read_wish(settings: Settings, given: Collection[str], provider: Rental, logi
         locations=[settings["provision_location"]] if settings["provision_location"] else fleet.locations,
         hardware=fleet.hardware,
         image=settings["provision_image"],
-        key_files=[name.strip() for name in settings["provision_ssh_keys"] or ()],
+        key_files=settings["provision_ssh_keys"] or [],
         login=login,
     )
     if settings["provision_type"]:

@@ -5,13 +5,13 @@ import contextlib
 import difflib
 import math
 import re
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils.errors import Refusal
+from ..typed import words
 
 Value = bool | int | float | str
 Values = dict[str, Any]
@@ -74,13 +74,9 @@ def typed(given: Mapping[str, Any], *, upstream: bool) -> Values:
 
 def later_values(launch_args: object) -> Values:
     """The settings in launch_args. They follow ours and win, so ours are fitted around them."""
-    words = launch_args if isinstance(launch_args, list) else []
-    if isinstance(launch_args, str):
-        with contextlib.suppress(ValueError):  # the launch reports it
-            words = shlex.split(launch_args)
     values = {}
-    for word in words:
-        if (setting := re.fullmatch(r"--(\w+)=(.*)", str(word))) and setting[1] in TYPES:
+    for word in words("launch_args", launch_args):
+        if (setting := re.fullmatch(r"--(\w+)=(.*)", word)) and setting[1] in TYPES:
             name, value = setting[1], _literal(setting[2])
             if type(value) is not TYPES[name]:
                 right = argument(name, _convert(name, setting[2], "launch_args"))
