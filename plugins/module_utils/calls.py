@@ -10,7 +10,7 @@ from typing import Any
 
 from .errors import Refusal
 from .files import locked
-from .home import READY, Home
+from .home import READY, Home, is_ready
 
 Args = dict[str, Any]
 
@@ -49,13 +49,7 @@ def run_read(args: Args) -> Args:
     from .runs import control
 
     folder, offset = Path(args["folder"]), args.get("offset", 0)
-    changed = bool(args.get("stop")) and control.stop(folder, args["id"])
-    if "wait" in args:
-        control.wait(folder, args["id"], offset=offset, **args["wait"])
-    if changed:
-        control.stop(folder, args["id"])  # under Slurm, what has saved and ended is then cancelled
-    if "wait" in args and args["wait"]["until"] == "ended":
-        control.wait_for_slurm(folder, args["wait"]["most"])
+    changed = control.attend(folder, args["id"], offset, args.get("stop", False), args.get("wait"))
     news = control.news(folder, args["id"], offset, args.get("newest", 0), args.get("brief", False))
     ended = news and news["view"]["state"]["ending"]
     return {"changed": changed, "news": news, "dumps": control.dumps(folder) if ended and args.get("dumps") else {}}
@@ -113,11 +107,11 @@ def node_setup(args: Args) -> Args:
 
 def _keep_code(library: Path) -> None:
     """Leave the code that is running now on the node, so that later calls need not bring it."""
-    if not (library / READY).exists():
+    if not is_ready(library):
         import shutil
 
         with locked(library.with_name(".lock")):
-            if not (library / READY).exists():
+            if not is_ready(library):
                 shutil.copytree(Path(__file__).parents[1], library, dirs_exist_ok=True)
                 (library / READY).touch()
 

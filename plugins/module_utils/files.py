@@ -46,7 +46,11 @@ def read_json(path: Path, default: Any = None) -> Any:
 def read_versioned(path: Path, newest: int) -> Any:
     """Like `read_json`, for a stored format that a later release may have changed."""
     value = read_json(path)
-    if value is not None and value["format_version"] > newest:
+    if value is None:
+        return None
+    if not (isinstance(value, dict) and isinstance(value.get("format_version"), int)):
+        raise Refusal(f"{path} has no format version, so Muster did not write it. Move it away.")
+    if value["format_version"] > newest:
         raise Refusal(
             f"{path} has format version {value['format_version']}, and this Muster reads up to {newest}. "
             "Upgrade Muster."
@@ -61,3 +65,12 @@ def locked(path: Path) -> Iterator[None]:
     with open(path, "a") as handle:
         fcntl.flock(handle, fcntl.LOCK_EX)
         yield
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with open(path) as handle:
+            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

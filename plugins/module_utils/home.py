@@ -12,10 +12,16 @@ HOME_OPTIONS: dict[str, dict[str, Any]] = {
     "node": {"type": "str", "required": True},
 }
 
+ENVIRONMENT_OPTIONS: dict[str, dict[str, Any]] = {"environment": {"type": "str"}, "venv": {"type": "str"}}
+
 # A folder that set-up builds holds this file once it is whole.
 READY = ".muster-ready"
 
 LIBRARIES = "lib"
+
+
+def is_ready(folder: Path) -> bool:
+    return (folder / READY).exists()
 
 
 def node_path(text: str) -> Path:
@@ -33,6 +39,8 @@ class Home:
         self.envs = self.root / "envs"
         self.runs = self.root / "runs"
         self.work = self.root / "work"
+        self.benchmarks = self.root / "benchmarks"
+        self.nccl_builds = self.root / "nccl-tests"
         self.caches = self.scratch / "cache"
         self.sources = self.scratch / "sources"
 
@@ -46,8 +54,12 @@ class Home:
     def checkpoint_store(self, name: str) -> Path:
         return self.scratch / "checkpoints" / name
 
+    def environment(self, params: dict[str, Any]) -> Path:
+        """The job's: the user's own `venv`, or else the `environment` that set-up builds."""
+        return node_path(params["venv"]) if params["venv"] else self.root / params["environment"]
+
     def unbuilt(self, folders: list[str]) -> list[str]:
-        return [folder for folder in folders if not (self.root / folder / READY).exists()]
+        return [folder for folder in folders if not is_ready(self.root / folder)]
 
     def library(self, version: str) -> Path:
         """Holds our code. Each version has its own folder, so an upgrade leaves running jobs alone."""

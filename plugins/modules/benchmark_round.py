@@ -7,6 +7,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.benchmark import agent
+from ..module_utils.benchmark.rounds import rounds_folder
 from ..module_utils.entry import answer
 from ..module_utils.home import HOME_OPTIONS, Home
 
@@ -54,7 +55,7 @@ OPTIONS = {
 
 
 def work(params: dict[str, Any]) -> dict[str, Any]:
-    folder = agent.rounds_folder(Home.of(params)) / params["round"]
+    folder = rounds_folder(Home.of(params)) / params["round"]
     if params["do"] == "introduce":
         return agent.introduce(folder, params["address"])
     if params["do"] == "collect":

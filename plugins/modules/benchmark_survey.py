@@ -6,10 +6,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.benchmark.builds import ENVIRONMENT_OPTIONS, job_environment
 from ..module_utils.benchmark.survey import survey
 from ..module_utils.entry import answer
-from ..module_utils.home import HOME_OPTIONS, Home
+from ..module_utils.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
 
 DOCUMENTATION = """
 module: benchmark_survey
@@ -17,21 +16,14 @@ short_description: Learn what a benchmark must know of a node
 description:
   - Probes the node, and finds its live runs and its tools. It changes nothing.
   - Muster's roles call this module. Its options may change between releases, so use the roles.
-extends_documentation_fragment: muster.cluster.home
-options:
-  environment:
-    description: The job's environment, relative to O(home).
-    type: str
-  venv:
-    description: The value of C(launch_venv), in place of O(environment).
-    type: str
+extends_documentation_fragment: [muster.cluster.home, muster.cluster.environment]
 author: The Muster maintainers
 """
 
 
 def work(params: dict[str, Any]) -> dict[str, Any]:
     home = Home.of(params)
-    return {"survey": survey(home, job_environment(home, params))}
+    return {"survey": survey(home, home.environment(params))}
 
 
 if __name__ == "__main__":

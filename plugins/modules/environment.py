@@ -6,8 +6,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import answer
 from ..module_utils.environments.build import ensure_environment
-from ..module_utils.environments.folders import STEP_OPTIONS, is_ready
-from ..module_utils.home import Home
+from ..module_utils.environments.folders import STEP_OPTIONS
+from ..module_utils.home import Home, is_ready
 
 DOCUMENTATION = """
 module: environment

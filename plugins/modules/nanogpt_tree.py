@@ -5,8 +5,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import answer
-from ..module_utils.environments.folders import STEP_OPTIONS, is_ready
-from ..module_utils.home import Home, node_path
+from ..module_utils.environments.folders import STEP_OPTIONS
+from ..module_utils.home import ENVIRONMENT_OPTIONS, Home, is_ready
 from ..module_utils.workloads.nanogpt import ensure_tree
 
 DOCUMENTATION = """
@@ -26,13 +26,7 @@ options:
     description: The folder in nanoGPT's C(data) to prepare.
     type: str
     required: true
-  environment:
-    description: The environment that prepares the data, relative to O(home).
-    type: str
-  venv:
-    description: The user's own environment, in place of O(environment).
-    type: str
-extends_documentation_fragment: [muster.cluster.home, muster.cluster.setup_step]
+extends_documentation_fragment: [muster.cluster.home, muster.cluster.environment, muster.cluster.setup_step]
 author: The Muster maintainers
 """
 
@@ -51,11 +45,10 @@ path:
 
 OPTIONS = {
     **STEP_OPTIONS,
+    **ENVIRONMENT_OPTIONS,
     "code": {"type": "dict", "required": True},
     "text": {"type": "dict"},
     "dataset": {"type": "str", "required": True},
-    "environment": {"type": "str"},
-    "venv": {"type": "str"},
 }
 
 
@@ -63,11 +56,11 @@ def main() -> None:
     module = AnsibleModule(OPTIONS, supports_check_mode=True, required_one_of=[["environment", "venv"]])
 
     def build(params: dict[str, Any]) -> dict[str, Any]:
-        root = Home.of(params).root
-        folder = root / params["folder"]
+        home = Home.of(params)
+        folder = home.root / params["folder"]
         if module.check_mode:
             return {"changed": not is_ready(folder), "path": str(folder)}
-        python = (node_path(params["venv"]) if params["venv"] else root / params["environment"]) / "bin" / "python"
+        python = home.environment(params) / "bin" / "python"
         return ensure_tree(folder, python, params["code"], params["text"], params["dataset"], params["logins"])
 
     answer(module, build)

@@ -6,10 +6,10 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.benchmark.builds import ENVIRONMENT_OPTIONS, ensure_build, job_environment
+from ..module_utils.benchmark.builds import ensure_build
 from ..module_utils.entry import answer
 from ..module_utils.environments.folders import STEP_OPTIONS
-from ..module_utils.home import HOME_OPTIONS, Home
+from ..module_utils.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
 
 DOCUMENTATION = """
 module: nccl_build
@@ -17,14 +17,8 @@ short_description: Find all_reduce_perf, or build it
 description:
   - Builds with MPI, for the node's GPUs, against the NCCL of the job's environment.
   - Muster's roles call this module. Its options may change between releases, so use the roles.
-extends_documentation_fragment: muster.cluster.home
+extends_documentation_fragment: [muster.cluster.home, muster.cluster.environment]
 options:
-  environment:
-    description: The job's environment, relative to O(home).
-    type: str
-  venv:
-    description: The value of C(launch_venv), in place of O(environment).
-    type: str
   wish:
     description: The variables of the role C(muster.cluster.nccl_tests).
     type: dict
@@ -54,7 +48,7 @@ def main() -> None:
 
     def work(params: dict[str, Any]) -> dict[str, Any]:
         home = Home.of(params)
-        return ensure_build(home, job_environment(home, params), params["wish"], params["logins"], module.check_mode)
+        return ensure_build(home, home.environment(params), params["wish"], params["logins"], module.check_mode)
 
     answer(module, work)
 

@@ -19,31 +19,19 @@ from typing import Any, NoReturn
 
 from ..errors import Refusal
 from ..files import read_json, write_json
-from ..home import Home
 from ..mpi import access
+from ..runs.ports import open_door
 from . import lines
 from .model import Account, Bout, Orders
 from .rail_bout import play_rail
 from .reduce_bouts import key_tag, nccl_logs, play_nccl_tests, play_torch
+from .rounds import LOCK, is_playing
 from .stage import Stage, sweep
 
 PLAYS = {"perftest": play_rail, "torch": play_torch, "nccl_tests": play_nccl_tests}
 # Once every agent is known to listen, one that has not connected within this time never will.
 LAST_CALL = 20
 ABANDONED_AFTER = 24 * 3600
-
-
-def rounds_folder(home: Home) -> Path:
-    return home.root / "benchmarks" / home.node
-
-
-def is_playing(folder: Path) -> bool:
-    try:
-        with open(folder / "lock") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def make_folder(folder: Path) -> None:
@@ -69,10 +57,10 @@ def start(folder: Path, orders: Orders, token: str) -> None:
     make_folder(folder)
     own = next(member for member in orders["bouts"][0]["members"] if member["name"] == orders["node"])
     try:
-        listener = lines.listen(own["address"], own["port"])
+        listener = open_door(own["address"], own["port"])
     except OSError as error:
         raise Refusal(f"Cannot listen on {own['address']} port {own['port']}: {error.strerror}") from None
-    with listener, open(folder / "lock", "w") as lock, open(folder / "agent.log", "w") as log:
+    with listener, open(folder / LOCK, "w") as lock, open(folder / "agent.log", "w") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if os.fork() == 0:
             os.setsid()

@@ -12,10 +12,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from ..environments.folders import build_once, is_ready, output_of
-from ..environments.logins import Logins, git_environment, masking
+from ..environments.folders import build_once, output_of
+from ..environments.logins import Logins, masking
+from ..environments.repositories import check_out
 from ..errors import Refusal
-from ..home import Home, node_path
+from ..home import Home, is_ready, node_path
 from ..mpi.installs import Mpi, find_mpi
 from ..probe.programs import Program
 from .model import Build
@@ -39,14 +40,6 @@ class Wish(TypedDict):
 class Nccl(NamedTuple):
     header: Path
     library: Path
-
-
-# How a module is told where the job's environment is.
-ENVIRONMENT_OPTIONS: dict[str, dict[str, Any]] = {"environment": {"type": "str"}, "venv": {"type": "str"}}
-
-
-def job_environment(home: Home, params: dict[str, Any]) -> Path:
-    return node_path(params["venv"]) if params["venv"] else home.root / params["environment"]
 
 
 def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, check_mode: bool) -> dict[str, Any]:
@@ -76,7 +69,7 @@ def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, chec
     asked = {"repo": wish["repo"], "ref": wish["ref"], "arch": arch, "nccl": str(nccl.library), "cuda": str(cuda)}
     asked["mpi"] = str(mpi.prefix)
     identity = json.dumps([asked, hashlib.sha256(nccl.header.read_bytes()).hexdigest()])
-    folder = home.root / "nccl-tests" / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    folder = home.nccl_builds / hashlib.sha256(identity.encode()).hexdigest()[:16]
     if check_mode:
         return result(folder / PROGRAM, not is_ready(folder))
 
@@ -85,7 +78,8 @@ def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, chec
             raise Refusal(f"Building nccl-tests needs {', '.join(absent)}. Install git and build-essential.")
         # make cannot take a space in a path, so it works in a plain folder with links to all that it needs.
         with tempfile.TemporaryDirectory() as name:
-            _fetch(Path(name, "source"), wish, logins)
+            advice = "Set nccl_tests_repo to a copy that the node can reach, and nccl_tests_ref to a revision of it."
+            check_out(wish["repo"], wish["ref"], Path(name, "source"), logins, advice)
             shutil.move(_compile(Path(name), cuda, nccl, mpi, arch, env), folder / PROGRAM)
         output_of([folder / PROGRAM, "--help"], f"{PROGRAM} was built but does not start", env=env)
         return asked
@@ -162,19 +156,6 @@ def _architectures(given: str | None) -> str:
                 "Set nccl_tests_arch, to 90 for an H100."
             )
     return " ".join(sorted(set(given.replace(".", "").split())))
-
-
-def _fetch(source: Path, wish: Wish, logins: Logins) -> None:
-    place = str(node_path(wish["repo"])) if wish["repo"].startswith(("/", "~")) else wish["repo"]
-    failure = (
-        f"Could not get {wish['ref']} of {place}. Set nccl_tests_repo to a copy that the node can reach, and "
-        "nccl_tests_ref to a tag, a branch or a whole commit id. git says"
-    )
-    source.mkdir()
-    for words in (["init"], ["fetch", "--depth=1", "--", place, wish["ref"]], ["checkout", "FETCH_HEAD"]):
-        output_of(
-            ["git", words[0], "--quiet", *words[1:]], failure, cwd=source, env=git_environment(logins, os.environ)
-        )
 
 
 def _compile(work: Path, cuda: Path, nccl: Nccl, mpi: Mpi, arch: str, env: dict[str, str]) -> Path:

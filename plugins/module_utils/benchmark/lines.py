@@ -24,11 +24,6 @@ class Unmet(Exception):
     """A member did not come, or went away."""
 
 
-def listen(address: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    return socket.create_server((address, port), family=family, backlog=4096)
-
-
 def free_port() -> int:
     """From below the range that Linux gives to outgoing connections, and apart from that of jobs."""
     for port in filter(is_free, random.sample(range(15000, 20000), 200)):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..probe import kernel
+from ..probe.gpus import has_peer_memory
 from ..probe.programs import Program
 from . import topology
 from .lines import free_port
@@ -98,7 +99,7 @@ class _Pair:
         argv = [BANDWIDTH, *self.common, "--report_gbits", "-s", str(1 << 20), "-q", "2", "-D", "4"]
         if test == GPU:
             argv.append(f"--use_cuda={topology.near_gpu(self.device, self.stage.bout['rail'] or 0)}")
-            argv += ["--use_cuda_dmabuf"] * ("--use_cuda_dmabuf" in self.usage and not topology.has_peer_memory())
+            argv += ["--use_cuda_dmabuf"] * ("--use_cuda_dmabuf" in self.usage and not has_peer_memory())
         return [*argv, *kit["bw_args"]]
 
 

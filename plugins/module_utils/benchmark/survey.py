@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..crusoe_image import discover
-from ..home import READY, Home
+from ..home import Home, is_ready
 from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs import state
 from ..runs.model import is_live
-from .agent import is_playing, rounds_folder
 from .lines import free_port
 from .rail_bout import BANDWIDTH, LATENCY
+from .rounds import is_benchmarking
 
 
 class Survey(TypedDict):
@@ -37,10 +37,10 @@ def survey(home: Home, environment: Path) -> Survey:
         "facts": facts,
         "image_env": discover(facts)["env"],
         "live": sorted(name for name, view in state.views(home).items() if is_live(view)),
-        "benchmarking": any(map(is_playing, rounds_folder(home).glob("*"))),
+        "benchmarking": is_benchmarking(home),
         "has_perftest": all(map(shutil.which, (BANDWIDTH, LATENCY))),
         "python": str(python),
         "has_python": os.access(python, os.X_OK),
-        "built": (environment / READY).exists(),
+        "built": is_ready(environment),
         "port": free_port(),
     }

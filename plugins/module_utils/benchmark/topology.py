@@ -7,11 +7,9 @@ import os
 from pathlib import Path
 
 from ..probe import kernel
+from ..probe.gpus import PCI
 from ..probe.programs import Program
-
-DEVICES = Path("/sys/class/infiniband")
-PCI = Path("/sys/bus/pci/devices")
-MODULES = Path("/sys/module")
+from ..probe.rdma import DEVICES
 
 GID_KINDS = ("ipv4", "ipv6", "link-local")  # the best first
 
@@ -45,7 +43,3 @@ def near_gpu(device: str, rail: int) -> int:
     shared = [len(Path(os.path.commonpath([adapter, path])).parts) for path in paths]
     nearest = [index for index, depth in enumerate(shared) if depth == max(shared)]
     return nearest[rail % len(nearest)] if nearest else 0
-
-
-def has_peer_memory() -> bool:
-    return any((MODULES / name).is_dir() for name in ("nvidia_peermem", "nv_peer_mem"))

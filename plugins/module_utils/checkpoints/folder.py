@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..placing import walk
 from ..runs import processes
+from ..trees import walk
 
 QUIET = 2
 ID_PREFIX = ".muster-folder-"

@@ -6,10 +6,11 @@ import contextlib
 import os
 from pathlib import Path
 
+from ..aside import Aside
 from ..blobs import Entry, Tree, inside
 from ..errors import Refusal
 from ..files import locked, read_versioned, write_json
-from ..placing import Aside, holds
+from ..trees import holds
 from .folder import ID_PREFIX, Listing, Stamp, fingerprint, is_setting, listing, without_logs
 from .store import Snapshot, Store, merge
 

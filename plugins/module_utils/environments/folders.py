@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import Refusal
 from ..files import locked, write_json
-from ..home import HOME_OPTIONS, READY
+from ..home import HOME_OPTIONS, READY, is_ready
 
 SHOWN_LINES = 30
 
@@ -21,10 +21,6 @@ STEP_OPTIONS: dict[str, dict[str, Any]] = {
     "logins": {"type": "dict", "default": {}},
     "secrets": {"type": "list", "elements": "str", "default": [], "no_log": True},
 }
-
-
-def is_ready(folder: Path) -> bool:
-    return (folder / READY).exists()
 
 
 def build_once(folder: Path, fill: Callable[[], dict[str, Any]]) -> bool:

@@ -69,3 +69,7 @@ def nvidia_devices(kind: str) -> int:
         kernel.text(PCI / slot / "vendor") == "0x10de" and (kernel.text(PCI / slot / "class") or "").startswith(kind)
         for slot in kernel.names(PCI)
     )
+
+
+def has_peer_memory() -> bool:
+    return any(Path("/sys/module", name).exists() for name in ("nvidia_peermem", "nv_peer_mem"))

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from ..files import locked
-from ..home import LIBRARIES, READY, Home
-from ..placing import walk
+from ..home import LIBRARIES, READY, Home, is_ready
+from ..trees import walk
 from . import outputs, state
 from .model import NodeState, is_live
 
@@ -101,7 +101,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
         )
     for kind, parent in (("environment", home.envs), ("workload", home.root / "trees")):
         for folder in sorted(parent.glob("[!.]*")):
-            built = (folder / READY).exists()  # otherwise it may be in the making
+            built = is_ready(folder)  # otherwise it may be in the making
             yield _Found(kind, [folder], unused and built and str(folder) not in environments)
     if home.sources.exists():
         yield _Found("synced sources", [home.sources], unused and not busy)

@@ -8,7 +8,7 @@ import signal
 import time
 import zlib
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from ..slurm import queue
 from . import log, processes, state
@@ -24,11 +24,25 @@ class News(TypedDict):
     end: int  # of the log
 
 
-def wait(folder: Path, run_id: str, until: str, offset: int, least: float, most: float) -> None:
-    """Wait until the run ends, or until it is `allocated`, has `started` or has more `output`.
+class Wait(TypedDict):
+    until: Literal["allocated", "started", "output", "ended"]  # the run's end also ends any other wait
+    least: float  # for so long, output is gathered
+    most: float
 
-    Output is gathered for `least` s.
-    """
+
+def attend(folder: Path, run_id: str, offset: int, stop: bool, wait: Wait | None) -> bool:
+    """Ask the run to stop, wait for it, or both. Returns whether there was anything to stop."""
+    stopping = stop and _stop(folder, run_id)
+    if wait:
+        _wait(folder, run_id, offset, **wait)
+    if stopping:
+        _stop(folder, run_id)  # under Slurm, what has saved and ended is then cancelled
+    if wait and wait["until"] == "ended":
+        _wait_for_slurm(folder, wait["most"])
+    return stopping
+
+
+def _wait(folder: Path, run_id: str, offset: int, until: str, least: float, most: float) -> None:
     began = time.monotonic()
     touched = 0.0
     while (view := state.view(folder)) and view["state"]["run"]["id"] == run_id and view["supervised"]:
@@ -48,7 +62,7 @@ def wait(folder: Path, run_id: str, until: str, offset: int, least: float, most:
         time.sleep(0.25 if view["slurm"] else 0.02 if now - began < 1 else 0.1)
 
 
-def wait_for_slurm(folder: Path, most: float) -> None:
+def _wait_for_slurm(folder: Path, most: float) -> None:
     """Only a moment after the supervisors have ended does Slurm say whether it was the cause."""
     deadline = time.monotonic() + min(most, 5)
     while time.monotonic() < deadline and (view := state.view(folder, fresh=True)) and view["slurm"]:
@@ -72,7 +86,7 @@ def news(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> Ne
     return {"view": view, "offset": first, "text": base64.b64encode(zlib.compress(data, 1)).decode(), "end": end}
 
 
-def stop(folder: Path, run_id: str) -> bool:
+def _stop(folder: Path, run_id: str) -> bool:
     """Ask the supervisor to stop the job, or end what has outlived it. Returns whether there was anything to stop."""
     view = state.view(folder)
     if view is None or view["state"]["run"]["id"] != run_id:

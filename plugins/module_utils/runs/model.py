@@ -185,6 +185,23 @@ def first_state(orders: Orders, log_start: int) -> NodeState:
     }
 
 
+def first_summary(seats: list[str]) -> Summary:
+    return {
+        "state": "pending",
+        "attempts": 0,
+        "transport": "unknown",
+        "cause": None,
+        "seats": seats,
+        "exit_codes": {},
+        "restarts": [],
+        "resumed_from": None,
+        "checkpoint": None,
+        "warnings": [],
+        "started": None,
+        "ended": None,
+    }
+
+
 def cause(id: str, node: str | None, evidence: str, advice: str, rank: int | None = None) -> Cause:
     return {"id": id, "node": node, "rank": rank, "evidence": evidence, "advice": advice}
 

@@ -12,7 +12,7 @@ from ..checkpoints.folder import TEXT, fingerprint, is_log, listing, without_log
 from ..checkpoints.store import Snapshot, Store
 from ..errors import Refusal
 from ..files import read_json, write_json
-from ..placing import walk
+from ..trees import walk
 from . import state
 from .model import NodeState
 

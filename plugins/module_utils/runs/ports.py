@@ -1,4 +1,4 @@
-"""Ports on node 0 at which the workers and the supervisors can meet."""
+"""TCP ports at which nodes can meet."""
 
 from __future__ import annotations
 
@@ -15,6 +15,11 @@ def free_ports(asked: int | None) -> list[int]:
     """
     candidates = [port for port in random.sample(range(20000, 29400), 40) if port != asked]
     return list(itertools.islice(filter(is_free, [asked, *candidates] if asked else candidates), 2))
+
+
+def open_door(address: str, port: int = 0) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, port), family=family, backlog=socket.SOMAXCONN)
 
 
 def is_free(port: int) -> bool:

@@ -16,8 +16,9 @@ from ..blobs import Blobs, Tree
 from ..errors import Refusal
 from ..files import locked, write_atomic
 from ..home import Home
-from ..placing import place, store_folder
+from ..placing import place
 from ..slurm.submit import submit
+from ..trees import store_folder
 from . import metrics, state
 from .model import BATCH, Orders, is_live
 

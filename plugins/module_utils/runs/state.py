@@ -6,7 +6,7 @@ import fcntl
 from pathlib import Path
 from typing import IO
 
-from ..files import read_json, read_versioned, write_json
+from ..files import is_locked, read_json, read_versioned, write_json
 from ..home import Home
 from ..slurm import queue
 from . import log, metrics, processes
@@ -31,12 +31,8 @@ def claim(folder: Path) -> IO[str]:
 def live_elsewhere(home: Home, name: str) -> str | None:
     """The working folder of a run of this name that is live on another node of a shared home."""
     for path in home.runs.glob(f"{name}/*/{CLAIM}"):
-        if (other := load(path.parent)) and not other["ending"]:
-            with open(path) as handle:
-                try:
-                    fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return other["workdir"]
+        if (other := load(path.parent)) and not other["ending"] and is_locked(path):
+            return other["workdir"]
     return None
 
 

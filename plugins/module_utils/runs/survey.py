@@ -57,7 +57,7 @@ class Survey(TypedDict):
 
 def survey(home: Home, wish: dict[str, Any]) -> Survey:
     name = wish["name"]
-    environment = node_path(wish["venv"]) if wish["venv"] else home.root / wish["environment"]
+    environment = home.environment(wish)
     present = set(os.listdir(home.sources)) if home.sources.is_dir() else set()
     facts = probe()
     live = {run: view["state"]["workdir"] for run, view in state.views(home).items() if is_live(view)}

@@ -139,7 +139,8 @@ class Attempt:
         heard = [self.results[peer] for peer in {**self._failed, **self.results} if peer in self.results]
         own = [each for each in heard if each["cause"] and each["by_itself"]]
         # All that mpirun itself can say is that a rank has failed, and it may say so first.
-        if all(_is_echo(each, or_unexplained=self._led_by_head) for each in own):
+        vague = Standing.UNEXPLAINED if self._led_by_head else None
+        if all(_is_echo(each, also=vague) for each in own):
             if lost:
                 return self._roster.losses[lost[0]]
             # The node at fault may have printed its error and still been on its way out when we halted it.
@@ -150,7 +151,7 @@ class Attempt:
         return causes[first_cause([cause | {"weak": each["weak"]} for cause, each in zip(causes, own)])]
 
 
-def _is_echo(result: Result, or_unexplained: bool) -> bool:
+def _is_echo(result: Result, also: Standing | None) -> bool:
     """It is what a rank prints when the trouble is on another one."""
     row = TABLE.get(result["cause"]["id"]) if result["cause"] else None
-    return row is not None and row.standing < Standing.UNEXPLAINED + or_unexplained
+    return row is not None and (row.standing < Standing.UNEXPLAINED or row.standing is also)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..files import write_atomic
 from ..runs.model import Orders
-from . import wire
+from ..runs.ports import open_door
 
 AGENT = "muster-shell"
 
@@ -41,7 +41,7 @@ class Crew:
     def __init__(self, orders: Orders, folder: Path) -> None:
         self._orders, self._folder = orders, folder
         # Opened here and served by the job, so that it is there before any node's command starts.
-        self._door = wire.open_door(orders["address"]) if orders["run"]["mpi"] else None
+        self._door = open_door(orders["address"]) if orders["run"]["mpi"] else None
 
     @property
     def descriptors(self) -> list[int]:

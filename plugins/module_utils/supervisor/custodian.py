@@ -15,6 +15,7 @@ from ..checkpoints.folder import Listing, Watch, is_setting, listing, without_lo
 from ..checkpoints.local import Local
 from ..checkpoints.store import Snapshot, Store
 from ..runs.model import Orders
+from ..runs.ports import open_door
 from . import wire
 from .job import everyone
 from .wire import Message
@@ -42,7 +43,7 @@ class Custodian:
 
     async def open(self) -> Message:
         """Start to serve copies, and say where, and which folder this node sees."""
-        door = wire.open_door(self._orders["address"])
+        door = open_door(self._orders["address"])
         self._server = await wire.listen(
             door, self._orders["token"], lambda _, *ends: transfer.serve(self._store.blobs, *ends)
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..checkpoints.store import Snapshot
 from ..diagnosis.causes import remedy
-from ..runs.model import Cause, Orders, Summary
+from ..runs.model import Cause, Orders, Summary, first_summary
 from . import verdicts
 from .attempt import STOPS, Attempt
 from .keeper import Keeper
@@ -38,20 +38,7 @@ class Leader:
         self._stop: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
         self._joined_at = self._attached_at = time.monotonic()
         self._restarts_left = self._limits["max_restarts"]
-        self._summary: Summary = {
-            "state": "pending",
-            "attempts": 0,
-            "transport": "unknown",
-            "cause": None,
-            "seats": [peer.name for peer in self._seats],
-            "exit_codes": {},
-            "restarts": [],
-            "resumed_from": None,
-            "checkpoint": None,
-            "warnings": [],
-            "started": None,
-            "ended": None,
-        }
+        self._summary = first_summary([peer.name for peer in self._seats])
 
     def controller_attached(self) -> None:
         self._attached_at = time.monotonic()

@@ -8,6 +8,7 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable
 
 from ..runs.model import Cause, Orders
+from ..runs.ports import open_door
 from . import verdicts, wire
 from .link import beat_interval
 from .peer import Peer
@@ -30,7 +31,7 @@ class Roster:
     async def listen(self) -> int:
         """Returns the port."""
         orders = self._orders
-        door = wire.open_door(orders["head_address"], orders["head_port"])
+        door = open_door(orders["head_address"], orders["head_port"])
         self._server = await wire.listen(door, orders["token"], self._admit)
         return door.getsockname()[1]
 

@@ -80,10 +80,6 @@ async def _admit(reader: StreamReader, writer: StreamWriter, token: str) -> str:
     return hello["node"]
 
 
-def open_door(address: str, port: int = 0) -> socket.socket:
-    return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-
-
 async def listen(
     door: socket.socket, token: str, serve: Callable[[str, StreamReader, StreamWriter], Awaitable[None]]
 ) -> asyncio.Server:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import io
-import os
 import re
 import shutil
 import tarfile
@@ -14,7 +13,8 @@ from typing import Any, TypedDict
 
 from ..environments.download import download
 from ..environments.folders import build_once, output_of
-from ..environments.logins import Logins, git_environment, masking
+from ..environments.logins import Logins, masking
+from ..environments.repositories import check_out
 from ..errors import Refusal
 from ..home import node_path
 
@@ -92,25 +92,11 @@ def _unpack(content: str, folder: Path) -> None:
 def _check_out(code: Origin, folder: Path, logins: Logins) -> None:
     if not shutil.which("git"):
         raise Refusal("This node has no git. Install it, or clone nanoGPT on the controller and set nanogpt_src.")
-    env = git_environment(logins, os.environ)
-    place = str(node_path(code["place"])) if code["place"].startswith(("/", "~")) else code["place"]
-
-    def git(*words: str) -> None:
-        failure = (
-            f"Could not get {code['pin']} of {place} (nanogpt_ref, nanogpt_repo). If the nodes cannot reach it, "
-            "clone it on the controller and set nanogpt_repo to that folder. git says"
-        )
-        output_of(["git", "-c", "advice.detachedHead=false", *words], failure, cwd=folder, env=env)
-
-    git("init", "--quiet")
-    try:
-        git("fetch", "--quiet", "--depth=1", "--", place, code["pin"])
-        revision = "FETCH_HEAD"
-    except Refusal:  # a short commit id, or a server that hands out only branches and tags
-        git("fetch", "--quiet", "--tags", "--", place, "+refs/heads/*:refs/remotes/origin/*")
-        revision = code["pin"]
-    git("checkout", "--quiet", revision, "--")
-    shutil.rmtree(folder / ".git")
+    advice = (
+        "Check nanogpt_repo and nanogpt_ref. If the nodes cannot reach it, clone it on the controller and set "
+        "nanogpt_repo to that folder."
+    )
+    check_out(code["place"], code["pin"], folder, logins, advice)
 
 
 def _allow_cpu(script: Path) -> None:

@@ -13,10 +13,10 @@ from ...module_utils import parcels
 from ...module_utils.blobs import Tree, digest_of, encode_tree
 from ...module_utils.errors import Refusal
 from ...module_utils.files import read_json, write_json
-from ...module_utils.placing import plain_mode, walk
+from ...module_utils.trees import plain_mode, walk
 from .. import desk
+from ..listing import list_files
 from ..naming import listed
-from .listing import list_files
 
 MOST_FILES = 100_000
 
@@ -93,7 +93,7 @@ def users_folder(folder: Path, limit_mb: float, output: Path) -> Found:
 
 
 def _files(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, str, os.stat_result]]:
-    for listed_name in list_files(folder):
+    for listed_name in list_files(folder, "launch_src"):
         name = listed_name.rstrip("/")
         path = f"{folder}/{name}"
         try:

@@ -6,8 +6,8 @@ from pathlib import Path
 from ...module_utils.blobs import Entry, Tree, inside
 from ...module_utils.checkpoints.store import merge, newest_first
 from ...module_utils.errors import Refusal
-from ...module_utils.placing import holds
 from ...module_utils.runs.outputs import Offer
+from ...module_utils.trees import holds
 from ..naming import listed
 
 

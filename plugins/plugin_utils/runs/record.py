@@ -4,7 +4,18 @@ import time
 from typing import TypedDict
 
 from ...module_utils.diagnosis.transport import combine
-from ...module_utils.runs.model import AGAIN, Cause, Metrics, Restart, Run, SlurmJob, Summary, View, cause
+from ...module_utils.runs.model import (
+    AGAIN,
+    Cause,
+    Metrics,
+    Restart,
+    Run,
+    SlurmJob,
+    Summary,
+    View,
+    cause,
+    first_summary,
+)
 from ...module_utils.slurm.queue import is_active
 from . import slurm
 
@@ -173,16 +184,9 @@ def _summary_without_head(run: Run, views: dict[str, View]) -> Summary:
         if view["state"]["attempt"] == attempts and (rank := view["state"]["node_rank"]) is not None:
             seats[rank] = name
     return {
+        **first_summary(seats),
         "state": "running" if attempts else "pending",
         "attempts": attempts,
         "transport": combine(views[name]["state"]["transport"] if name in views else "unknown" for name in seats),
-        "cause": None,
-        "seats": seats,
-        "exit_codes": {},
-        "restarts": [],
-        "resumed_from": None,
-        "checkpoint": None,
-        "warnings": [],
         "started": min(filter(None, (view["state"]["started"] for view in views.values())), default=None),
-        "ended": None,
     }

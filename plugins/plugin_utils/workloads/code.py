@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import tarfile
-import tempfile
 from pathlib import Path
 
 from ...module_utils.environments.folders import output_of
@@ -15,6 +14,7 @@ from ...module_utils.environments.logins import git_environment, logins_in, mask
 from ...module_utils.errors import Refusal
 from ...module_utils.workloads.nanogpt import Origin
 from ..hints import short_path
+from ..listing import list_files
 from ..requirements import SEND_LIMIT, read_to_send, too_large
 from ..settings import controller_path
 
@@ -55,7 +55,7 @@ def from_repository(repository: str, ref: str) -> Origin:
 def from_folder(folder: Path) -> Origin:
     if not folder.is_dir():
         raise Refusal(f"nanogpt_src: {short_path(folder)} is not a folder on the controller.")
-    files = [folder / name for name in sorted(_unignored(folder)) if (folder / name).is_file()]
+    files = [folder / name for name in sorted(list_files(folder, "nanogpt_src")) if (folder / name).is_file()]
     if sum(file.stat().st_size for file in files) > SEND_LIMIT:
         largest = short_path(max(files, key=lambda file: file.stat().st_size))
         raise Refusal(f"{too_large('nanogpt_src', folder)} Or add to its .gitignore; the largest file is {largest}.")
@@ -67,14 +67,6 @@ def from_folder(folder: Path) -> Origin:
             entry.size, entry.mode = len(content), 0o755 if file.stat().st_mode & 0o100 else 0o644
             archive.addfile(entry, io.BytesIO(content))
     return sent(packed.getvalue())
-
-
-def _unignored(folder: Path) -> list[str]:
-    git, failure = _git("nanogpt_src"), f"nanogpt_src: could not list {short_path(folder)}"
-    with tempfile.TemporaryDirectory() as empty:
-        output_of([git, "init", "--quiet", "--bare", "--template=", empty], failure)
-        listing = [git, f"--git-dir={empty}", "--work-tree=.", "ls-files", "-z", "--others", "--exclude-standard"]
-        return output_of([*listing, "--exclude=__pycache__"], failure, cwd=folder).split("\0")
 
 
 def _commit_of(url: str, ref: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .. import kernel
 from ..facts import Gpu, Gpus
-from ..gpus import FORMAT, nvidia_devices
+from ..gpus import FORMAT, has_peer_memory, nvidia_devices
 from .facts import GpuDetail, Vitals
 from .software import library_version, start
 from .xids import kernel_log, read_xids
@@ -53,7 +53,7 @@ def gpu_detail(gpus: Gpus, timeout: float) -> GpuDetail | None:
         "module_version": version[1] if version else None,
         "open_module": "Open Kernel Module" in banner,
         "cuda_library_version": library_version("libcuda.so.1", timeout),
-        "peer_memory_module": any(Path("/sys/module", name).exists() for name in ("nvidia_peermem", "nv_peer_mem")),
+        "peer_memory_module": has_peer_memory(),
         "switches": switches,
         "fabric_manager": _reason(service.result()[1]) if service else None,
     }

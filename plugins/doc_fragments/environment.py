@@ -1,0 +1,13 @@
+"""The options by which our modules are told where the job's environment is."""
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = """
+options:
+  environment:
+    description: The job's environment, relative to O(home).
+    type: str
+  venv:
+    description: The value of C(launch_venv), in place of O(environment).
+    type: str
+"""

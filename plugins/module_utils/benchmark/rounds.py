@@ -1,0 +1,22 @@
+"""Where a node keeps a round of a benchmark, and whether one is under way."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..files import is_locked
+from ..home import Home
+
+LOCK = "lock"  # the agent holds it for as long as it lives
+
+
+def rounds_folder(home: Home) -> Path:
+    return home.benchmarks / home.node
+
+
+def is_playing(folder: Path) -> bool:
+    return is_locked(folder / LOCK)
+
+
+def is_benchmarking(home: Home) -> bool:
+    return any(map(is_playing, rounds_folder(home).glob("*")))
