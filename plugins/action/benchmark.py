@@ -42,8 +42,7 @@ class ActionModule(NodeAction):
     def step_survey(self) -> Result:
         desk.put("lost", None, self.host)
         if found := self._ask("benchmark_survey", environment_args(self.settings(*ROLES))):
-            given = {name: self.variable(name) for name in HOST_VARIABLES if name in self.variables}
-            desk.put("surveyed", (found["survey"], given), self.host)
+            desk.put("surveyed", (found["survey"], self.given(HOST_VARIABLES)), self.host)
         return {}
 
     def step_admit(self) -> Result:
@@ -73,9 +72,7 @@ class ActionModule(NodeAction):
             entrant.unfit["torch"] = f"{entrant.survey['python']} does not exist (launch_venv)"
         try:
             for step in environment_steps(settings) if wanted and not entrant.survey["built"] else ():
-                changed = (
-                    self._task.check_mode or self.call(step.module, home | step.args, secret=step.secret)["changed"]
-                )
+                changed = self._task.check_mode or self.build(step, home)
         except Refusal as refusal:
             entrant.unfit["torch"] = _one_line(refusal)
         if "nccl_tests" in wanted and not self._task.check_mode:

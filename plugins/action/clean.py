@@ -7,7 +7,8 @@ from ..plugin_utils.action import Result
 from ..plugin_utils.hints import next_command
 from ..plugin_utils.naming import listed
 from ..plugin_utils.runs.action import RunsAction
-from ..plugin_utils.tables import size, table
+from ..plugin_utils.tables import table
+from ..plugin_utils.units import size
 
 
 class ActionModule(RunsAction):

@@ -33,7 +33,7 @@ class ActionModule(NodeAction):
         """A node that cannot be read is a finding, so this step fails only for a bad variable."""
         settings, hosts = self.settings("common", "health"), self.hosts
         wishes = read_wishes(settings)
-        given = {name: self.variable(name) for name in HOST_VARIABLES}
+        given = self.given(HOST_VARIABLES)
         read_stated(self.host, given)
         address = self._address(self.host) if "fabric_reach" in wishes.checks else None
         nearby = neighbours_of(hosts.index(self.host), hosts) if address else []

@@ -79,9 +79,8 @@ class ActionModule(RunsAction):
         except Unreachable as error:
             desk.put("candidate", str(error), self.host)
             return {}
-        given = {name: self.variable(name) for name in HOST_VARIABLES if name in self.variables}
         needed = [step for step in steps if step.folder in survey["unbuilt"]]
-        desk.put("candidate", Candidate(job, given, survey, needed), self.host)
+        desk.put("candidate", Candidate(job, self.given(HOST_VARIABLES), survey, needed), self.host)
         return {}
 
     def step_plan(self) -> Result:
@@ -112,7 +111,7 @@ class ActionModule(RunsAction):
         for step in candidate.setup:
             if self.host == desk.get("plan").head:
                 self.say(f"Setting up {step.what}. Later runs reuse it.")
-            self.call(step.module, {**home, **step.args}, secret=step.secret)
+            self.build(step, home)
         parcel = io.BytesIO()
         if large:
             with open(desk.path("parcel", self.host), "wb") as out:

@@ -4,10 +4,10 @@ from ..module_utils.errors import Refusal
 from ..module_utils.runs.control import MOST_BYTES
 from ..module_utils.runs.model import BATCH, Run, View, is_live
 from ..plugin_utils import desk
-from ..plugin_utils.action import Result, Unreachable
+from ..plugin_utils.action import CALL_TIMEOUT, Result, Unreachable
 from ..plugin_utils.naming import listed
 from ..plugin_utils.runs import screen
-from ..plugin_utils.runs.action import CALL_TIMEOUT, RunsAction
+from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.catalog import with_members
 from ..plugin_utils.runs.tailing import Tail, follow_all
 

@@ -14,7 +14,7 @@ class ActionModule(NodeAction):
             # The job's NCCL comes with its torch.
             changed = False
             for step in environment_steps(settings):
-                changed |= self.call(step.module, home | step.args, secret=step.secret)["changed"]
+                changed |= self.build(step, home)
             if changed and self._task.check_mode:
                 return {"changed": True}
             built = self.call("nccl_build", home | args, secret=bool(args["secrets"]))

@@ -40,7 +40,7 @@ class ActionModule(NodeAction):
                 self.say(f"{self.host}: {verb} {listed(step.what for step in missing)}")
             changed = bool(missing and self._task.check_mode)
             for step in [] if self._task.check_mode else missing:
-                changed |= self.call(step.module, {**home, **step.args}, secret=step.secret)["changed"]
+                changed |= self.build(step, home)
         except Refusal as refusal:
             raise Refusal(f"{self.host}: {refusal}") from None
         return {"changed": changed, "folders": found["paths"]}

@@ -5,7 +5,8 @@ from collections import defaultdict
 from ..module_utils.errors import Refusal
 from ..plugin_utils import desk
 from ..plugin_utils.action import NodeAction, Result
-from ..plugin_utils.checks.preflight import Finding, check_rdma
+from ..plugin_utils.checks.model import Finding
+from ..plugin_utils.checks.preflight import check_rdma
 from ..plugin_utils.fabric import HOST_VARIABLES, place_nodes
 from ..plugin_utils.naming import listed
 
@@ -38,8 +39,7 @@ class ActionModule(NodeAction):
         return self._execute_module("ansible.builtin.apt", wanted, task_vars=self.variables)
 
     def step_read(self) -> Result:
-        given = {name: self.variable(name) for name in HOST_VARIABLES}
-        desk.put("ofed", (self.call("probe", {})["facts"], given), self.host)
+        desk.put("ofed", (self.call("probe", {})["facts"], self.given(HOST_VARIABLES)), self.host)
         return {"changed": False}
 
     def step_judge(self) -> Result:

@@ -7,7 +7,7 @@ from ansible.errors import AnsibleError
 from ..module_utils.errors import Refusal
 from ..module_utils.runs.model import is_live
 from ..plugin_utils import desk
-from ..plugin_utils.action import Result
+from ..plugin_utils.action import CALL_TIMEOUT, Result
 from ..plugin_utils.hints import next_command
 from ..plugin_utils.inventory.survey import GROUP
 from ..plugin_utils.naming import listed, natural_key
@@ -15,8 +15,6 @@ from ..plugin_utils.providers.base import known_shapes
 from ..plugin_utils.renting import flow
 from ..plugin_utils.renting.action import RentalAction
 from ..plugin_utils.renting.sources import the_rental
-
-CALL_TIMEOUT = 60
 
 
 class AtStake(NamedTuple):

@@ -7,7 +7,7 @@ import json
 import os
 import shlex
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,15 @@ from ..module_utils.errors import Refusal
 from ..module_utils.home import LIBRARIES, READY
 from . import desk, library
 from .settings import Settings, read_settings
+from .setup_steps import SetupStep
 
 Result = dict[str, Any]
 
 # Without these, a call to a node that has been unplugged waits for ever on the shared SSH connection.
 KEEP_ALIVE = "-o ServerAliveInterval=5 -o ServerAliveCountMax=6"
+
+# For a call that does nothing slow.
+CALL_TIMEOUT = 60
 
 # Where sftp cannot carry a file, it travels in pieces of this many bytes.
 PIECE = 8 << 20
@@ -73,6 +77,9 @@ class NodeAction(ActionBase):
     def variable(self, name: str) -> Any:
         return self._templar.template(self.variables.get(name))
 
+    def given(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.variable(name) for name in names if name in self.variables}
+
     def home_args(self, settings: Settings) -> dict[str, Any]:
         return {"home": settings["muster_home"], "scratch": settings["muster_scratch"], "node": self.host}
 
@@ -103,7 +110,7 @@ class NodeAction(ActionBase):
     def send(self, path: Path) -> str:
         """Copy a file into `remote_folder`, and return its path there."""
         target = f"{self.remote_folder()}/{os.urandom(4).hex()}"
-        if self.has_banner:
+        if self._has_banner:
             with open(path, "rb") as source:
                 while piece := source.read(PIECE):
                     done = self._low_level_execute_command(f"cat >>{shlex.quote(target)}", False, piece)
@@ -114,8 +121,16 @@ class NodeAction(ActionBase):
         self._fixup_perms2([self.remote_folder(), target])
         return target
 
+    @property
+    def can_receive(self) -> bool:
+        """Whether `receive` works. Ansible's own transfer reads as the login user, whatever `become` says."""
+        return not (self._connection.become or self._has_banner)
+
+    def receive(self, source: str, target: Path) -> None:
+        self._connection.fetch_file(source, str(target))
+
     @functools.cached_property
-    def has_banner(self) -> bool:
+    def _has_banner(self) -> bool:
         """Whether the login shell prints. That breaks sftp and scp, and ends up in a file that Ansible pipes home."""
         return self._connection.transport == "ssh" and bool(self._connection.exec_command("true", sudoable=False)[1])
 
@@ -130,6 +145,10 @@ class NodeAction(ActionBase):
                 return self._call_function(module, args) if module in CALLS else self._call_module(module, args)
         except AnsibleConnectionFailure as error:
             raise Unreachable(" ".join(error.message.split())) from error
+
+    def build(self, step: SetupStep, home: dict[str, Any]) -> bool:
+        """Returns whether the host lacked it."""
+        return self.call(step.module, home | step.args, secret=step.secret)["changed"]
 
     def _call_function(self, name: str, args: dict[str, Any]) -> Result:
         home = args.get("home") or self.settings("common")["muster_home"]

@@ -10,10 +10,11 @@ from ...module_utils.benchmark.rail_bout import BANDWIDTH, DELAY, GPU, HOST, LAT
 from ..checks.model import Finding, Outcome
 from ..inventory.rails import Rail, port_name
 from ..reports.report import worst
+from ..units import figure
 from .entrants import Entrant
 from .measurements import RailMeasurement
 from .options import Thresholds
-from .trials import SEE_LOGS, Played, Trial, Yardstick, figure, judge_pairs
+from .trials import SEE_LOGS, Played, Trial, Yardstick, judge_pairs
 
 # Only these count against a link. Status 12 is "retries exhausted"; RoCE finds its route on the way to RTR.
 LINK_FAILURE = r"Failed status(?: 12|-.*\(12\)):|Port number \d+ state is|Failed to modify QP.* to RTR"

@@ -10,12 +10,13 @@ from ...module_utils.benchmark.printouts import first_match, last_words
 from ...module_utils.diagnosis.reader import diagnose, first_cause
 from ..checks.model import Outcome
 from ..naming import counted, listed
-from ..tables import size as size_text
+from ..units import figure
+from ..units import size as size_text
 from .entrants import Entrant
 from .measurements import Curve
 from .options import Thresholds
 from .published import expected_busbw
-from .trials import SEE_LOGS, Played, Trial, Yardstick, figure
+from .trials import SEE_LOGS, Played, Trial, Yardstick
 
 # The programs' own ways of saying that they cannot run here.
 TOOL_LIMITS = (r"^cannot run: ", r"driver version is insufficient|no kernel image is available")

@@ -60,7 +60,7 @@ class Tournament:
 
         def note(check: str, outcomes: dict[str, Outcome]) -> None:
             for node, outcome in outcomes.items():
-                findings[node].append(Finding(check, outcome.verdict, outcome.detail, outcome.advice))
+                findings[node].append(outcome.of(check))
 
         advice = "Mend that or leave the node out, and run the benchmark again."
         note("reachable", {node: Outcome("fail", why, advice) for node, why in self.lost.items()})

@@ -118,7 +118,3 @@ def _passing(fault: Outcome, trial: Trial) -> Outcome:
         return fault
     advice = "Run the benchmark again. If the same pair does badly, look at the switches between the two."
     return Outcome("warn", f"{fault.detail}; both did well in another test", advice)
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...module_utils.probe.facts import Port
 from ..inventory.rails import all_ports, is_active, port_name
 from ..naming import counted, listed
-from ..runs.summary import duration
+from ..units import duration
 from .model import Cluster, Outcome, Subject, Verdict
 from .rdma import spoken
 

@@ -32,6 +32,9 @@ class Outcome:
     detail: str
     advice: str | None = None
 
+    def of(self, check: str) -> Finding:
+        return Finding(check, self.verdict, self.detail, self.advice)
+
 
 @dataclass(frozen=True)
 class Subject:

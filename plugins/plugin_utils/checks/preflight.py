@@ -7,8 +7,6 @@ from ..fabric import Node
 from .model import Cluster, Finding, Subject
 from .registry import CHECKS, judge
 
-__all__ = ["Finding", "check_rdma", "preflight"]
-
 
 def preflight(
     facts: dict[str, Facts], nodes: list[Node], gpus: dict[str, list[int] | None], allow_busy_gpus: bool

@@ -26,4 +26,4 @@ def judge(subject: Subject, cluster: Cluster, checks: Sequence[Check]) -> Iterat
     """The findings of those checks that apply to this node."""
     for check in checks:
         if outcome := check.judge(subject, cluster):
-            yield check, Finding(check.name, outcome.verdict, outcome.detail, outcome.advice)
+            yield check, outcome.of(check.name)

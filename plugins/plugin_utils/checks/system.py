@@ -3,7 +3,7 @@
 import statistics
 
 from ..naming import listed
-from ..runs.summary import duration
+from ..units import duration
 from .host import GIB
 from .model import Cluster, Outcome, Subject
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...module_utils.probe.deep.facts import Xid
 from ..naming import listed
-from ..runs.summary import duration
+from ..units import duration
 from .model import Cluster, Outcome, Subject, Verdict
 
 

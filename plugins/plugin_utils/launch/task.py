@@ -6,14 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-from ansible.module_utils.common.yaml import yaml_load
-
 from ...module_utils.errors import Refusal
+from ..dstack_files import read_dstack_file
 from ..naming import listed
 from ..settings import Settings, controller_path, options
-
-LARGEST = 1_000_000
 
 # These choose or serve machines. Ours are already there, so the job's result is the same without them.
 _IGNORED = (
@@ -61,15 +57,7 @@ def read_task(settings: Settings) -> Task:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > LARGEST:
-            raise Refusal(f"it is larger than {LARGEST} bytes.")
-        task = yaml_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise Refusal(f"it cannot be read: {error}") from None
-    if not isinstance(task, dict) or task.get("type") != "task":
-        raise Refusal("it must say `type: task`. A fleet file goes to provision.yml.")
-    task = {key: value for key, value in task.items() if value is not None}
+    task = read_dstack_file(path, "task")
     if refused := [key for key in task if key not in (*_HONOURED, *_IGNORED)]:
         advice = "".join(f" {_INSTEAD[key]}." for key in refused if key in _INSTEAD)
         raise Refusal(f"Muster cannot honour {listed(f'`{key}`' for key in refused)}, so remove that.{advice}")

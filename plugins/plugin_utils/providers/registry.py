@@ -4,7 +4,7 @@ from .base import Provider
 from .crusoe.source import Crusoe
 from .dstack import Dstack
 from .earlier import EarlierSources
-from .elice import Elice
+from .elice.source import Elice
 from .hosts import Hosts
 from .sfcompute.source import SfCompute
 from .slurm import Slurm

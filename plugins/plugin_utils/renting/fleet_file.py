@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-from ansible.module_utils.common.yaml import yaml_load
-
 from ...module_utils.errors import Refusal
+from ..dstack_files import read_dstack_file
 from ..naming import listed
 
 HONOURED = {"type", "nodes", "placement", "backends", "regions", "instance_types", "resources", "spot_policy"}
@@ -57,19 +55,12 @@ class Fleet:
 
 def read_fleet(path: Path) -> Fleet:
     try:
-        return _fleet(yaml_load(path.read_bytes()))
-    except OSError as error:
-        raise Refusal(f"provision_fleet names {path}, which cannot be read: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise Refusal(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        return _fleet(read_dstack_file(path, "fleet"))
     except Refusal as refusal:
-        raise Refusal(f"{path}: {refusal}") from None
+        raise Refusal(f"provision_fleet {path}: {refusal}") from None
 
 
-def _fleet(written: Any) -> Fleet:
-    if not isinstance(written, dict) or written.get("type") != "fleet":
-        raise Refusal("This is not a dstack fleet, which has `type: fleet`. A task goes to train.yml, as launch_task.")
-    keys = _mapping(written, "the file")
+def _fleet(keys: dict[str, Any]) -> Fleet:
     backends = [name.lower() for name in _names(keys.get("backends"))] or ["crusoe"]
     if "crusoe" not in backends:
         raise Refusal(

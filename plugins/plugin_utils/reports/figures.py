@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..benchmark.measurements import Curve, RailMeasurement
 from ..naming import natural_key
+from ..units import figure
 
 BLOCK_ROWS = 32  # a longer map goes on in the next column
 # The chart's plotting area, in the units of its viewBox.
@@ -41,11 +42,6 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     targets: list[tuple[float, str]]
     box = (LEFT, RIGHT, TOP, BOTTOM)
-
-
-def figure(value: float) -> str:
-    """Three significant digits, and never an exponent."""
-    return f"{value:.{max(2 - math.floor(math.log10(value)), 0)}f}" if value > 0 else "0"
 
 
 def heat_map(rails: list[RailMeasurement]) -> HeatMap | None:

@@ -8,6 +8,7 @@ import jinja2
 
 from ..checks.model import Finding, Verdict
 from ..naming import counted, listed
+from ..units import figure
 from . import figures
 from .report import STANDINGS, WORST_FIRST, Report, worst
 
@@ -44,7 +45,7 @@ def page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(counted=counted, listed=listed, figure=figures.figure, marks=MARKS, standings=STANDINGS)
+    templates.globals.update(counted=counted, listed=listed, figure=figure, marks=MARKS, standings=STANDINGS)
     checks, problems = _checks(report), list(report.problems().items())
     measured = report.measurements or {"rails": [], "curves": []}
     return templates.get_template("page.html.j2").render(

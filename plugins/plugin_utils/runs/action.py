@@ -5,15 +5,13 @@ from pathlib import Path, PurePosixPath
 from ...module_utils.runs.control import News
 from ...module_utils.runs.model import Cause, Run, View, is_live
 from .. import desk
-from ..action import NodeAction, Result, Unreachable
+from ..action import CALL_TIMEOUT, NodeAction, Result, Unreachable
 from ..naming import listed
 from ..settings import check_spelling, controller_path
 from .archive import Archive
 from .catalog import Catalog, Known
 from .record import Record, make_record
 from .screen import text_of
-
-CALL_TIMEOUT = 60
 
 
 class RunsAction(NodeAction):

@@ -9,6 +9,7 @@ from ...module_utils.runs.model import Cause
 from ..hints import next_command, short_path
 from ..naming import counted, listed
 from ..tables import table
+from ..units import duration
 from .record import LIVE, Record
 from .slurm import describe
 
@@ -16,27 +17,9 @@ _TRANSPORTS = {"ib": "InfiniBand", "roce": "RoCE", "socket": "TCP sockets", "oth
 
 
 def color(record: Record) -> str:
-    good = record["state"] in ("succeeded", *LIVE)
-    return (
-        constants.COLOR_OK
-        if good
-        else constants.COLOR_CHANGED
-        if record["state"] == "stopped"
-        else constants.COLOR_ERROR
-    )
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60} h {minutes % 60} min"
-        if minutes >= 60
-        else f"{minutes} min {rest} s"
-        if minutes
-        else f"{rest} s"
-    )
+    if record["state"] in ("succeeded", *LIVE):
+        return constants.COLOR_OK
+    return constants.COLOR_CHANGED if record["state"] == "stopped" else constants.COLOR_ERROR
 
 
 def _blame(cause: Cause) -> str:

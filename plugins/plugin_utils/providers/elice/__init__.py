@@ -1,0 +1,1 @@
+"""Elice Cloud Infrastructure."""

@@ -1,0 +1,76 @@
+"""Bring one node's files to the controller. Each is verified before it gets its name."""
+
+import base64
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...module_utils.blobs import Blobs, Entry, Tree, digest_of
+from ...module_utils.errors import Refusal
+from ...module_utils.parcels import unpack
+from ..action import PIECE, NodeAction
+from .fetching import destination
+
+# Smaller files travel in parcels. Larger ones come as they are, so that the node needs no room for a second copy.
+LARGE_FILE = 4 << 20
+LARGE_PARCEL = 128 << 20
+
+
+def download(action: NodeAction, files: Tree, sources: dict[str, str], target: Path) -> None:
+    """`sources` says, by digest, where the contents lie on the action's host."""
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".fetch-", dir=target) as staging:
+        carrier = _Carrier(action, sources, target, Path(staging))
+        parcel: Tree = {}
+        room = limit = LARGE_PARCEL if action.can_receive else PIECE
+        for name, entry in files.items():
+            if entry["size"] >= LARGE_FILE:
+                carrier.bring_file(name, entry)
+                continue
+            parcel[name] = entry
+            room -= entry["size"]
+            if room < 0:
+                carrier.bring_parcel(parcel)
+                parcel, room = {}, limit
+        if parcel:
+            carrier.bring_parcel(parcel)
+
+
+@dataclass(frozen=True)
+class _Carrier:
+    action: NodeAction
+    sources: dict[str, str]
+    target: Path
+    staging: Path
+
+    def bring_file(self, name: str, entry: Entry) -> None:
+        source, draft, path = self.sources[entry["digest"]], self.staging / "file", destination(self.target, name)
+        if self.action.can_receive:
+            self.action.receive(source, draft)
+        else:
+            with open(draft, "wb") as out:
+                for offset in range(0, entry["size"], PIECE):
+                    piece = self.action.call("run_piece", {"path": source, "offset": offset, "size": PIECE})
+                    out.write(base64.b64decode(piece["data"]))
+        os.truncate(draft, entry["size"])  # a log may have grown since
+        if digest_of(draft) != entry["digest"]:
+            raise Refusal(f"{name} changed or was damaged on its way from {self.action.host}. Fetch again.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(path)
+
+    def bring_parcel(self, parcel: Tree) -> None:
+        sizes = {entry["digest"]: entry["size"] for entry in parcel.values()}
+        files = [[digest, self.sources[digest], count] for digest, count in sizes.items()]
+        packed, blobs = self.staging / "parcel", Blobs(self.staging / "blobs")
+        if self.action.can_receive:
+            remote = f"{self.action.remote_folder()}/parcel"
+            self.action.call("run_pack", {"files": files, "parcel": remote})
+            self.action.receive(remote, packed)
+        else:
+            packed.write_bytes(base64.b64decode(self.action.call("run_pack", {"files": files})["data"]))
+        with open(packed, "rb") as source:
+            unpack(source, blobs)
+        for name, entry in parcel.items():
+            blobs.copy_out(entry, destination(self.target, name))
+        blobs.keep_only(())
