@@ -21,6 +21,7 @@ from ..plugin_utils.benchmark import orders
 from ..plugin_utils.benchmark.entrants import Entrant, enter
 from ..plugin_utils.benchmark.options import ROLES, build_args, environment_args, read_options
 from ..plugin_utils.benchmark.tournament import Tournament
+from ..plugin_utils.checks.gpus import holders_of
 from ..plugin_utils.fabric import HOST_VARIABLES
 from ..plugin_utils.hints import next_command
 from ..plugin_utils.naming import counted, listed
@@ -35,8 +36,8 @@ class ActionModule(NodeAction):
         settings = self.settings(*ROLES)
         read_options(settings)
         build_args(settings)
+        report_folder(self, "benchmark")
         desk.put("benchmark", os.urandom(6).hex())
-        desk.put("benchmark-token", os.urandom(32).hex())
         return {}
 
     def step_survey(self) -> Result:
@@ -102,6 +103,7 @@ class ActionModule(NodeAction):
         for host in self.hosts:
             desk.put("bouts", own[host], host)
             desk.put("accounts", [], host)
+        desk.put("benchmark-token", os.urandom(32).hex())
         desk.put("round", f"{desk.get('benchmark')}-{tournament.round}")
         desk.put("tournament", tournament)
         return {}
@@ -199,7 +201,7 @@ class ActionModule(NodeAction):
 def _refuse_if_busy(surveys: dict[str, Survey]) -> None:
     nodes = defaultdict(list)
     for host, survey in surveys.items():
-        holders = [each for gpu in survey["facts"]["gpus"]["devices"] for each in gpu["processes"] or ()]
+        holders = [each for gpu in survey["facts"]["gpus"]["devices"] for each in holders_of(gpu)]
         if survey["live"]:
             nodes[f"The run {listed(survey['live'])} is live"].append(host)
         elif survey["benchmarking"]:

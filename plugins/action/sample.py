@@ -6,6 +6,7 @@ from ..module_utils.runs.model import NodeState, is_live
 from ..plugin_utils import desk
 from ..plugin_utils.action import Result
 from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.settings import Settings
 from ..plugin_utils.setup import ROLES
 from ..plugin_utils.workloads.table import WORKLOADS
 
@@ -32,7 +33,8 @@ class ActionModule(RunsAction):
         state: NodeState
         state, on_gpus = desk.get("sampled")
         run = state["run"]
-        settings = self.settings(*ROLES, "sample") | {"launch_checkpoint_dir": run["checkpoint_dir"]}
+        saved: Settings = {"launch_checkpoint_dir": run["checkpoint_dir"], "launch_args": None, "nanogpt_args": None}
+        settings = self.settings(*ROLES, "sample") | saved
         workload = WORKLOADS[str(run["workload"])](settings)
         words = workload.sample_args(on_gpus, settings["sample_prompt"], settings["sample_length"])
         argv = [f"{state['environment']}/bin/python", *words]

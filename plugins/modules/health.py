@@ -3,21 +3,7 @@
 DOCUMENTATION = """
 module: health
 short_description: One step of the role C(muster.cluster.health)
-description:
-  - Use the role, which runs these steps in order and documents their variables.
-options:
-  step:
-    description:
-      - V(choose) checks the variables, V(read) probes each node, and V(report) compares them all.
-      - With C(health_second_call), V(pair) gives each node its neighbours and V(reach) tries them.
-    type: str
-    required: true
-    choices: [choose, read, pair, reach, report]
+description: An action for Muster's own roles.
+extends_documentation_fragment: muster.cluster.role_step
 author: The Muster maintainers
-"""
-
-EXAMPLES = """
-- name: The nodes are healthy
-  ansible.builtin.import_role:
-    name: muster.cluster.health
 """

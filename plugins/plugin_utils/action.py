@@ -173,6 +173,10 @@ class NodeAction(ActionBase):
         result.pop("invocation", None)
         return result
 
+    def _remote_expand_user(self, path: str, sudoable: bool = True, pathsep: str | None = None) -> str:
+        """Ansible takes a banner's unended last line for part of the home's path. `mkdir`'s shell expands `~` too."""
+        return path if path.startswith("~/") and not sudoable else super()._remote_expand_user(path, sudoable, pathsep)
+
     def _tune_connection(self, secret: bool) -> None:
         """Get the speed and the safety of a tuned ansible.cfg for users who have none."""
         connection = self._connection

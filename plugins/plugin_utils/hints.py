@@ -1,13 +1,36 @@
 """What to type next."""
 
+import json
 import os
+import re
 import shlex
+from collections.abc import Iterator
 
 from ansible import constants, context
+from ansible.parsing.dataloader import DataLoader
+from ansible.utils.vars import load_extra_vars
+
+# Without these, the next command would not reach the nodes, or would look for the run in another place.
+_OPTIONS = {
+    "remote_user": "--user",
+    "private_key_file": "--private-key",
+    "ssh_common_args": "--ssh-common-args",
+    "ask_pass": "--ask-pass",
+    "become": "--become",
+    "become_user": "--become-user",
+    "become_ask_pass": "--ask-become-pass",
+    "ask_vault_pass": "--ask-vault-pass",
+    "vault_password_files": "--vault-password-file",
+    "vault_ids": "--vault-id",
+}
+_VARIABLES = (
+    *("muster_home", "muster_scratch", "muster_output", "launch_backend"),
+    *("ansible_user", "ansible_port", "ansible_ssh_private_key_file", "ansible_python_interpreter"),
+)
 
 
 def next_command(playbook: str, *extra: str) -> str:
-    """The command line for another of our playbooks, in the form and with the inventory of the one that is running."""
+    """The command line for another of our playbooks, in the form of the one that is running, for the same nodes."""
     folder = os.path.dirname(str((context.CLIARGS.get("args") or [""])[-1]))
     beside = os.path.join(folder, f"{playbook}.yml")
     ours = os.path.basename(folder) == "playbooks" and os.path.exists(beside)
@@ -15,11 +38,23 @@ def next_command(playbook: str, *extra: str) -> str:
     for source in context.CLIARGS.get("inventory") or ():
         if source not in constants.DEFAULT_HOST_LIST:
             words += ["-i", short_path(source)]
-    if user := context.CLIARGS.get("remote_user"):
-        words += ["-u", user]
-    if context.CLIARGS.get("become"):  # the run is in that user's home
-        words += ["--become", *(["--become-user", user] if (user := context.CLIARGS.get("become_user")) else [])]
-    return shlex.join([*words, *extra])
+    return shlex.join([*words, *_login_options(), *_place_variables(), *extra])
+
+
+def _login_options() -> Iterator[str]:
+    for name, option in _OPTIONS.items():
+        given = context.CLIARGS.get(name)
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value:
+                yield option if value is True else f"{option}={short_path(value)}"
+
+
+def _place_variables() -> Iterator[str]:
+    given = load_extra_vars(DataLoader())  # Ansible has read them already, and kept them
+    for name in _VARIABLES:
+        if isinstance(value := given.get(name), str | int):
+            plain = re.fullmatch(r"[\w./~@:+-]+", str(value))
+            yield from ("-e", f"{name}={value}" if plain else json.dumps({name: value}, ensure_ascii=False))
 
 
 def short_path(path: str | os.PathLike[str]) -> str:

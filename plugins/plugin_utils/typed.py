@@ -1,10 +1,11 @@
-"""Lists, arguments and environments as people type them, in a file or with `-e name=value`."""
+"""Lists, arguments, environments and folders as people type them, in a file or with `-e name=value`."""
 
 import contextlib
 import json
 import re
 import shlex
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
@@ -64,3 +65,15 @@ def environment(variable: str, given: Mapping[str, Any]) -> dict[str, str]:
             value = int(value) if name.startswith(_NUMBERS_ONLY) else str(value).lower()
         texts[name] = str(value)
     return texts
+
+
+def inner_folder(variable: str, text: str | None) -> str | None:
+    if not text:
+        return None
+    path = PurePosixPath(text)
+    if path.is_absolute() or text.startswith("~") or ".." in path.parts or not path.parts:
+        raise Refusal(
+            f"{variable} {text!r} must be a folder of its own inside the working folder, such as 'out'. "
+            "To save elsewhere, set launch_workdir."
+        )
+    return str(path)

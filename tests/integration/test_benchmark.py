@@ -5,8 +5,10 @@ import signal
 
 import pytest
 from ansible_collections.muster.cluster.plugins.filter.nccl_tests import nccl_tests
+from ansible_collections.muster.cluster.plugins.module_utils.home import READY
 from support import eventually, hardware
 from support.benchmarks import assert_nothing_is_left, benchmark, give_rails
+from support.stage import PLAIN
 
 PERFTEST = {"benchmark_tests": ["perftest"]}
 
@@ -83,6 +85,11 @@ def test_a_running_benchmark_is_not_disturbed_and_leaves_no_server_when_it_is_ki
 
     second = benchmark(lab, **PERFTEST)
     assert second.code != 0 and "Another benchmark is running on node-0 and node-1" in second.output
+    job = lab.playbook("train", PLAIN | {"launch_command": "true"})
+    assert job.returncode != 0 and "A benchmark is running on node-0 and node-1" in job.stdout
+    (ready := lab.hosts[0].home / ".muster/envs/in-use" / READY).parent.mkdir(parents=True)
+    ready.touch()
+    assert lab.playbook("clean", {"clean_confirm": True}).returncode == 0 and ready.exists()
 
     os.killpg(first.pid, signal.SIGKILL)
     with open(f"/proc/{server.pid}/stat") as stat:

@@ -65,6 +65,17 @@ def test_sigkill_leaves_no_process_and_a_true_record(lab, torch_env, victim, nod
     stage.wait_until_clear()
 
 
+@pytest.mark.parametrize(("kills", "advice"), [(4, "kernel killed nothing"), (5, "The node ran out of RAM")])
+def test_the_kernel_s_count_tells_who_sent_a_sigkill(make_lab, tmp_path, kills, advice):
+    lab, counters = make_lab(1), tmp_path / "vmstat"
+    counters.write_text("pgfault 7\noom_kill 4\n")
+    lab.hosts[0].mount(counters, "/proc/vmstat")
+    stage = Stage(lab).start(1)
+    counters.write_text(f"pgfault 9\noom_kill {kills}\n")
+    stage.tell(0, "os.kill(os.getpid(), 9)")
+    assert advice in stage.finish()["cause"]["advice"]
+
+
 def test_stop_ends_what_outlived_both_supervisor_and_guard(lab):
     stage = Stage(lab).start(2)
     stage.kill(lab.hosts[1], "muster_node.runs.guard")

@@ -48,11 +48,13 @@ def test_a_report_keeps_its_keys(lab):
     assert new[0].keys() >= old[0].keys()
 
 
-@pytest.mark.parametrize("name", ["runs/kept/run.json", STATE])
-def test_a_newer_format_is_refused_and_left_alone(lab, name):
+@pytest.mark.parametrize(
+    ("playbook", "name"), [("status", "runs/kept/run.json"), ("status", STATE), ("health", "runs/health/report.json")]
+)
+def test_a_newer_format_is_refused_and_left_alone(lab, playbook, name):
     newer = read(lab, name) | {"format_version": 99}
     (lab.dir / name).write_text(json.dumps(newer))
-    result = lab.playbook("status", HOME)
+    result = lab.playbook(playbook, HOME)
     assert result.returncode != 0
     assert "has format version 99" in result.stdout and "Upgrade Muster" in result.stdout
     assert read(lab, name) == newer

@@ -1,6 +1,7 @@
 """status, logs, stop, fetch and clean."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -39,6 +40,17 @@ def test_another_controller_sees_a_run_and_stops_it_after_a_save(lab):
         1,
     )
     stage.wait_until_clear()
+
+
+def test_the_next_command_works_as_printed_for_a_run_in_another_place(lab):
+    inventory = lab.dir / "bare.ini"
+    inventory.write_text("[cluster]\nnode-0\nnode-1\n")
+    stage = Stage(lab, inventory, launch_detach=True, muster_home="~/my home", muster_output="records", KEY="hush")
+    started = stage.train("--ssh-common-args", f"-F {lab.ssh_config}", "-u", "root")
+    command = re.findall(r"Next: +(.*stop.*)", started.stdout)[0]
+    assert "hush" not in command
+    assert lab.run(["sh", "-c", command]).returncode == 0
+    assert json.loads((lab.dir / "records" / stage.name / "run.json").read_text())["state"] == "stopped"
 
 
 def test_stop_does_not_guess_between_two_runs(lab):

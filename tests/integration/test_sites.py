@@ -15,7 +15,7 @@ from support.stage import JOBS, PLAIN
 
 # More than rides along with a launch's call, more than a parcel of fetch takes, and more than one of its pieces.
 DATA = random.Random(0).randbytes(9 << 20)
-BANNER = "echo 'Welcome to {the cluster}'; echo 'Quota: 91% used' >&2\n"
+BANNER = "echo 'Welcome to {the cluster}'; printf '\\033]0;a title\\007'; echo 'Quota: 91% used' >&2\n"
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def test_a_caller_without_the_token_takes_no_members_place():
     address, port = listener.getsockname()
     bout = {"members": [{"name": name, "address": address, "port": port} for name in "ab"]}
     leader, member = lines.Meeting(bout, "a"), lines.Meeting(bout, "b")
-    for greeting in (b"GET / HTTP/1.1\n", json.dumps({"token": "old", "bout": 0, "node": "b"}).encode() + b"\n"):
+    for greeting in (b"GET / HTTP/1.1\n", json.dumps({"proof": "old", "bout": 0, "node": "b"}).encode() + b"\n"):
         with socket.create_connection((address, port)) as stranger:
             stranger.sendall(greeting)
     lines.convene(open_door("127.0.0.1", 0), {0: member}, "b", "token", lambda: False)

@@ -49,8 +49,8 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.parametrize("kind", ["module", "filter", "inventory", "lookup", "role"])
 def test_ansible_doc_reads_everything(kind):
-    folder = ROOT / ("roles" if kind == "role" else "plugins/modules" if kind == "module" else f"plugins/{kind}")
-    names = [f"muster.cluster.{path.stem}" for path in folder.glob("[!_.]*")]
+    folders = {"role": ["roles"], "module": ["plugins/modules", "plugins/action"]}.get(kind, [f"plugins/{kind}"])
+    names = {f"muster.cluster.{path.stem}" for folder in folders for path in ROOT.glob(f"{folder}/[!_.]*")}
     command = [Path(sys.executable).with_name("ansible-doc"), "--json", "--type", kind, *names]
     done = subprocess.run(
         command, cwd=ROOT, env={**os.environ, "LC_ALL": "C.UTF-8"}, input="", capture_output=True, text=True

@@ -96,6 +96,9 @@ def test_a_fork_may_have_settings_of_its_own():
         ({"nanogpt_src": "a", "nanogpt_ref": "b"}, "nanogpt_src"),
         ({"nanogpt_data": "absent.txt"}, "nanogpt_data: absent.txt is not on the controller"),
         ({"nanogpt_data_sha256": "abc"}, "64 digits"),
+        ({"nanogpt_args": {"out_dir": "/data"}}, "inside the working folder"),
+        ({"nanogpt_args": {"out_dir": "a"}, "launch_checkpoint_dir": "b"}, "differs from nanoGPT's out_dir"),
+        ({"launch_args": '["--gradient_accumulation_steps=3"]'}, "a multiple of the 16 workers"),
     ],
 )
 def test_what_nanogpt_would_fail_on_is_refused(variables, message):

@@ -6,6 +6,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.blobs import Blobs, Damaged
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.store import merge
 from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.files import read_versioned
 from ansible_collections.muster.cluster.plugins.module_utils.placing import place
 from ansible_collections.muster.cluster.plugins.module_utils.runs import log, metrics
 from ansible_collections.muster.cluster.plugins.module_utils.slurm.partitions import read_partitions
@@ -89,3 +90,10 @@ def test_sinfo_s_lines():
         (3, False, "ib link down | see ticket"),
         (0, False, None),
     ]
+
+
+@pytest.mark.parametrize("text", ['{"status": "COMPLETED"}', "[]"])
+def test_another_tool_s_file_of_the_same_name_is_refused(tmp_path, text):
+    (tmp_path / "run.json").write_text(text)
+    with pytest.raises(Refusal, match="Muster did not write it"):
+        read_versioned(tmp_path / "run.json", 1)

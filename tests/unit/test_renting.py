@@ -36,6 +36,18 @@ def test_building_a_virtual_cluster_is_left_to_the_portal(rent, cluster, message
     assert account.writes() == []
 
 
+def test_dstack_s_exported_token_goes_to_the_exported_server(rent, empty_home, monkeypatch):
+    account, other = rent("dstack"), dstack.DstackApi()
+    account.options["api_url"] = None
+    monkeypatch.delenv("DSTACK_PROJECT")
+    (empty_home / ".dstack").mkdir()
+    (empty_home / ".dstack/config.yml").write_text(
+        f"projects: [{{name: main, url: '{other.url}', token: x, default: true}}]"
+    )
+    with other:
+        assert len(account.listing().machines) == 2
+
+
 def test_the_vendors_files(rent, empty_home, monkeypatch):
     files = {
         "elice": (".eci/config.yaml", f"api_token: {elice.TOKEN}\nzone_id: {elice.ZONE}\napi_endpoint: URL/api"),

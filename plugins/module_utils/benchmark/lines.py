@@ -1,4 +1,4 @@
-"""The TCP connections over which the members of a bout keep in step. They carry no commands and no keys."""
+"""The TCP connections over which the members of a bout keep in step. Neither the token nor a key travels on them."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def convene(
 ) -> None:
     """Open the lines of all bouts before the first begins, so that a busy member is never taken for an absent one."""
     callers = [
-        threading.Thread(target=_call, args=(meeting, {"token": token, "bout": bout, "node": node}, late))
+        threading.Thread(target=_call, args=(meeting, bout, node, token, late))
         for bout, meeting in meetings.items()
         if not meeting.leads
     ]
@@ -133,24 +133,29 @@ def convene(
         caller.join()
 
 
+def _proof(token: str, bout: int, node: str) -> str:
+    """Good for one place in one bout, which is given out once."""
+    return hmac.new(token.encode(), json.dumps([bout, node]).encode(), "sha256").hexdigest()
+
+
 def _greeting(line: Line, token: str) -> tuple[int, str]:
     with contextlib.suppress(Unmet, ValueError, LookupError, TypeError):
         line.connection.settimeout(GREETING_TIMEOUT)
         line.fill(LONGEST_GREETING)
         line.connection.settimeout(None)
         greeting = line.inbox.pop(0)
-        if hmac.compare_digest(greeting["token"], token):
+        if hmac.compare_digest(greeting["proof"], _proof(token, greeting["bout"], greeting["node"])):
             return greeting["bout"], greeting["node"]
     return -1, ""
 
 
-def _call(meeting: Meeting, greeting: dict[str, Any], late: Callable[[], bool]) -> None:
+def _call(meeting: Meeting, bout: int, node: str, token: str, late: Callable[[], bool]) -> None:
     leader: Peer = meeting.leader
     while not late():
         try:
             line = Line(socket.create_connection((leader["address"], leader["port"]), 3), leader["name"])
             line.connection.settimeout(None)
-            line.send(**greeting)
+            line.send(bout=bout, node=node, proof=_proof(token, bout, node))
         except (OSError, Unmet) as error:
             meeting.error = f"{leader['address']} port {leader['port']}: {error}"
             time.sleep(0.1)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+from ..benchmark.rounds import is_playing
 from ..files import locked
 from ..home import LIBRARIES, READY, Home, is_ready
 from ..trees import walk
@@ -81,7 +82,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
     environments, workdirs, runs = set(), set(), {}
     for folder in sorted(home.runs.glob("*")):
         # In a shared home the other nodes' states are here too, and each must be known to have ended.
-        states = list(filter(None, map(state.load, folder.iterdir())))
+        states = list(filter(None, map(state.load, folder.glob("*"))))
         own = state.view(state.newest_folder(home, folder.name))
         over = (
             (bool(states) or unused)
@@ -99,10 +100,12 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
         yield _Found(
             "run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not borrowed
         )
-    for kind, parent in (("environment", home.envs), ("workload", home.root / "trees")):
+    measuring = any(map(is_playing, home.benchmarks.glob("*/*")))  # with an environment that it does not name
+    built_ones = {"environment": home.envs, "workload": home.root / "trees", "nccl-tests": home.nccl_builds}
+    for kind, parent in built_ones.items():
         for folder in sorted(parent.glob("[!.]*")):
             built = is_ready(folder)  # otherwise it may be in the making
-            yield _Found(kind, [folder], unused and built and str(folder) not in environments)
+            yield _Found(kind, [folder], unused and built and not measuring and str(folder) not in environments)
     if home.sources.exists():
         yield _Found("synced sources", [home.sources], unused and not busy)
     for folder in sorted(home.root.glob(f"{LIBRARIES}/[!.]*")):

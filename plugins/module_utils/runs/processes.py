@@ -101,6 +101,13 @@ def boot_id() -> str:
         return source.read().strip()
 
 
+def memory_kills() -> int | None:
+    """How many processes the kernel has ended for lack of memory since the boot, in any cgroup."""
+    with contextlib.suppress(OSError), open("/proc/vmstat") as source:
+        return next((int(line.split()[1]) for line in source if line.startswith("oom_kill ")), None)
+    return None
+
+
 def identify(pid: int) -> Identity:
     process = read(pid)
     return {"boot": boot_id(), "pid": pid, "started": process.started if process else -1}

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import Any, TypedDict
 
+from ..benchmark.rounds import is_benchmarking
 from ..crusoe_image import Image, discover
 from ..home import Home, node_path
 from ..mpi.installs import find_mpi
@@ -47,6 +48,7 @@ class Survey(TypedDict):
     image: Image
     paths: Paths
     live: dict[str, str]  # the working folders of live runs, by name
+    benchmarking: bool
     unbuilt: list[str]  # of the folders that set-up builds
     has_python: bool
     missing_blobs: list[str]
@@ -76,6 +78,7 @@ def survey(home: Home, wish: dict[str, Any]) -> Survey:
             "login_home": str(node_path("~")),
         },
         "live": live,
+        "benchmarking": is_benchmarking(home),
         "unbuilt": home.unbuilt(wish["folders"]),
         "has_python": os.access(environment / "bin" / "python", os.X_OK),
         "missing_blobs": [digest for digest in wish["blobs"].split() if digest not in present],

@@ -17,7 +17,7 @@ from ..diagnosis.reader import diagnose
 from ..errors import Refusal
 from ..runs import log, processes, state
 from ..runs.model import MARKER, Cause, Ending, NodeState, Orders, Summary, cause, first_state, job_id
-from . import stacks
+from . import stacks, verdicts
 from .crew import Crew, Mate, shell_token
 from .custodian import Custodian
 from .job import Habits, Job
@@ -128,6 +128,7 @@ class Node:
         if mates:
             environment.update(await asyncio.to_thread(self._crew.write, [Mate(*mate) for mate in mates]))
         habits = self._habits(node_rank)
+        kills_before = processes.memory_kills()
         self._armed.set()
         await self._go.wait()
         if self._halt_order.done():
@@ -151,6 +152,8 @@ class Node:
         if code:
             found = await asyncio.to_thread(diagnose, lines, by_itself)
             evidence = found["evidence"] if any(lines) else f"The job ended with exit code {code} and printed nothing."
+            if found["id"] == "host_oom" and kills_before is not None:
+                found["advice"] = verdicts.memory_advice(processes.memory_kills() != kills_before)
             result["cause"] = cause(found["id"], self.state["node"], evidence, found["advice"], found["rank"])
             result["weak"] = found.get("weak", False)
         return result

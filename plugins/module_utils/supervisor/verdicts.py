@@ -80,6 +80,17 @@ def sockets(node: str, evidence: str, reason: str) -> Cause:
     )
 
 
+def memory_advice(kernel_killed: bool) -> str:
+    """A log shows a SIGKILL but not its sender."""
+    cure = "fewer DataLoader workers, or load less at once."
+    if kernel_killed:
+        return f"The node ran out of RAM: its kernel killed a process for that during this attempt. Use {cure}"
+    return (
+        "The node's kernel killed nothing for lack of RAM. So the job was refused memory, or a person or a program "
+        f"such as earlyoom killed it. If it was memory, use {cure}"
+    )
+
+
 def hang(places: list[tuple[str, Place]], seconds: float) -> Cause:
     """Blame the ranks that are somewhere else than the rest, above all if the rest wait in a collective."""
     evidence = f"Nothing was printed or saved for {seconds:g} s."

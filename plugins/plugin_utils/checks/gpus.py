@@ -2,7 +2,7 @@
 
 import os
 
-from ...module_utils.probe.facts import Gpu
+from ...module_utils.probe.facts import Gpu, GpuProcess
 from ..naming import counted, listed
 from .model import Cluster, Outcome, Subject, Verdict
 
@@ -75,13 +75,16 @@ def wants_none(subject: Subject) -> bool:
     return subject.gpu_indices == [] or ("gpu_count" in subject.node.stated and subject.node.gpu_count == 0)
 
 
+def holders_of(gpu: Gpu) -> list[GpuProcess]:
+    return [own for own in gpu["processes"] or () if os.path.basename(own["name"]) not in HARMLESS_PROCESSES]
+
+
 def _present(subject: Subject) -> int | None:
     return len(subject.facts["gpus"]["devices"]) or None
 
 
 def _holders(gpu: Gpu) -> str:
-    processes = [own for own in gpu["processes"] or () if os.path.basename(own["name"]) not in HARMLESS_PROCESSES]
-    return listed((f"{own['name']} (pid {own['pid'] or 'hidden'})" for own in processes), 2)
+    return listed((f"{own['name']} (pid {own['pid'] or 'hidden'})" for own in holders_of(gpu)), 2)
 
 
 def _is_full(gpu: Gpu) -> bool:

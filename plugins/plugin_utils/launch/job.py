@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 from ...module_utils.errors import Refusal
@@ -108,7 +107,7 @@ def read_job(settings: Settings) -> Job:
         resume_args=typed.words("launch_resume_args", settings["launch_resume_args"]),
         env=_environment(settings["launch_env"] or {}),
         gpus=_gpus(settings["launch_gpus"]),
-        checkpoint_dir=_checkpoint_dir(settings["launch_checkpoint_dir"]),
+        checkpoint_dir=typed.inner_folder("launch_checkpoint_dir", settings["launch_checkpoint_dir"]),
         launcher_args=typed.words("launch_launcher_args", settings["launch_launcher_args"]),
         slurm_options=typed.words("launch_slurm_options", settings["launch_slurm_options"]),
         task=task,
@@ -169,18 +168,6 @@ def _gpus(value: Any) -> list[int] | None:
     if not all(re.fullmatch("[0-9]{1,3}", word) for word in words) or len({*map(int, words)}) < len(words):
         raise Refusal(f"launch_gpus must be different GPU indices, such as [0, 1], not {value!r}.")
     return [int(word) for word in words]
-
-
-def _checkpoint_dir(text: str | None) -> str | None:
-    if not text:
-        return None
-    path = PurePosixPath(text)
-    if path.is_absolute() or text.startswith("~") or ".." in path.parts or not path.parts:
-        raise Refusal(
-            f"launch_checkpoint_dir {text!r} must be a folder of its own inside the working folder, such as 'out'. "
-            "To save elsewhere, set launch_workdir."
-        )
-    return str(path)
 
 
 def _check_texts(job: Job) -> None:

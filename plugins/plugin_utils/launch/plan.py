@@ -49,6 +49,12 @@ def _check_idle(name: str, candidates: dict[str, Candidate]) -> None:
     if busy := [host for host, each in candidates.items() if name in each.survey["live"]]:
         stop = next_command("stop", "-e", f"launch_name={name}")
         raise Refusal(f"The run {name} is still live on {listed(busy)}. Choose another launch_name, or stop it: {stop}")
+    measured = [host for host, each in candidates.items() if each.survey["benchmarking"]]
+    if measured and not candidates[measured[0]].job.settings["launch_allow_busy_gpus"]:
+        raise Refusal(
+            f"A benchmark is running on {listed(measured)}, and would blame the nodes for this job's load. "
+            "Wait for it, or set launch_allow_busy_gpus=true."
+        )
     for host, each in candidates.items():
         settings, paths = each.job.settings, each.survey["paths"]
         changes_folder = settings["launch_src"] or each.job.checkpoint_dir or chosen_workload(settings)

@@ -155,7 +155,9 @@ def _credentials(project: str | None, api_url: str | None) -> tuple[str, str, st
             f"{path} has no {f'project {project}' if project else 'default project'}. Add it with `dstack project "
             "add`, set `project` in the inventory, or export DSTACK_SERVER_URL, DSTACK_TOKEN and DSTACK_PROJECT."
         )
-    return api_url or found["url"], token or found["token"], found["name"], "DSTACK_TOKEN" if token else str(path)
+    if token:  # it goes to the server that it was exported with
+        return url or found["url"], token, found["name"], "DSTACK_TOKEN"
+    return api_url or found["url"], found["token"], found["name"], str(path)
 
 
 def _live(fleet: Resource) -> list[Resource]:

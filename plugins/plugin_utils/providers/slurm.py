@@ -16,6 +16,7 @@ from .base import Listing, Machine, Provider
 from .hosts import Hosts, is_host
 
 HERE = Machine("login", variables={"ansible_connection": "local", "ansible_python_interpreter": sys.executable})
+SINFO = f"echo; {shlex.join(partitions.SINFO)}"  # a login banner may leave its last line unended
 
 
 class Slurm(Provider):
@@ -50,7 +51,7 @@ class Slurm(Provider):
         )
         try:
             connection = logins.open_connection(Templar(DataLoader(), variables))
-            code, output, errors = connection.exec_command(shlex.join(partitions.SINFO), sudoable=False)
+            code, output, errors = connection.exec_command(SINFO, sudoable=False)
         except AnsibleError as error:
             raise Refusal(f"The login node {login.name} cannot be reached: {error.message}") from None
         if code == 127:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ansible import constants
 
 from ...module_utils.errors import Refusal
-from ...module_utils.files import replacing, write_json
+from ...module_utils.files import read_versioned, replacing, write_json
 from ..action import NodeAction, Result
 from ..benchmark.measurements import Measurements
 from ..checks.model import Finding
@@ -18,14 +18,18 @@ from ..settings import controller_path
 from . import terminal
 from .page import page
 from .prometheus import metrics
-from .report import Report
+from .report import FORMAT_VERSION, Report
 
 USABLE = "usable-nodes.txt"
 LONGEST_LIMIT = 300
 
 
 def report_folder(action: NodeAction, kind: str) -> Path:
-    return controller_path(action.settings("common")["muster_output"]) / kind
+    """Refuses one that holds a later release's report, which ours would replace."""
+    folder = controller_path(action.settings("common")["muster_output"]) / kind
+    with writing():
+        read_versioned(folder / "report.json", FORMAT_VERSION)
+    return folder
 
 
 def publish(

@@ -11,6 +11,7 @@ from ..environment import TORCH, fingerprint, login_args
 from ..requirements import read_to_send
 from ..settings import Settings, controller_path
 from ..setup_steps import SetupStep
+from ..typed import inner_folder
 from . import code
 from .base import Workload
 from .nanogpt_args import CONFIG, IN_CONFIG, argument, fitted, later_values, typed
@@ -42,7 +43,9 @@ class NanoGPT(Workload):
         self._dataset = str(chosen["dataset"])
         if not re.fullmatch(r"\w[\w.-]*", self._dataset):
             raise Refusal(f"nanogpt_args: dataset is {self._dataset!r}. Name a folder in nanoGPT's data/.")
-        self.checkpoint_dir = str(chosen["out_dir"])
+        self.checkpoint_dir = inner_folder("nanoGPT's out_dir", str(chosen["out_dir"]) or ".") or ""
+        if inner_folder("launch_checkpoint_dir", settings["launch_checkpoint_dir"]) not in (None, self.checkpoint_dir):
+            raise Refusal("launch_checkpoint_dir differs from nanoGPT's out_dir, so no save would be kept. Set one.")
         self.resume_args = ["--init_from=resume"]
 
     @property

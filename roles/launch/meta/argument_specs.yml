@@ -75,7 +75,7 @@ argument_specs:
         description: The indices of the GPUs to use on each node. By default all are used.
         type: raw
       launch_allow_busy_gpus:
-        description: Start although another process holds a GPU.
+        description: Start although another process holds a GPU, or a benchmark is running.
         type: bool
         default: false
       launch_nproc_per_node:
