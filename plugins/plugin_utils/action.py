@@ -3,10 +3,12 @@
 import base64
 import contextlib
 import functools
+import io
 import json
 import os
 import shlex
 import signal
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,12 @@ CALL_TIMEOUT = 60
 
 # Where sftp cannot carry a file, it travels in pieces of this many bytes.
 PIECE = 8 << 20
+
+
+# Ansible never flushes, so behind `| tee` a job's output and our questions would wait in a buffer. It imports this
+# module in the process that prints.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(line_buffering=True)
 
 
 class Unreachable(Refusal):

@@ -141,8 +141,8 @@ class Lab:
         self.inventory.write_text(yaml.safe_dump({"cluster": group}, sort_keys=False))
 
     def _environment(self, changes):
-        # These would point back at the developer's own settings, caches and keys.
-        personal = ("ANSIBLE_", "SSH_", "XDG_")
+        # These would point back at the developer's own settings, caches and keys, or hide what users get without them.
+        personal = ("ANSIBLE_", "SSH_", "XDG_", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(personal)}
         environment |= {
             "HOME": self.home,
