@@ -10,7 +10,7 @@ demo: install
 	ansible-playbook playbooks/sample.yml -i inventories/local
 
 test: packages install .venv/.dev
-	pytest -m "not slow" -n 2 --dist loadfile $(ARGS)
+	pytest -m "not slow" -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-slow: packages install .venv/.dev
 	pytest -m slow $(ARGS)
@@ -40,7 +40,9 @@ packages:
 ## Put ansible-core in .venv.
 install: .venv/.run
 
+OLD_PYTHON := Muster needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12
 .venv/.run: requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(OLD_PYTHON)")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
