@@ -12,3 +12,8 @@
     - name: The nodes have what the job needs
       muster.cluster.node_setup:
         step: build
+
+    - name: The job can start
+      muster.cluster.node_setup:
+        step: report
+      run_once: true

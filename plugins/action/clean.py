@@ -5,7 +5,7 @@ from ..module_utils.runs.cleaning import Item
 from ..plugin_utils import desk
 from ..plugin_utils.action import Result
 from ..plugin_utils.hints import next_command
-from ..plugin_utils.naming import listed
+from ..plugin_utils.naming import counted, listed
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.tables import table
 from ..plugin_utils.units import size
@@ -55,6 +55,12 @@ class ActionModule(RunsAction):
         if paths and not self._task.check_mode:
             self._call(only=paths)
         return {"changed": bool(paths)}
+
+    def step_report(self) -> Result:
+        sizes = [sum(item["size"] for item in desk.get("items", host) if item["removable"]) for host in self.hosts]
+        if (freed := list(filter(None, sizes))) and not self._task.check_mode:
+            self.say(f"Removed what was marked on {counted(len(freed), 'node')}: up to {size(max(freed))} on each.")
+        return {}
 
     def _call(self, **more: list[str]) -> Result:
         return self.call("run_clean", {**self.home_args(self.settings("common")), **desk.get("wish"), **more})

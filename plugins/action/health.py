@@ -113,9 +113,8 @@ class ActionModule(NodeAction):
 
     def _collect(self) -> tuple[dict[str, Reading], dict[str, str]]:
         """The nodes' readings, and why the other nodes have none."""
-        failed = {*self.variables["ansible_play_hosts_all"]} - {*self.variables["ansible_play_hosts"]}
         read = {host: desk.get("health", host) for host in self.hosts}
-        read |= dict.fromkeys(map(str, failed), "it left the play at an earlier error, which is shown above")
+        read |= dict.fromkeys(self.failed_hosts, "it left the play at an earlier error, which is shown above")
         readings = {host: own for host, own in read.items() if isinstance(own, Reading)}
         return readings, {host: own for host, own in read.items() if isinstance(own, str)}
 

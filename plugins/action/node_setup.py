@@ -3,14 +3,17 @@
 from ..module_utils.errors import Refusal
 from ..plugin_utils import desk, library
 from ..plugin_utils.action import NodeAction, Result
+from ..plugin_utils.hints import same_command
 from ..plugin_utils.launch.task import read_task
-from ..plugin_utils.naming import listed
+from ..plugin_utils.naming import counted, listed
+from ..plugin_utils.settings import check_spelling
 from ..plugin_utils.setup import ROLES, environment_steps, setup_steps
 from ..plugin_utils.setup_steps import SetupStep
 
 
 class ActionModule(NodeAction):
     def step_plan_job(self) -> Result:
+        check_spelling("launch", self.variables)
         return self._plan(setup_steps(read_task(self.settings(*ROLES)).settings))
 
     def step_plan_venv(self) -> Result:
@@ -44,6 +47,15 @@ class ActionModule(NodeAction):
         except Refusal as refusal:
             raise Refusal(f"{self.host}: {refusal}") from None
         return {"changed": changed, "folders": found["paths"]}
+
+    def step_report(self) -> Result:
+        if self._task.check_mode:
+            return {}
+        if failed := self.failed_hosts:
+            raise Refusal(f"{listed(failed)} could not be set up, as is shown above. The others keep what they built.")
+        built = listed(step.what for step in desk.get("setup")) or "nothing to build, since launch_venv is set"
+        self.say(f"Ready on {counted(len(self.hosts), 'node')}: {built}.\nNext: {same_command('train')}")
+        return {}
 
     def _plan_workload(self, name: str) -> Result:
         chosen = {"train_workload": name, "launch_script": None, "launch_command": None}

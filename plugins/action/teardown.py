@@ -48,6 +48,8 @@ class ActionModule(RentalAction):
                     flow.carry_out(plan, waiter)
             except Refusal as refusal:
                 raise Refusal(f"{refusal}\nWhat is left may still cost money. Run this again to finish.") from None
+            if plan.steps:
+                self.say(f"The cluster is down. To bring it up again: {next_command('provision')}")
         for line in plan.closing:
             self.say(line)
         return {"changed": bool(plan.steps)}

@@ -79,6 +79,11 @@ class NodeAction(ActionBase):
         """The hosts of this play that have not failed."""
         return [str(name) for name in self.variables["ansible_play_batch"]]
 
+    @property
+    def failed_hosts(self) -> list[str]:
+        left = set(self.variables["ansible_play_hosts"])
+        return [str(name) for name in self.variables["ansible_play_hosts_all"] if name not in left]
+
     def settings(self, *roles: str) -> Settings:
         return read_settings(roles, self.variables, self._templar.template)
 

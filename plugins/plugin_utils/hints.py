@@ -41,6 +41,14 @@ def next_command(playbook: str, *extra: str) -> str:
     return shlex.join([*words, *_login_options(), *_place_variables(), *extra])
 
 
+def same_command(playbook: str) -> str:
+    """As `next_command`, with this command's job files and --limit. Other variables may be secrets."""
+    given, limit = context.CLIARGS.get("extra_vars") or (), context.CLIARGS.get("subset")
+    files = [word for each in given if each.startswith("@") for word in ("-e", each)]
+    command = next_command(playbook, *files, *(["--limit", limit] if limit else []))
+    return command + "  # and your other -e options" * any(not each.startswith("@") for each in given)
+
+
 def _login_options() -> Iterator[str]:
     for name, option in _OPTIONS.items():
         given = context.CLIARGS.get(name)

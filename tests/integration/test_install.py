@@ -20,6 +20,7 @@ from support.workloads import git
 
 OLDEST_CORE, NEWEST_CORE, OLDEST_NODE_PYTHON = "2.19.0", "2.22", "3.9"
 COLLECTION = "ansible_collections/muster/cluster"
+PROGRAMS = Path(sys.executable).parent
 GREET = PLAIN | {"launch_script": JOBS / "greet.py"}
 
 
@@ -38,16 +39,13 @@ def clone(tmp_path_factory):
 class User:
     """Works in an empty folder, with the programs in `programs` and no setting that leads to the checkout."""
 
-    def __init__(self, lab, folder, programs=Path(sys.executable).parent):
+    def __init__(self, lab, folder, programs=PROGRAMS):
         self.lab, self.folder = lab, folder / "empty"
         self.folder.mkdir()
         self.env = {"ANSIBLE_COLLECTIONS_PATH": None, "PYTHONPATH": None, "ANSIBLE_HOME": folder / "ansible"}
         self.env["PATH"] = f"{programs}:{SYSTEM_PATH}"
         names = [host.name for host in lab.hosts]
         self.inventory = write_inventory(folder, source="hosts", hosts=names, ssh_args=f"-F {lab.ssh_config}")
-
-    def run(self, *argv):
-        return quiet(self.lab.run(argv, self.env, self.folder))
 
     def play(self, name, **variables):
         return quiet(self.lab.playbook(name, variables, (), self.inventory, self.env, cwd=self.folder))
@@ -59,13 +57,16 @@ def quiet(result):
     return result.stdout
 
 
-def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
+def documented(start):
+    (command,) = re.findall(rf"^    ({re.escape(start)}.*)", (ROOT / "docs/install.md").read_text(), re.M)
+    return command
 
 
-def new_environment(folder, base, *requirements):
+def new_environment(folder, base, clone, *commands):
+    """Run the page's pip commands in the clone, for a new virtual environment."""
     subprocess.run([base, "-m", "venv", "--without-pip", folder], check=True)
-    pip("--python", folder / "bin/python", "install", "--no-compile", *requirements)
+    env = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "PIP_PYTHON": folder / "bin/python", "PIP_COMPILE": "0"}
+    subprocess.run(["sh", "-ec", "\n".join(commands)], cwd=clone, env=os.environ | env, check=True)
     (collection,) = folder.glob(f"lib/*/site-packages/{COLLECTION}")
     return folder / "bin", collection
 
@@ -83,9 +84,8 @@ def test_a_clone(lab, clone, tmp_path):
 
 
 def test_a_wheel_trains_with_the_oldest_ansible(lab, clone, tmp_path, torch_env):
-    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, clone)
-    (wheel,) = tmp_path.glob("*.whl")
-    programs, collection = new_environment(tmp_path / "env", sys.executable, wheel, f"ansible-core=={OLDEST_CORE}")
+    install = f"{documented('pip install dist/')} ansible-core=={OLDEST_CORE}"
+    programs, collection = new_environment(tmp_path / "env", sys.executable, clone, documented("pip wheel"), install)
     assert_complete(collection, clone)
     assert list(collection.parents[2].glob("muster_cluster-*.dist-info/licenses/LICENSE"))
     user = User(lab, tmp_path, programs)
@@ -97,8 +97,8 @@ def test_a_wheel_trains_with_the_oldest_ansible(lab, clone, tmp_path, torch_env)
 
 
 def test_a_git_url_with_the_newest_ansible_and_the_oldest_python_on_nodes(lab, clone, tmp_path):
-    newest = f"ansible-core=={NEWEST_CORE}.*"
-    programs, collection = new_environment(tmp_path / "env", python("3.13"), f"git+{clone.as_uri()}", newest)
+    install = f"{documented('pip install git').replace('URL', clone.as_uri())} 'ansible-core=={NEWEST_CORE}.*'"
+    programs, collection = new_environment(tmp_path / "env", python("3.13"), clone, install)
     assert_complete(collection, clone)
     user = User(lab, tmp_path, programs)
     user.env |= {"PIP_FIND_LINKS": uv_wheels(), "PIP_NO_INDEX": "1"}
@@ -116,8 +116,9 @@ def test_a_git_url_with_the_newest_ansible_and_the_oldest_python_on_nodes(lab, c
 
 def test_a_galaxy_archive(lab, clone, tmp_path):
     user = User(lab, tmp_path)
-    user.run("ansible-galaxy", "collection", "build", "--output-path", tmp_path, clone)
-    user.run("ansible-galaxy", "collection", "install", *tmp_path.glob("muster-cluster-*.tar.gz"))
+    for start in ("ansible-galaxy collection build", "cd dist"):
+        quiet(lab.run(["sh", "-c", documented(start)], user.env, clone))
+    assert git(clone, "status", "--short") == ""
     assert_complete(tmp_path / "ansible/collections" / COLLECTION, clone)
     assert "rank 0 of 2" in user.play("train", **GREET)
 

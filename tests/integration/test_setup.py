@@ -39,6 +39,8 @@ def test_setup_builds_once_from_the_controllers_private_index(lab, tmp_path):
 
     second = lab.playbook("setup", variables, ["-vvv"], env=env)
     assert changes(second) == [0, 0]
+    assert "Ready on 2 nodes: the Python environment and nanoGPT with its data." in second.stdout
+    assert re.search(r"Next: ansible-playbook muster.cluster.train -i \S+ -e @\S+\n", second.stdout)
     assert second.stdout.count("Using module file") == len(lab.hosts)
 
 
@@ -52,7 +54,7 @@ def test_the_roles_work_in_a_users_play_on_a_shared_home(make_lab, tmp_path):
     built = sorted(path.parts[-3] for path in lab.hosts[0].home.glob(".muster/*/*/.muster-ready"))
     assert built == ["envs", "lib", "tools", "trees"]
     cleaned = lab.playbook("clean", {"clean_confirm": True})
-    assert cleaned.returncode == 0, cleaned.stdout
+    assert cleaned.returncode == 0 and "Removed what was marked on 2 nodes" in cleaned.stdout, cleaned.stdout
     assert sorted(path.parts[-3] for path in lab.hosts[0].home.glob(".muster/*/*/.muster-ready")) == ["lib", "tools"]
 
 

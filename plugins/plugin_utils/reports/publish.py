@@ -12,7 +12,7 @@ from ...module_utils.files import read_versioned, replacing, write_json
 from ..action import NodeAction, Result
 from ..benchmark.measurements import Measurements
 from ..checks.model import Finding
-from ..hints import short_path
+from ..hints import same_command, short_path
 from ..naming import listed
 from ..settings import controller_path
 from . import terminal
@@ -49,6 +49,7 @@ def publish(
     action.say(terminal.printable(way_on))
     if failed:
         raise Refusal(terminal.printable(f"{listed(failed)} failed. {way_on}"))
+    action.say(f"Next: {same_command('train')}")
     return {"changed": False}
 
 

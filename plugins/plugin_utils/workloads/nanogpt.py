@@ -56,7 +56,7 @@ class NanoGPT(Workload):
         logins = logins_in(f"{self._settings['nanogpt_repo']} {self._settings['nanogpt_data']}")
         args = {"folder": self.tree, "code": self._code, "text": self._text[0], "dataset": self._dataset}
         args |= python | login_args(logins)
-        return [SetupStep("nanoGPT and its data", self.tree, "nanogpt_tree", args, secret=bool(logins))]
+        return [SetupStep("nanoGPT with its data", self.tree, "nanogpt_tree", args, secret=bool(logins))]
 
     def args(self, world_size: int, on_gpus: bool) -> list[str]:
         values = fitted(self._given, self._later, world_size, on_gpus)

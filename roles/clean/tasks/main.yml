@@ -20,3 +20,8 @@
 - name: Ended runs and unused environments are gone
   muster.cluster.clean:
     step: remove
+
+- name: The removal is done
+  muster.cluster.clean:
+    step: report
+  run_once: true
