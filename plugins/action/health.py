@@ -17,7 +17,8 @@ from ..plugin_utils.fabric import HOST_VARIABLES
 from ..plugin_utils.inventory.stated import read_stated
 from ..plugin_utils.reports import history
 from ..plugin_utils.reports.publish import publish, report_folder, writing
-from ..plugin_utils.settings import Settings, check_spelling
+from ..plugin_utils.settings import Settings
+from ..plugin_utils.spelling import check_spelling
 
 SWEPT = {"ib_hosts_seen", "ib_switch_links"}
 LONGEST_REASON = 500
@@ -26,7 +27,7 @@ LONGEST_REASON = 500
 class ActionModule(NodeAction):
     def step_choose(self) -> Result:
         check_spelling("health", self.variables)
-        read_wishes(self.settings("health"))
+        read_wishes(self.settings("common", "health"))
         return {}
 
     def step_read(self) -> Result:

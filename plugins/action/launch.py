@@ -26,8 +26,9 @@ from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.follow import follow, follow_batch
 from ..plugin_utils.runs.record import LIVE
-from ..plugin_utils.settings import check_spelling, options
-from ..plugin_utils.setup import ROLES, chosen_workload, environment_folder, setup_steps
+from ..plugin_utils.settings import options
+from ..plugin_utils.setup import ROLES, check_job_is_named, chosen_workload, environment_folder, setup_steps
+from ..plugin_utils.spelling import check_spelling
 
 # Changes of up to this many bytes ride along with the call that starts the job.
 SMALL_PARCEL = 2 << 20
@@ -47,6 +48,7 @@ class ActionModule(RunsAction):
         if len(self.hosts) > MOST_NODES:
             raise Refusal(f"The play has {len(self.hosts)} nodes, and a job may have {MOST_NODES}. Use --limit.")
         job = self._job()
+        check_job_is_named(job.settings, self.variables)
         if job.under_slurm and len(self.hosts) > 1:
             raise Refusal(
                 f"With launch_backend slurm, the play's one host must be a login node. It has {listed(self.hosts)}. "

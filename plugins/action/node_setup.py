@@ -6,15 +6,17 @@ from ..plugin_utils.action import NodeAction, Result
 from ..plugin_utils.hints import same_command
 from ..plugin_utils.launch.task import read_task
 from ..plugin_utils.naming import counted, listed
-from ..plugin_utils.settings import check_spelling
-from ..plugin_utils.setup import ROLES, environment_steps, setup_steps
+from ..plugin_utils.setup import ROLES, check_job_is_named, environment_steps, setup_steps
 from ..plugin_utils.setup_steps import SetupStep
+from ..plugin_utils.spelling import check_spelling
 
 
 class ActionModule(NodeAction):
     def step_plan_job(self) -> Result:
         check_spelling("launch", self.variables)
-        return self._plan(setup_steps(read_task(self.settings(*ROLES)).settings))
+        settings = read_task(self.settings(*ROLES)).settings
+        check_job_is_named(settings, self.variables)
+        return self._plan(setup_steps(settings))
 
     def step_plan_venv(self) -> Result:
         return self._plan(environment_steps(self.settings(*ROLES)))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError, AnsibleParserError
@@ -122,7 +123,12 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     NAME = "muster.cluster.nodes"
 
     def verify_file(self, path: str) -> bool:
-        return super().verify_file(path) and path.endswith(("muster.yml", "muster.yaml"))
+        if not super().verify_file(path):
+            return False
+        named = path.endswith(("muster.yml", "muster.yaml"))
+        if not named and path.endswith((".yml", ".yaml")) and self.NAME.encode() in Path(path).read_bytes():
+            self.display.warning(f"{self.NAME} reads only files whose names end in muster.yml. Rename {path}.")
+        return named
 
     def parse(self, inventory: InventoryData, loader: DataLoader, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)

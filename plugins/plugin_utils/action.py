@@ -24,6 +24,7 @@ from ..module_utils.home import LIBRARIES, READY
 from . import desk, library
 from .settings import Settings, read_settings
 from .setup_steps import SetupStep
+from .spelling import doubts
 
 Result = dict[str, Any]
 
@@ -64,6 +65,8 @@ class NodeAction(ActionBase):
         self._facts: dict[str, Any] = {}
         self._parent = os.getppid()
         try:
+            if self._task.get_play().strategy.endswith(("free", "host_pinned")):
+                raise Refusal("Muster's roles need all nodes to keep in step. Give this play `strategy: linear`.")
             result: Result = getattr(self, f"step_{self._task.args['step']}")()
         except Refusal as refusal:
             result = {"failed": True, "msg": str(refusal)}
@@ -85,7 +88,13 @@ class NodeAction(ActionBase):
         return [str(name) for name in self.variables["ansible_play_hosts_all"] if name not in left]
 
     def settings(self, *roles: str) -> Settings:
+        if self._task.run_once:
+            self.warn_of_slips(*roles)
         return read_settings(roles, self.variables, self._templar.template)
+
+    def warn_of_slips(self, *roles: str) -> None:
+        for doubt in doubts(roles, self.variables):
+            self.warn(doubt)
 
     def variable(self, name: str) -> Any:
         return self._templar.template(self.variables.get(name))

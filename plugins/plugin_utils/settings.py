@@ -1,9 +1,8 @@
 """Users' variables, checked against the roles' argument specs, which hold the only copy of each default."""
 
-import difflib
 import functools
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,8 @@ ROLES = Path(__file__).parents[2] / "roles"
 
 Settings = dict[str, Any]
 
+_KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false"}
+
 
 @functools.cache
 def options(role: str) -> dict[str, dict[str, Any]]:
@@ -28,33 +29,29 @@ def read_settings(roles: tuple[str, ...], variables: Mapping[str, Any], template
     spec = {name: option for role in roles for name, option in options(role).items()}
     given = {name: template(variables[name]) for name in spec if name in variables}
     given |= {name: _items(value) for name, value in given.items() if spec[name]["type"] == "list"}
-    result = ArgumentSpecValidator(spec).validate({name: value for name, value in given.items() if value is not None})
+    given = {name: value for name, value in given.items() if value is not None}
+    result = ArgumentSpecValidator(spec).validate(given)
     if result.error_messages:
-        raise Refusal("\n".join(result.error_messages))
+        raise Refusal("\n".join(fault for name, value in given.items() for fault in _faults(name, spec[name], value)))
     # The round trip sheds Ansible's tags and lazy containers, so nothing is templated a second time.
     return json.loads(json.dumps(result.validated_parameters, default=str))
+
+
+def _faults(name: str, option: dict[str, Any], value: Any) -> list[str]:
+    """Where Ansible's message would speak of Python's types, say what the value must be."""
+    messages = ArgumentSpecValidator({name: option}).validate({name: value}).error_messages
+    if messages and option["type"] in _KINDS:
+        unit = " of seconds" if name.endswith(("_timeout", "_grace", "_time_limit")) else ""
+        return [f"{name} is {json.dumps(value, default=str)}, but it must be {_KINDS[option['type']]}{unit}."]
+    if messages and option["type"] == "dict" and not isinstance(value, Mapping):  # the value may hold a secret
+        return [f"{name} must hold names with values, as in {{a: 1, b: 2}} in a file, or a=1,b=2 with -e."]
+    return list(messages)
 
 
 def _items(value: Any) -> Any:
     """Ansible would split a string at its commas too, but keep the spaces and brackets."""
     value = as_list(value)
     return [item for part in value.split(",") if (item := part.strip())] if isinstance(value, str) else value
-
-
-def check_spelling(role: str, variables: Iterable[str]) -> None:
-    """Refuse what is surely a slip. Other names with the role's prefix may be the user's own."""
-    ours = [name.removeprefix(f"{role}_") for name in options(role) if name.startswith(f"{role}_")]
-    for name in variables:
-        if name == "_raw_params" or name.startswith("-"):
-            raise Refusal(
-                "Ansible split a -e name=value at a space. Quote the value inside the quotes, as in "
-                "-e \"launch_args='--lr 3e-4'\", or use a job file."
-            )
-        word = name.removeprefix(f"{role}_")
-        if word != name and word not in ours:
-            alike = [each for each in ours if abs(len(each) - len(word)) <= max(1, len(each) // 3)]
-            for match in difflib.get_close_matches(word.lower(), alike, n=1, cutoff=0.75):
-                raise Refusal(f"{name} is not a variable of Muster's. Did you mean {role}_{match}?")
 
 
 def controller_path(text: str) -> Path:

@@ -1,5 +1,8 @@
 """What the nodes need for the job that the settings describe."""
 
+from collections.abc import Container
+
+from ..module_utils.errors import Refusal
 from .environment import TORCH, environment_step
 from .settings import Settings
 from .setup_steps import SetupStep
@@ -8,6 +11,16 @@ from .workloads.table import WORKLOADS
 
 # The roles whose variables these functions read.
 ROLES = ("common", "launch", "venv", "nanogpt", "smoke")
+
+
+def check_job_is_named(settings: Settings, variables: Container[str]) -> None:
+    """Someone who sends a folder means to run what is in it, not the default workload."""
+    named = settings["launch_script"] or settings["launch_command"] or "train_workload" in variables
+    if settings["launch_src"] and not named:
+        raise Refusal(
+            "launch_src is set, but nothing says what to run. Set launch_script or launch_command. "
+            "To add the folder's files to a bundled workload, set train_workload."
+        )
 
 
 def chosen_workload(settings: Settings) -> Workload | None:

@@ -137,6 +137,14 @@ def test_a_source_that_fails_adds_no_hosts(lab, options, message):
     assert found.hosts == {}
 
 
+def test_a_file_with_another_name_is_told_to_be_renamed(lab):
+    inventory = lab_inventory(lab)
+    (inventory / "muster.yml").rename(inventory / "nodes.yml")
+    found = list_inventory(lab, inventory)
+    assert f"end in muster.yml. Rename {inventory}/nodes.yml" in found.said
+    assert found.hosts == {}
+
+
 def test_a_file_as_windows_saves_it(lab):
     text = (
         "\ufeffplugin: muster.cluster.nodes\r\nsource: hosts\r\nhosts: node-1, node-0, node-1\r\n"

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, hardware
 from support.sfcompute import renting
 from support.stage import JOBS, PLAIN, Stage
 
@@ -86,7 +86,8 @@ def test_a_sync_follows_the_folder_and_keeps_the_job_s_outputs(lab):
     ("variables", "message"),
     [
         ({"launch_max_restart": 1}, "Did you mean launch_max_restarts?"),
-        ({"launch_grace": "soon"}, "launch_grace"),
+        ({"launch_grace": "soon"}, "a number of seconds"),
+        ({"launch_src": JOBS, "launch_script": None, "lauch_script": "greet.py"}, "nothing says what to run"),
         ({"launch_src": JOBS, "launch_src_limit": 0.0001}, "more than launch_src_limit"),
     ],
 )
@@ -96,6 +97,24 @@ def test_bad_input_is_refused_before_any_node_changes(make_lab, variables, messa
     assert result.returncode != 0
     assert message in result.stdout
     assert not list(lab.hosts[0].home.iterdir())
+
+
+def test_one_machine_under_two_names_is_told_and_so_is_a_slip_in_a_name(make_lab):
+    lab = make_lab(1)
+    hosts = {"node-0": {}, "again": {"ansible_host": "node-0"}}
+    group = {"hosts": hosts, "vars": {"ansible_ssh_common_args": f"-F {lab.ssh_config}"}}
+    (lab.dir / "twice.json").write_text(json.dumps({"cluster": group}))
+    stage = Stage(lab, lab.dir / "twice.json", muster_ouput="elsewhere", launch_preflight=False)
+    on_cpus = stage.train("--check")
+    assert on_cpus.returncode == 0, on_cpus.stdout
+    assert "again and node-0 are one machine" in on_cpus.stdout
+    assert on_cpus.stdout.count("Did you mean muster_output?") == 1
+
+    lab.hosts[0].install("nvidia-smi", hardware.nvidia_smi())
+    on_gpus = stage.train("--check")
+    assert on_gpus.returncode != 0 and "would use the same GPUs" in " ".join(on_gpus.stdout.split())
+    halves = stage.train("--check", launch_gpus="{{ [0] if inventory_hostname == 'again' else [1] }}")
+    assert halves.returncode == 0 and "one machine" not in halves.stdout, halves.stdout
 
 
 def test_check_shows_the_commands_and_starts_nothing(make_lab):

@@ -101,3 +101,14 @@ def test_the_roles_in_a_users_play_with_become_facts_and_two_launches(make_lab, 
     assert_fetched(lab, "first", "root")
     assert json.loads((lab.dir / "runs/second/run.json").read_text())["state"] == "succeeded"
     assert "on node-1" in (lab.dir / "runs/second/node-1.log").read_text()
+
+
+def test_a_play_whose_hosts_do_not_keep_in_step_is_refused(make_lab, job, tmp_path):
+    lab = make_lab(1)
+    play = {"hosts": "cluster", "gather_facts": False, "strategy": "free"}
+    (tmp_path / "site.yml").write_text(
+        yaml.safe_dump([play | {"roles": [{"role": "muster.cluster.launch", "vars": job}]}])
+    )
+    result = lab.playbook(tmp_path / "site.yml")
+    assert result.returncode != 0 and "strategy: linear" in " ".join(result.stdout.split()), result.stdout
+    assert not list(lab.hosts[0].home.iterdir())

@@ -6,7 +6,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.xids import read_xids
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks import counters, health, wishes, xids
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import check_spelling
+from ansible_collections.muster.cluster.plugins.plugin_utils.spelling import check_spelling
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, hardware, readings, shared

@@ -7,8 +7,10 @@ from ansible_collections.muster.cluster.plugins.module_utils.errors import Refus
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.forms import check_command
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.secrets import read_secrets
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import check_spelling, read_settings
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import ROLES
+from ansible_collections.muster.cluster.plugins.plugin_utils.settings import ROLES as ROLE_FOLDERS
+from ansible_collections.muster.cluster.plugins.plugin_utils.settings import options, read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.setup import ROLES, check_job_is_named
+from ansible_collections.muster.cluster.plugins.plugin_utils.spelling import check_spelling, doubts
 
 
 def job(**variables):
@@ -65,6 +67,10 @@ def test_a_boolean_in_the_environment_is_spelt_as_its_reader_needs():
     [
         ({"launch_script": "a.py", "launch_command": "true"}, "both set"),
         ({"launch_script": "train.py --lr 1"}, "Put arguments in launch_args"),
+        ({"launch_time_limit": "2h"}, 'launch_time_limit is "2h", but it must be a number of seconds.'),
+        ({"launch_nodes": "two", "launch_detach": "ja"}, 'a whole number.\nlaunch_detach is "ja", but it must be true'),
+        ({"launch_env": ["A=1"]}, "launch_env must hold names with values"),
+        ({"launch_launcher": "srun"}, "must be one of: torchrun"),
         ({"launch_name": "../up"}, "launch_name"),
         ({"launch_name": "health"}, "is taken"),
         ({"launch_args": "it's"}, "launch_args cannot be split"),
@@ -93,6 +99,27 @@ def test_a_near_miss_is_refused_and_the_user_s_own_names_are_not():
     check_spelling("launch", ["launch_template_id", "launch_date", "launch_script"])
     with pytest.raises(Refusal, match="Did you mean launch_script"):
         check_spelling("launch", ["launch_scirpt"])
+
+
+@pytest.mark.parametrize("meant", ["launch_script", "venv_requirements", "muster_output", "train_workload"])
+def test_a_slip_anywhere_in_a_name_is_warned_of_unless_the_name_is_set_too(meant):
+    for slip in (meant[1:], meant[:-1], meant.upper(), meant.replace("_", "-")):
+        (warning,) = doubts(ROLES, [slip, "venv_path", "train_data", "launch_name"])
+        assert warning.startswith(slip) and warning.endswith(f"Did you mean {meant}?")
+        assert not doubts(ROLES, [slip, meant])
+
+
+def test_no_role_takes_another_role_s_variable_for_a_slip():
+    roles = [folder.name for folder in ROLE_FOLDERS.iterdir()]
+    for role in roles:
+        others = {name for other in roles for name in options(other)} - options(role).keys()
+        assert not doubts([role], others)
+
+
+def test_a_folder_with_nothing_to_run_is_refused_unless_a_workload_is_named():
+    with pytest.raises(Refusal, match="nothing says what to run"):
+        check_job_is_named(job(launch_src=".").settings, ["launch_src"])
+    assert check_job_is_named(job(launch_src=".").settings, ["launch_src", "train_workload"]) is None
 
 
 def test_a_secret_s_value_may_not_go_into_an_argument_or_a_message():

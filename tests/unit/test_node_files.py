@@ -97,3 +97,8 @@ def test_another_tool_s_file_of_the_same_name_is_refused(tmp_path, text):
     (tmp_path / "run.json").write_text(text)
     with pytest.raises(Refusal, match="Muster did not write it"):
         read_versioned(tmp_path / "run.json", 1)
+
+
+def test_the_last_line_is_the_job_s_own(tmp_path):
+    log.Writer(tmp_path, limit=1000).write(b"step 7\n[muster] stopping\nTerminated\n\n")
+    assert log.last_line(tmp_path, 0) == "step 7"

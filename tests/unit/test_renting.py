@@ -3,7 +3,7 @@
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
 from ansible_collections.muster.cluster.plugins.plugin_utils.renting.keys import public_keys
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import check_spelling
+from ansible_collections.muster.cluster.plugins.plugin_utils.spelling import check_spelling
 from support import dstack, elice
 from support.rentals import PUBLIC_KEY
 

@@ -50,7 +50,8 @@ def last_line(folder: Path, since: int) -> str:
     _, data = read(folder, max(since, end(folder) - 65536), 65536)
     for raw in reversed(data.decode(errors="replace").split("\n")):
         line = readable(raw).strip()
-        if line and not line.startswith(NOTE) and not is_chatter(line):
+        # "Terminated" is what bash says of a worker that we stopped.
+        if line not in ("", "Terminated") and not line.startswith(NOTE) and not is_chatter(line):
             return line[:200]
     return ""
 

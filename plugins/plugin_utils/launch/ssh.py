@@ -26,7 +26,9 @@ def make_plan(name: str, candidates: dict[str, Candidate]) -> tuple[Plan, list[S
         )
     if job.uses_mpi:
         _check_mpi(seats, head, required=job.launcher == "mpirun")
-    warnings = _preflight(nodes, seats, settings["launch_allow_busy_gpus"]) if settings["launch_preflight"] else []
+    warnings = _check_twins(seats)
+    if settings["launch_preflight"]:
+        warnings += _preflight(nodes, seats, settings["launch_allow_busy_gpus"])
     if "NCCL_TOPO_FILE" not in job.env:
         warnings += sorted(filter(None, {seat.candidate.survey["image"]["warning"] for seat in seats}))
 
@@ -60,6 +62,22 @@ def _seat(nodes: list[Node], candidates: dict[str, Candidate], spares: int) -> l
         seats.append(Seat(node.name, node, candidate, gpus, gpu_count, workers, first_rank, spare))
         first_rank += workers
     return seats
+
+
+def _check_twins(seats: list[Seat]) -> list[str]:
+    """One machine under two names. With a muster_home or GPUs of its own for each name, that is meant."""
+    machines: dict[str, list[Seat]] = {}
+    for seat in seats:
+        machines.setdefault(seat.candidate.survey["facts"]["network_stack"] or seat.host, []).append(seat)
+    warnings = []
+    for twins in (each for each in machines.values() if len(each) > 1):
+        same = f"{listed(seat.host for seat in twins)} are one machine"
+        gpus = [index for seat in twins for index in seat.gpus or range(seat.gpu_count)]
+        if len(set(gpus)) < len(gpus):
+            raise Refusal(f"{same}, and would use the same GPUs. List it once, or give each its own launch_gpus.")
+        if not gpus and len({seat.candidate.survey["paths"]["workdir"] for seat in twins}) < len(twins):
+            warnings.append(f"{same}. If that is a slip, list it once; if not, give each its own muster_home.")
+    return warnings
 
 
 def _check_mpi(seats: list[Seat], head: Node, required: bool) -> None:

@@ -5,7 +5,8 @@ from ansible.inventory.host import Host
 from ...module_utils.errors import Refusal
 from ..action import NodeAction
 from ..inventory.survey import GROUP
-from ..settings import Settings, check_spelling
+from ..settings import Settings
+from ..spelling import check_spelling
 from . import flow
 from .model import Plan
 from .waiting import Waiter

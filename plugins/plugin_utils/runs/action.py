@@ -7,7 +7,8 @@ from ...module_utils.runs.model import Cause, Run, View, is_live
 from .. import desk
 from ..action import CALL_TIMEOUT, NodeAction, Result, Unreachable
 from ..naming import listed
-from ..settings import check_spelling, controller_path
+from ..settings import controller_path
+from ..spelling import check_spelling
 from .archive import Archive
 from .catalog import Catalog, Known
 from .record import Record, make_record
@@ -26,6 +27,7 @@ class RunsAction(NodeAction):
         return {}
 
     def catalog(self) -> Catalog:
+        self.warn_of_slips("common", "status")  # they choose the home and the run
         catalog = Catalog.of({host: desk.get("runs", host) for host in self.hosts})
         if catalog.unreachable:
             self.warn(f"{listed(catalog.unreachable)} cannot be reached: {next(iter(catalog.unreachable.values()))}")
