@@ -63,6 +63,13 @@ argument_specs:
       launch_launcher_args:
         description: More arguments for the launcher, such as accelerate's C(--config_file).
         type: raw
+      launch_preload:
+        description: >-
+          With the launcher C(direct), modules such as C(torch) that a node imports once, for all its workers and
+          restarts.
+        type: list
+        elements: str
+        default: []
       launch_nodes:
         description: How many nodes work. By default all do.
         type: int
@@ -135,10 +142,21 @@ argument_specs:
         description: The folder in which the job saves, relative to the working folder.
         type: str
       launch_resume_args:
-        description: Arguments that are added when O(launch_checkpoint_dir) holds a checkpoint.
+        description: Arguments that are added when there is a save to resume from. C({checkpoint}) stands for its path.
         type: raw
+      launch_checkpoint_marker:
+        description: The name or pattern of the file that a save writes last. By default the save's layout says.
+        type: str
+      launch_checkpoint_gather:
+        description: Give every node all shards before a restart. Set it to false if each rank loads only its own.
+        type: bool
+        default: true
+      launch_fresh:
+        description: Set the name's saves aside and start from zero.
+        type: bool
+        default: false
       launch_replicate:
-        description: Copy finished checkpoints to other nodes while the job runs.
+        description: Copy the newest save to two other nodes while the job runs.
         type: bool
         default: true
       launch_sf_tensor:
