@@ -1,6 +1,7 @@
 """The steps of the fetch role."""
 
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ..module_utils.blobs import Blobs, Tree
 from ..module_utils.errors import Refusal
@@ -12,6 +13,7 @@ from ..plugin_utils.naming import counted, listed
 from ..plugin_utils.runs import fetching
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.downloading import download
+from ..plugin_utils.runs.fetch_saves import SavesPlan, plan_saves
 from ..plugin_utils.units import size
 
 
@@ -22,27 +24,42 @@ class ActionModule(RunsAction):
         paths = self._paths()
         if paths is None and not known.run["checkpoint_dir"]:
             raise Refusal(f"{known.run['name']} has no launch_checkpoint_dir. Say what to fetch with fetch_paths.")
+        if paths and self.settings("fetch")["fetch_latest"]:
+            raise Refusal("fetch_latest and fetch_paths are both set. Keep one of them.")
         self.choose(known)
         nodes = catalog.record(known)["nodes"]
         desk.put("seats", {node["node_rank"]: node["name"] for node in nodes if node["node_rank"] is not None})
         return {}
 
+    def step_scan(self) -> Result:
+        view = None if self._paths() else self.chosen()[1]
+        desk.put("saves", view and self.call("run_saves", {"folder": view["folder"]})["saves"], self.host)
+        return {}
+
+    def step_plan(self) -> Result:
+        reports = self._by_rank("saves")
+        latest = self.settings("fetch")["fetch_latest"]
+        desk.put("saves plan", plan_saves(reports, desk.get("chosen"), latest) if reports else None)
+        return {}
+
     def step_offer(self) -> Result:
         desk.put("offer", None, self.host)
         if view := self.chosen()[1]:
-            args = {"folder": view["folder"], "paths": self._paths()}
-            desk.put("offer", self.call("run_offer", args)["offer"], self.host)
+            saves: SavesPlan = desk.get("saves plan") or SavesPlan()
+            args = {"patterns": self._paths() or [], "paths": saves.paths.get(self.host, []), "parts": saves.parts}
+            desk.put("offer", self.call("run_offer", {"folder": view["folder"], **args})["offer"], self.host)
         return {}
 
     def step_assign(self) -> Result:
         run: Run = desk.get("chosen")
-        ranks = {node: rank for rank, node in enumerate(run["nodes"])}
-        hosts = sorted(self.hosts, key=lambda host: ranks.get(host, 0))
-        offers = {host: offer for host in hosts if (offer := desk.get("offer", host))}
+        offers = self._by_rank("offer")
         if not offers:
             raise Refusal(f"No node of {run['name']} could list its files.")
-        from_login = not offers.keys() & ranks.keys()
-        selection = fetching.select(offers, None if self._paths() else run["checkpoint_dir"], desk.get("seats"))
+        from_login = offers.keys().isdisjoint(run["nodes"])
+        selection = fetching.select(offers, desk.get("saves plan"), desk.get("seats"))
+        if not (selection.files or self._paths()):
+            nothing = f"The run has saved nothing in {run['checkpoint_dir']} on the nodes that can be reached."
+            raise Refusal(" ".join([nothing, *selection.notes]))
         if self._paths() and not from_login and (absent := [node for node in run["nodes"] if node not in offers]):
             selection.notes.append(f"Files that only {listed(absent)} holds are not among these.")
         if not self._task.check_mode:
@@ -80,8 +97,14 @@ class ActionModule(RunsAction):
         (run, view), offer = self.chosen(), desk.get("offer", self.host)
         saved = PurePosixPath(run["checkpoint_dir"]) if run and run["checkpoint_dir"] else None
         if view and saved and not self._task.check_mode and any(map(saved.is_relative_to, self._paths() or ["."])):
-            self.call("run_mark", {"folder": view["folder"], "mark": offer["mark"]})
+            self.call("run_mark", {"folder": view["folder"], "mark": (desk.get("saves", self.host) or offer)["mark"]})
         return {}
+
+    def _by_rank(self, key: str) -> dict[str, Any]:
+        """The hosts' answers, in the order of their ranks."""
+        ranks = {node: rank for rank, node in desk.get("seats").items()}
+        hosts = sorted(self.hosts, key=lambda host: ranks.get(host, len(ranks)))
+        return {host: answer for host in hosts if (answer := desk.get(key, host))}
 
     def _paths(self) -> list[str] | None:
         paths = self.settings("fetch")["fetch_paths"] or []

@@ -20,7 +20,8 @@ class ActionModule(RunsAction):
         catalog = self.catalog()
         bundled = [known.run["name"] for known in catalog.current if known.run["workload"]]
         known = catalog.named_or_latest(self.run_name or (bundled[-1] if bundled else None))
-        name, head = known.run["name"], next(iter(known.run["nodes"]), "Node 0")
+        ranked = (node["name"] for node in catalog.record(known)["nodes"] if node["node_rank"] == 0)
+        name, head = known.run["name"], next(ranked, "Node 0")
         if not known.run["workload"]:
             raise Refusal(f"{name} ran a job of your own. Only the nanogpt and smoke workloads can be sampled.")
         if head not in known.places:

@@ -27,7 +27,7 @@ class Entry(TypedDict, total=False):
     size: int
     mode: int
     mtime_ns: int  # checkpoints only: scripts pick their newest save by it
-    snapshot: int  # checkpoints only: the number of the snapshot that first held this version
+    snapshot: int  # snapshots of format 1 only: the number of the first that held this version
 
 
 Tree = dict[str, Entry]

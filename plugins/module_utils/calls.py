@@ -55,10 +55,16 @@ def run_read(args: Args) -> Args:
     return {"changed": changed, "news": news, "dumps": control.dumps(folder) if ended and args.get("dumps") else {}}
 
 
+def run_saves(args: Args) -> Args:
+    from .runs.outputs import report_saves
+
+    return {"saves": report_saves(Path(args["folder"]))}
+
+
 def run_offer(args: Args) -> Args:
     from .runs.outputs import offer
 
-    return {"offer": offer(Path(args["folder"]), args["paths"])}
+    return {"offer": offer(Path(args["folder"]), args["patterns"], args["paths"], args["parts"])}
 
 
 def run_pack(args: Args) -> Args:
@@ -122,6 +128,7 @@ _ALL = (
     run_start,
     run_list,
     run_read,
+    run_saves,
     run_offer,
     run_pack,
     run_piece,

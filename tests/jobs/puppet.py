@@ -1,11 +1,14 @@
 """A worker that does what a test tells it, through the folder in its first argument. See support/stage.py."""
 
+import io
+import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 STAGE = Path(sys.argv[1])
@@ -22,6 +25,48 @@ def report(event, **more):
 def save(name, text):
     (OUT / name).parent.mkdir(parents=True, exist_ok=True)
     (OUT / name).write_text(text)
+
+
+def weights(name, step, size=100, cut=False):
+    """A zip file, as torch.save writes. `found` gives its step, or "cut"."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("step", str(step))
+        archive.writestr("data", os.urandom(size))
+    (OUT / name).parent.mkdir(parents=True, exist_ok=True)
+    (OUT / name).write_bytes(data.getvalue()[: data.tell() // 2 if cut else None])
+
+
+def trainer_save(step, finish=True):
+    folder = f"checkpoint-{step}"
+    weights(f"{folder}/rng_state_{RANK}.pth", step)
+    if RANK == 0:
+        save(f"{folder}/config.json", "{}")
+        weights(f"{folder}/training_args.bin", step)
+        weights(f"{folder}/optimizer.pt", step, size=10_000)
+        if finish:
+            save(f"{folder}/trainer_state.json", json.dumps({"global_step": step}))
+
+
+def dcp_save(step, finish=True):
+    weights(f"step-{step}/__{RANK}_0.distcp", step)
+    if RANK == 0 and finish:
+        save(f"step-{step}/.metadata", str(step))
+
+
+def train(steps=3, _numbers=itertools.count(1)):  # noqa: B008
+    for _ in range(steps):
+        time.sleep(0.15)
+        if RANK == 0:
+            print(f"step {next(_numbers)}: loss 2.5")
+
+
+def summary_of(path):
+    with open(path, "rb") as source:
+        head = source.read(100)
+    if head.startswith(b"PK"):
+        return int(zipfile.ZipFile(path).read("step")) if zipfile.is_zipfile(path) else "cut"
+    return head.decode(errors="replace")
 
 
 def leave_orphan():
@@ -46,7 +91,7 @@ def obey():
 
 if "--save-on-sigterm" in sys.argv:  # slowly, so that a grace that is cut short shows
     on_sigterm(lambda: (time.sleep(2), save(f"rank-{RANK}", "saved"), sys.exit(0)))
-found = {str(path.relative_to(OUT)): path.read_text()[:100] for path in OUT.rglob("*") if path.is_file()}
+found = {str(path.relative_to(OUT)): summary_of(path) for path in sorted(OUT.rglob("*"))[:200] if path.is_file()}
 sys.stdout.write(f"rank {RANK} is up\n")  # in one piece, or the lines of two workers on a node may mix
 report("start", args=sys.argv[2:], env=dict(os.environ), found=found)
 obey()

@@ -114,6 +114,16 @@ class Stage:
         head = head or self.lab.hosts[0]
         eventually(lambda: (self.state(head)["summary"]["checkpoint"] or 0) >= number, f"checkpoint {number}")
 
+    def wait_for_save(self, name, whole=True, number=1):
+        """Wait until it is the newest save, and Muster has made its copies."""
+
+        def is_there():
+            summary = self.state(self.lab.hosts[0])["summary"]
+            save = summary["newest_save"] or {}
+            return (save.get("name"), save.get("whole")) == (name, whole) and (summary["checkpoint"] or 0) >= number
+
+        eventually(is_there, f"the save {name}")
+
     def kill(self, host, word, number=signal.SIGKILL):
         """Signal the first process of this run on the host that has `word` as an argument, or at the end of one."""
         ours = [each for each in host.processes() if self.name in f"{each.argv} {each.environ.get('MUSTER_NAME')}"]

@@ -30,7 +30,7 @@ LIMITS |= {"start_timeout": 300, "peer_timeout": 120, "startup_order": "any", "s
 class Node:
     def __init__(self, name, fails):
         self.name, self.fails, self.gone, self.halted = name, fails, asyncio.Event(), asyncio.Event()
-        self.output = SimpleNamespace(note=lambda text: None)
+        self.output = SimpleNamespace(note=lambda text: None, add=lambda text: None)
         self.prepared = asyncio.ensure_future(asyncio.sleep(0))
         self.summary = self.ending = None
 
@@ -47,7 +47,7 @@ class Node:
         await (self.gone if self.fails else self.halted).wait()
         why = cause("cuda_oom" if self.fails else "terminated", self.name, "evidence", "advice")
         result = {"exit_code": 1 if self.fails else 143, "by_itself": self.fails, "cause": why}
-        return result | {"weak": False, "wrote_checkpoint": False, "transport": "ib"}
+        return result | {"weak": False, "was_loading": False, "progress": [], "transport": "ib"}
 
     async def on_armed(self):
         pass

@@ -1,10 +1,9 @@
-"""What a node does with output and files: masking, rotation, syncing and snapshots."""
+"""What a node does with output and files: masking, rotation and syncing."""
 
 import io
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.blobs import Blobs, Damaged
-from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.store import merge
 from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
 from ansible_collections.muster.cluster.plugins.module_utils.files import read_versioned
 from ansible_collections.muster.cluster.plugins.module_utils.placing import place
@@ -62,13 +61,6 @@ def test_names_and_contents_from_another_machine_are_checked(tmp_path):
         blobs.path("../../etc/passwd")
     with pytest.raises(Damaged):
         blobs.add(io.BytesIO(b"other"), expected="0" * 64)
-
-
-def test_of_two_files_with_one_name_the_later_wins_and_then_a_node_s_own():
-    parts = {0: {"a": {"digest": "old", "snapshot": 1}, "b": {"digest": "theirs", "snapshot": 2}}}
-    parts[1] = {"a": {"digest": "new", "snapshot": 2}, "b": {"digest": "mine", "snapshot": 2}}
-    assert [entry["digest"] for entry in merge(parts, own=[0])[0].values()] == ["new", "theirs"]
-    assert [entry["digest"] for entry in merge(parts, own=[1])[0].values()] == ["new", "mine"]
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"step": 1, "values": {"loss": "low"}}', '{"step": 1e999, "values": {}}'])

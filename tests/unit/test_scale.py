@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from ansible_collections.muster.cluster.plugins.module_utils.supervisor.spread import spread
+from ansible_collections.muster.cluster.plugins.module_utils.supervisor.replication import replicate
 from support.swarm import swarm
 
 
@@ -30,6 +30,6 @@ def test_node_0_uploads_a_checkpoint_about_ten_times_for_1024_nodes():
             received.append(self)
 
     peers = [Peer(number) for number in range(1024)]
-    assert asyncio.run(spread({"part": peers[:1]}, {"part": peers})) == []
+    assert asyncio.run(replicate({"part": peers[:1]}, {"part": peers})) == []
     assert len(received) == len(set(received)) == 1023
     assert max(uploads.values()) <= 12

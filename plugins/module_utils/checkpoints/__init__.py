@@ -1,1 +1,1 @@
-"""Snapshots of a checkpoint folder, and their copies on other nodes."""
+"""Find a job's saves, judge them, copy them, and put the right one in place before a restart."""

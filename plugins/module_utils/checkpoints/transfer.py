@@ -1,34 +1,71 @@
-"""Copy blobs between nodes. A request names a digest, so it can reach nothing outside the run's store."""
+"""Copy parts between nodes. A request names a part and one of its files, so it can reach no other file."""
 
 from __future__ import annotations
 
 import asyncio
-import os
+import io
+import shutil
 from asyncio import StreamReader, StreamWriter
+from collections.abc import Collection
+from typing import IO, NamedTuple
 
-from ..blobs import CHUNK, Blobs
+from ..blobs import CHUNK, Blobs, Tree, encode_tree
 from ..errors import Refusal
 from ..supervisor import wire
 from .store import Store
 
+# Smaller files are written in batches, since a thread and an fsync for each would take longer than the data.
+SMALL_FILE_SIZE = 256 << 10
+BATCH_SIZE = 4 << 20
 
-async def serve(blobs: Blobs, reader: StreamReader, writer: StreamWriter) -> None:
-    while True:
-        request = await wire.receive(reader, wire.GREETING_LIMIT)
+
+class Source(NamedTuple):
+    address: str
+    port: int
+    token: str
+    node: str  # the one that connects
+    timeout: float
+
+
+async def serve(store: Store, reader: StreamReader, writer: StreamWriter) -> None:
+    """Send the part's tree, and then the files that the other node asks for."""
+    part = str((await wire.receive(reader, wire.GREETING_LIMIT)).get("part"))
+    try:
+        tree = await asyncio.to_thread(store.tree, part)
+    except (Refusal, OSError):
+        writer.write(wire.frame({"size": None}))
+        return
+    data = encode_tree(tree)
+    writer.write(wire.frame({"size": len(data)}) + data)
+    paths = sorted(tree)
+    for index in (await wire.receive(reader))["files"]:
         try:
-            source = await asyncio.to_thread(open, blobs.path(str(request.get("digest"))), "rb")
-        except (Refusal, OSError):
+            source, size, chunk = await asyncio.to_thread(_open, store, tree, paths[index])
+        except (OSError, LookupError):
             writer.write(wire.frame({"size": None}))
-            continue
+            return
         with source:
-            writer.write(wire.frame({"size": os.fstat(source.fileno()).st_size}))
-            while chunk := await asyncio.to_thread(source.read, CHUNK):
+            writer.write(wire.frame({"size": size}))
+            while chunk:
                 writer.write(chunk)
                 await writer.drain()
+                size -= len(chunk)
+                chunk = await asyncio.to_thread(source.read, min(CHUNK, size)) if size else b""
+        if size:  # the job has begun to overwrite it
+            return
+    await writer.drain()
+
+
+def _open(store: Store, tree: Tree, path: str) -> tuple[IO[bytes], int, bytes]:
+    location, size = store.locate(path, tree[path]), tree[path]["size"]
+    if location is None:
+        raise FileNotFoundError(path)
+    source = open(location, "rb")  # noqa: SIM115
+    return source, size, source.read(min(CHUNK, size))
 
 
 class _Download:
-    """Lets a thread that writes to the disk read one blob from the event loop's connection."""
+    """Lets a thread that writes to the disk read one file from the event loop's connection."""
 
     def __init__(self, reader: StreamReader, size: int, timeout: float) -> None:
         self._loop = asyncio.get_running_loop()
@@ -41,21 +78,58 @@ class _Download:
         return asyncio.run_coroutine_threadsafe(piece, self._loop).result()
 
 
-async def pull(store: Store, part: str, source: tuple[str, int], token: str, node: str, timeout: float) -> None:
-    """Fetch what the store lacks of a part. On a shared filesystem that is nothing."""
-    missing = await asyncio.to_thread(store.missing, part)
-    if not missing:
+async def pull(store: Store, part: str, source: Source, restoring: bool, expendable: Collection[str]) -> None:
+    """Get what this node lacks of a part, as a copy to keep or as files for the checkpoint folder."""
+    if await asyncio.to_thread(store.holds, part):
         return
-    reader, writer = await wire.dial(*source, token, node, timeout)
+    reader, writer = await wire.dial(*source)
+
+    async def next_size() -> int:
+        size = (await asyncio.wait_for(wire.receive(reader), source.timeout))["size"]
+        if size is None:
+            raise Refusal("the other node no longer has its copy")
+        return size
+
+    async def read(size: int) -> bytes:
+        return await asyncio.wait_for(reader.readexactly(size), source.timeout)
+
     try:
-        while missing:
-            for digest in missing:
-                writer.write(wire.frame({"digest": digest}))
-                size = (await asyncio.wait_for(wire.receive(reader), timeout))["size"]
-                if size is None:
-                    raise Refusal("the other node no longer has its copy")
-                await asyncio.to_thread(store.check_room, size)
-                await asyncio.to_thread(store.blobs.add, _Download(reader, size, timeout), digest)
-            missing = await asyncio.to_thread(store.missing, part)
+        writer.write(wire.frame({"part": part}))
+        await asyncio.to_thread(store.receive_tree, part, await read(await next_size()))
+        missing = await asyncio.to_thread(store.missing, part)
+        await asyncio.to_thread(_check_room, store, missing, restoring, expendable)
+        missing = await asyncio.to_thread(store.missing, part)  # a part that made room may have shared files with it
+        wanted = [(index, missing[path]) for index, path in enumerate(sorted(store.tree(part))) if path in missing]
+        writer.write(wire.frame({"files": [index for index, _ in wanted]}))
+        blobs = store.staging if restoring else store.blobs
+        batch: dict[str, bytes] = {}
+        batch_size = 0
+        for _, entry in wanted:
+            if (size := await next_size()) > SMALL_FILE_SIZE:
+                await asyncio.to_thread(blobs.add, _Download(reader, size, source.timeout), entry["digest"])
+                continue
+            batch[entry["digest"]] = await read(size)
+            batch_size += size + 4096
+            if batch_size > BATCH_SIZE:
+                await asyncio.to_thread(_add_batch, blobs, batch)
+                batch, batch_size = {}, 0
+        await asyncio.to_thread(_add_batch, blobs, batch)
+    except EOFError:
+        raise Refusal("the other node's copy changed, or the connection broke") from None
     finally:
         writer.close()
+
+
+def _check_room(store: Store, missing: Tree, restoring: bool, expendable: Collection[str]) -> None:
+    size = sum(entry["size"] for entry in missing.values())
+    if not restoring:
+        store.make_room(size, expendable)
+    elif (free := shutil.disk_usage(store.staging.folder.parent).free) < size:
+        raise Refusal(f"{size / 1e9:.3g} GB does not fit in the working folder, which has {free / 1e9:.3g} GB free")
+
+
+def _add_batch(blobs: Blobs, batch: dict[str, bytes]) -> None:
+    """Without fsync. After a power cut a copy may be damaged, which its digest shows before it is used."""
+    quick = Blobs(blobs.folder)
+    for digest, data in batch.items():
+        quick.add(io.BytesIO(data), digest)

@@ -43,6 +43,9 @@ class Limits(TypedDict):
     max_restarts: int
     require_rdma: bool | None  # None leaves it to the nodes that Slurm gives
     replicate: bool
+    checkpoint_marker: str | None
+    checkpoint_gather: bool
+    fresh: bool
     log_limit: float
     startup_order: str
     stop_criteria: str
@@ -62,6 +65,14 @@ class Restart(TypedDict):
     replacement: str | None
 
 
+class SaveSummary(TypedDict):
+    name: str  # its path in the checkpoint folder
+    whole: bool
+    time: float  # when it was written
+    replicated: bool  # it would survive the loss of a node
+    unproven: str | None  # a newer save that is not proven whole
+
+
 class Summary(TypedDict):
     """What node 0 knows of the whole job."""
 
@@ -74,6 +85,8 @@ class Summary(TypedDict):
     restarts: list[Restart]
     resumed_from: int | None  # a snapshot's number
     checkpoint: int | None  # the newest snapshot's number
+    resumed_save: str | None  # the name of the save that the last attempt began with
+    newest_save: SaveSummary | None
     warnings: list[str]
     started: float | None
     ended: float | None
@@ -151,6 +164,7 @@ class Orders(TypedDict):
     interface: str
     head_address: str
     head_port: int
+    worker_port: int | None  # where the workers meet; a spare that takes rank 0 tries it first
     workers: int
     workdir: str
     environment: str
@@ -196,6 +210,8 @@ def first_summary(seats: list[str]) -> Summary:
         "restarts": [],
         "resumed_from": None,
         "checkpoint": None,
+        "resumed_save": None,
+        "newest_save": None,
         "warnings": [],
         "started": None,
         "ended": None,

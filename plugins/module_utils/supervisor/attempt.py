@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -53,6 +54,14 @@ class Attempt:
         return len(self.results) == len(self.seats) and not any(each["exit_code"] for each in counted)
 
     @property
+    def stop_requested(self) -> float | None:
+        """When the workers were told to stop, if all of them then exited, by a handler or by the signal itself."""
+        reason = self._alarm.result() if self._alarm.done() else None
+        codes = [result["exit_code"] for result in self.results.values()]
+        all_exited = len(codes) == len(self.seats) and set(codes) <= {0, 128 + signal.SIGTERM}
+        return self._alarm_at if reason and reason["id"] in STOPS and all_exited else None
+
+    @property
     def _head_is_done(self) -> bool:
         head = self.results.get(self.seats[0])
         return bool(self._led_by_head and head and head["by_itself"] and not head["exit_code"])
@@ -67,8 +76,11 @@ class Attempt:
     def _pulse(self, peer: Peer) -> dict[str, str]:
         return peer.link.pulse if peer.link.pulse.get("attempt") == self.number else {}
 
-    async def run(self, resume: bool, tick: Callable[[], None], on_alarm: Callable[[], object]) -> Cause | None:
-        """Returns once no process is left on the nodes that we can reach. None is success."""
+    async def run(self, resume: str | None, tick: Callable[[], None], on_alarm: Callable[[], object]) -> Cause | None:
+        """Returns once no process is left on the nodes that we can reach. None is success.
+
+        `resume` is the path of the save to resume from, in the checkpoint folder.
+        """
         endings = await self._start(resume)
         while not (await asyncio.wait([self._alarm], timeout=self._roster.interval))[0]:
             tick()
@@ -83,10 +95,14 @@ class Attempt:
         # A short job may end before any heartbeat has shown its transport.
         return await self._sockets()
 
-    async def _start(self, resume: bool) -> list[asyncio.Task[None]]:
-        endings = []
+    async def _start(self, resume: str | None) -> list[asyncio.Task[None]]:
+        endings, master = [], None
+        if self.seats[0] is not self._roster.head:  # a spare has rank 0, so the workers meet there
+            answer = await self.seats[0].call("master_address")
+            master = None if isinstance(answer, CallFailed) else answer
+        options = {"attempt": self.number, "resume": resume, "mates": self._mates, "master": master}
         for rank, peer in enumerate(self.seats):
-            run = peer.call("run", attempt=self.number, node_rank=rank, resume=resume, mates=self._mates)
+            run = peer.call("run", node_rank=rank, **options)
             endings.append(asyncio.ensure_future(self._hear_out(peer, run)))
         await self._unless_alarmed(call_all(self.seats, "armed"))
         head, others = self.seats[:1], self.seats[1:]

@@ -1,4 +1,4 @@
-"""Node 0's conduct of the whole job: gather the nodes, run attempts, and tell everyone how it ended."""
+"""Coordinate the job from node 0: start attempts, decide on restarts, and record the result."""
 
 from __future__ import annotations
 
@@ -7,33 +7,39 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..checkpoints.store import Snapshot
+from ..checkpoints.model import display_name
 from ..diagnosis.causes import remedy
 from ..runs.model import Cause, Orders, Summary, first_summary
-from . import verdicts
+from . import restart_policy, verdicts
 from .attempt import STOPS, Attempt
-from .keeper import Keeper
+from .checkpoint_coordinator import CheckpointCoordinator
+from .output import Output
 from .peer import CallFailed, Peer, call_all
+from .restart_policy import FailedAttempt
 from .roster import Roster
 from .wire import Message
 
-MOST_WARNINGS = 20
+MAX_WARNINGS = 20
 STOPPING_PATIENCE = 10  # a stop does not wait the whole peer time-out for a node that is gone
 
 
 class Leader:
-    def __init__(self, orders: Orders, report: Callable[[Summary], None], note: Callable[[str], None]) -> None:
+    def __init__(self, orders: Orders, report: Callable[[Summary], None], output: Output) -> None:
         self._orders = orders
         self._limits = orders["limits"]
         self._report = report
-        self._note = note
+        self._note, self._show = output.note, output.add
         run = orders["run"]
         self.roster = Roster(orders, self._on_event)
         peers = list(self.roster.peers.values())
         self._seats, self._spares = peers[: len(peers) - run["spares"]], peers[len(peers) - run["spares"] :]
-        self._keeper = None
+        self._checkpoints = None
         if run["checkpoint_dir"]:
-            self._keeper = Keeper(run["checkpoint_dir"], self._limits["replicate"], self._warn, self._announce)
+            self._checkpoints = CheckpointCoordinator(
+                orders, run["checkpoint_dir"], self._note, self._warn_of, self._update
+            )
+        self._warnings: dict[str, str] = {}  # by topic
+        self._quick_failures = 0
         self._attempt: Attempt | None = None
         self._stop: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
         self._joined_at = self._attached_at = time.monotonic()
@@ -50,7 +56,9 @@ class Leader:
             asyncio.get_running_loop().call_later(seconds, self._request_stop, verdicts.allocation_ending())
         cause = await self._unless_stopped(self._gather()) or await self._attempts()
         self.roster.forget_absent()
-        finished = bool(self._attempt and self._attempt.clean)
+        if self._checkpoints:
+            await self._checkpoints.finish()
+        finished = bool(self._checkpoints and self._checkpoints.has_no_torn_save)
         state = _state_for(cause)
         ending = {"state": state, "cause": cause, "agreed": True}
         # Node 0 writes its end last, so whoever sees it knows that every node within reach is clear.
@@ -85,29 +93,33 @@ class Leader:
 
     async def _attempts(self) -> Cause | None:
         while True:
-            cause = await self._unless_stopped(self._restore())
-            ran = cause is None
-            if ran:
+            cause, failure = await self._unless_stopped(self._restore()), None
+            if cause is None:
+                began = time.monotonic()
                 cause = await self._run_attempt()
-            if cause is None or cause["id"] in STOPS:
-                return cause
-            if self._stop.done() or not await self._arrange_restart(cause, ran):
+                failure = cause and self._describe_failure(cause, time.monotonic() - began)
+            if cause is None or cause["id"] in STOPS or not await self._arrange_restart(cause, failure):
                 return cause
 
     async def _restore(self) -> Cause | None:
-        failure = None
-        if self._keeper and not self._lost_seats():
-            failure = await self._keeper.restore(self._seats, self._spares, first=self._attempt is None)
-        for peer in self._lost_seats():
-            return self.roster.losses[peer]
-        return verdicts.restore_failed(failure.peer.name, str(failure)) if failure else None
+        cause = None
+        if self._checkpoints and not self._lost_seats():
+            others = [peer for peer in self.roster.peers.values() if peer not in self._seats and self._answers(peer)]
+            cause = await self._checkpoints.restore(self._seats, others)
+        return next((self.roster.losses[peer] for peer in self._lost_seats()), cause)
 
     async def _run_attempt(self) -> Cause | None:
-        keeper = self._keeper
+        checkpoints = self._checkpoints
         attempt = self._attempt = Attempt(self._summary["attempts"] + 1, list(self._seats), self.roster, self._orders)
-        resumed = keeper.newest["number"] if keeper and keeper.newest else None
+        resumed = checkpoints.resumed if checkpoints else None
         if resumed:
-            self._note(f"Resuming from checkpoint {resumed}.")
+            self._note(f"Resuming from {display_name(resumed)}.")
+        elif checkpoints:
+            text = f"{self._orders['run']['checkpoint_dir']} holds no save, so"
+            if attempt.number == 1:
+                self._note(f"{text} the job starts from zero.")
+            else:
+                self._warn_of("zero", f"{text} attempt {attempt.number} starts from zero.")
         if attempt.number == 1 and (seconds := self._limits["time_limit"]):
             asyncio.get_running_loop().call_later(seconds, self._request_stop, verdicts.time_limit(seconds))
         self._update(
@@ -115,8 +127,8 @@ class Leader:
             attempts=attempt.number,
             seats=[peer.name for peer in self._seats],
             exit_codes={},
-            resumed_from=resumed,
-            checkpoint=resumed,
+            resumed_from=resumed["number"] if resumed else None,
+            resumed_save=display_name(resumed) if resumed else None,
             started=self._summary["started"] or time.time(),
         )
 
@@ -124,30 +136,38 @@ class Leader:
             if attempt.transport != self._summary["transport"]:
                 self._update(transport=attempt.transport)
 
-        following = asyncio.ensure_future(keeper.follow(attempt.seats) if keeper else asyncio.sleep(0))
-        cause = await attempt.run(bool(resumed), tick, on_alarm=following.cancel)
-        if keeper and not self._lost_seats():
-            await keeper.settle()
-            if attempt.clean:
-                await keeper.take_at_rest(attempt.seats)
+        if checkpoints:
+            checkpoints.begin_attempt(attempt.number)
+        on_alarm = checkpoints.interrupt if checkpoints else lambda: None
+        cause = await attempt.run(resumed["path"] if resumed else None, tick, on_alarm)
+        if checkpoints:
+            await checkpoints.end_attempt(attempt.results, attempt.clean, attempt.stop_requested)
         codes = {peer.name: result["exit_code"] for peer, result in attempt.results.items()}
         self._update(exit_codes=codes, transport=attempt.transport)
         return cause
 
-    async def _arrange_restart(self, cause: Cause, ran: bool) -> bool:
+    def _describe_failure(self, cause: Cause, seconds: float) -> FailedAttempt:
+        results = self._attempt.results if self._attempt else {}
+        has_saved = bool(self._checkpoints and self._checkpoints.has_saved)
+        trained = has_saved or any(result["progress"] for result in results.values())
+        was_loading = any(result["was_loading"] for peer, result in results.items() if peer.name == cause["node"])
+        return FailedAttempt(cause, seconds, trained, was_loading)
+
+    async def _arrange_restart(self, cause: Cause, failure: FailedAttempt | None) -> bool:
         """Put spares in the place of bad nodes, or spend a restart. False if the job must end here."""
-        fell_back = ran and await self._doubt_checkpoint(cause)
+        fell_back = False
+        if failure and self._checkpoints and not self._lost_seats():
+            fell_back = await self._checkpoints.fall_back(failure, can_restart=bool(self._restarts_left))
         advice = "none" if cause["id"] in ("socket_fallback", "restore_failed") else remedy(cause["id"])
-        spares = [peer for peer in self._spares if not peer.lost and peer.link.silence < self.roster.patience / 2]
+        spares = list(filter(self._answers, self._spares))
         bad = self._lost_seats()
-        if advice == "replace":
-            bad += [peer for peer in self._seats[1:] if peer.name == cause["node"] and len(bad) < len(spares)]
-        if len(bad) > len(spares):
+        if advice == "replace" and len(bad) < len(spares):
+            bad += [peer for peer in self._seats if peer.name == cause["node"] and peer not in bad]
+        if len(bad) > len(spares) or not (bad or (self._restarts_left and (advice != "none" or fell_back))):
             return False
-        if not bad:
-            if not self._restarts_left or (advice == "none" and not fell_back):
-                return False
-            self._restarts_left -= 1
+        if self._stop.done():
+            return True  # the next step ends the run as stopped
+        self._restarts_left -= not bad
         for peer, spare in zip(bad, spares):
             self._seats[self._seats.index(peer)] = spare
             self._spares.remove(spare)
@@ -155,21 +175,20 @@ class Leader:
         replacement = spares[0].name if bad else None
         restart = {"attempt": self._summary["attempts"], "cause": cause, "replacement": replacement}
         self._update(restarts=[*self._summary["restarts"][-99:], restart])
-        self._note(f"Restarting after {cause['id']} on {cause['node'] or 'all nodes'}: {cause['evidence']}")
+        at_once = bool(failure and restart_policy.failed_at_once(failure) and not (bad or fell_back))
+        self._quick_failures = self._quick_failures + 1 if at_once else 0
+        pause = restart_policy.backoff(self._quick_failures)
+        when = f" in {pause:g} s" if pause else ""
+        self._note(f"Restarting{when} after {cause['id']} on {cause['node'] or 'all nodes'}: {cause['evidence']}")
         folders = {peer.introduction.get("folder") for peer in self._seats} - {None}
         if any(peer.lost and peer.introduction.get("folder") in folders for peer in bad):
             # It is stopping by itself about now, and its workers must not write to the folder that we share.
-            await asyncio.wait([self._stop], timeout=self._limits["grace"] + 2 * self.roster.interval)
+            pause = self._limits["grace"] + 2 * self.roster.interval
+        await asyncio.wait([self._stop], timeout=pause)
         return True
 
-    async def _doubt_checkpoint(self, cause: Cause) -> bool:
-        """A resumed job that fails in its own code before it saves anything may have failed to load."""
-        if not (self._keeper and self._attempt and self._summary["resumed_from"]):
-            return False
-        wrote = any(result["wrote_checkpoint"] for result in self._attempt.results.values())
-        certain = cause["id"] == "bad_checkpoint"
-        likely = cause["id"] in ("user_exception", "unknown") and self._restarts_left
-        return bool(not wrote and (certain or likely) and await self._keeper.doubt(self._seats, for_good=certain))
+    def _answers(self, peer: Peer) -> bool:
+        return not peer.lost and peer.link.silence < self.roster.patience / 2
 
     def _lost_seats(self) -> list[Peer]:
         return [peer for peer in self._seats if peer.lost]
@@ -197,18 +216,25 @@ class Leader:
             self._request_stop(verdicts.stopped())
         elif kind == "failed" and self._attempt and not peer.lost:
             self._attempt.node_failed(peer)
+        elif kind == "files_changed" and self._checkpoints:
+            self._checkpoints.note_change()
+        elif kind == "output":
+            self._show(event["text"])
         elif kind == "warning":
             self._warn(f"{peer.name}: {event['text']}")
         elif kind == "lost" and peer in self._spares:
             self._warn(f"The spare {peer.name} is lost.")
 
     def _warn(self, text: str) -> None:
-        if text not in self._summary["warnings"] and len(self._summary["warnings"]) < MOST_WARNINGS:
-            self._note(text)
-            self._update(warnings=[*self._summary["warnings"], text])
+        if len(self._warnings) < MAX_WARNINGS:
+            self._warn_of(text, text)
 
-    def _announce(self, snapshot: Snapshot) -> None:
-        self._update(checkpoint=snapshot["number"])
+    def _warn_of(self, topic: str, text: str) -> None:
+        """The record keeps only the latest warning of each topic, so that repeats cannot crowd out the others."""
+        if self._warnings.get(topic, "") != text:
+            self._warnings[topic] = text
+            self._note(text)
+            self._update(warnings=list(filter(None, self._warnings.values())))
 
     def _update(self, **changes: Any) -> None:
         self._summary.update(changes)  # type: ignore[typeddict-item]

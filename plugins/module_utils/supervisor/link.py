@@ -40,11 +40,15 @@ class Link:
     def connected(self) -> bool:
         return self._writer is not None
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message) -> bool:
+        """Returns False for a message that the other end would refuse, which would block all later ones."""
+        data = wire.frame({"number": self._sent + 1, "body": message})
+        if len(data) > wire.MESSAGE_LIMIT:
+            return False
         self._sent += 1
-        data = wire.frame({"number": self._sent, "body": message})
         self._unacknowledged.append((self._sent, data))
         self._write(data)
+        return True
 
     def beat(self, pulse: Message) -> None:
         if self._writer and not self._writer.transport.get_write_buffer_size():

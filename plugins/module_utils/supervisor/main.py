@@ -23,7 +23,7 @@ from .node import Node
 
 async def lead(orders: Orders, member: Member) -> Leader:
     """Make this node's supervisor the leader too."""
-    leader = Leader(orders, member.node.report, member.node.output.note)
+    leader = Leader(orders, member.node.report, member.node.output)
     await leader.roster.listen()
     for link, end in zip((member.link, leader.roster.head.link), socket.socketpair()):
         member.spawn(link.serve(*await asyncio.open_connection(sock=end)))

@@ -19,7 +19,7 @@ STOP_PATIENCE = 5
 
 
 class Member:
-    def __init__(self, orders: Orders, make_node: Callable[[Callable[[Message], None]], Node]) -> None:
+    def __init__(self, orders: Orders, make_node: Callable[[Callable[[Message], object]], Node]) -> None:
         self._orders = orders
         self._head = orders["run"]["nodes"][0]
         self._interval = beat_interval(orders["run"], orders["limits"])
@@ -102,7 +102,7 @@ class Member:
             return
         self._ending = message["method"] == "end"
         name = f"on_{message['method']}"
-        handler = getattr(self.node, name, None) or getattr(self.node.custodian, name)
+        handler = getattr(self.node, name, None) or getattr(self.node.checkpoints, name)
         self.spawn(self._answer(message, handler(**message["args"])))
 
     async def _answer(self, message: Message, work: Awaitable[Any]) -> None:
@@ -112,8 +112,9 @@ class Member:
             answer = {"error": str(error) or "it timed out"}
         except Exception as error:  # a fault of ours must end the job, not leave node 0 waiting
             answer = {"error": repr(error)}
-        if message["method"] in ("run", "commit"):
+        if message["method"] == "run":
             self.link.beat(self.node.pulse())
-        self.link.send({"call": message["call"], **answer})
+        if not self.link.send({"call": message["call"], **answer}):
+            self.link.send({"call": message["call"], "error": "its answer is too large to send"})
         if message["method"] == "end":
             self._ended.set()

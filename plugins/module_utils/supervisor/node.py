@@ -17,11 +17,13 @@ from ..diagnosis.reader import diagnose
 from ..errors import Refusal
 from ..runs import log, processes, state
 from ..runs.model import MARKER, Cause, Ending, NodeState, Orders, Summary, cause, first_state, job_id
-from . import stacks, verdicts
+from ..runs.ports import free_ports
+from . import restart_policy, stacks, verdicts
+from .checkpoint_agent import CheckpointAgent
 from .crew import Crew, Mate, shell_token
-from .custodian import Custodian
 from .job import Habits, Job
 from .output import Output
+from .relay import OutputRelay
 from .wire import Message
 
 
@@ -32,12 +34,14 @@ class Result(TypedDict):
     by_itself: bool  # it ended before we signalled it
     cause: Cause | None  # what its log shows up to that moment
     weak: bool  # the log only hints at it
-    wrote_checkpoint: bool
+    was_loading: bool  # its last words were about loading a save
+    progress: list[float]  # see `_progress`
+    clock: float
     transport: str
 
 
 class Node:
-    def __init__(self, orders: Orders, folder: Path, tell: Callable[[Message], None]) -> None:
+    def __init__(self, orders: Orders, folder: Path, tell: Callable[[Message], object]) -> None:
         self._orders = orders
         self._folder = folder
         self._tell = tell
@@ -49,7 +53,7 @@ class Node:
         secrets = [*orders["secrets"].values(), *([shell_token(orders)] if orders["run"]["mpi"] else [])]
         self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), secrets)
         checkpoint_dir = orders["run"]["checkpoint_dir"]
-        self.custodian = Custodian(orders, checkpoint_dir, self.warn) if checkpoint_dir else None
+        self.checkpoints = CheckpointAgent(orders, checkpoint_dir, folder, tell) if checkpoint_dir else None
         self._crew = Crew(orders, folder)
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.state: NodeState = {
@@ -76,13 +80,18 @@ class Node:
         if self.output.log.error and not self._log_trouble_told:
             self._log_trouble_told = True
             self.warn(f"Some output was not logged: {self.output.log.error}.")
-        active = max(self.output.last_heard, self.custodian.changed_at if self.custodian else 0)
+        active = max(self.output.last_heard, self.checkpoints.changed_at if self.checkpoints else 0)
         transport = self.output.transport
         if self.state["transport"] != transport["transport"]:
             self.state["transport"] = transport["transport"]
             self._save()
         pulse = {"attempt": self.state["attempt"], "idle": round(time.monotonic() - active, 1)}
-        return {**pulse, "transport": transport["transport"], **(self.custodian.pulse() if self.custodian else {})}
+        return {**pulse, "transport": transport["transport"], "progress": self._progress(), "clock": time.monotonic()}
+
+    def _progress(self) -> list[float]:
+        """When this attempt first printed progress, and the last two times, on this node's monotonic clock."""
+        reader = self.output.progress
+        return [reader.first, *reader.latest] if reader.first else []
 
     async def _prepare(self) -> Message:
         self._job = Job(self._folder / "prepare.sh", self._environment(), self.output, Habits())
@@ -96,16 +105,20 @@ class Node:
             advice = advice if found["id"] in ("unknown", "user_exception") else found["advice"]
             self.state["exit_code"] = code
             return {"cause": cause("prepare_failed", self.state["node"], evidence, advice)}
-        return {"mate": self._crew.introduce(), **(await self.custodian.open() if self.custodian else {})}
+        return {"mate": self._crew.introduce(), **(await self.checkpoints.open() if self.checkpoints else {})}
 
     async def on_introduce(self) -> Message:
         return await self.prepared
 
-    def on_run(self, attempt: int, node_rank: int, resume: bool, mates: list[list[Any]]) -> asyncio.Future[Result]:
+    async def on_master_address(self) -> list[str]:
+        """Where the workers can meet, now that this spare has rank 0."""
+        return [self._orders["address"], str(free_ports(self._orders["worker_port"])[0])]
+
+    def on_run(self, **options: Any) -> asyncio.Future[Result]:
         # No await before the order to halt is renewed: the next message may be that order.
         self._halt_order = asyncio.get_running_loop().create_future()
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._work = running = asyncio.ensure_future(self._run(attempt, node_rank, resume, mates))
+        self._work = running = asyncio.ensure_future(self._run(**options))
         for step in (self._armed, self._started):
             running.add_done_callback(lambda _, step=step: step.set())  # type: ignore[misc]
         return running
@@ -118,13 +131,20 @@ class Node:
         self._go.set()
         await self._started.wait()
 
-    async def _run(self, attempt: int, node_rank: int, resume: bool, mates: list[list[Any]]) -> Result:
+    async def _run(
+        self, attempt: int, node_rank: int, resume: str | None, mates: list[list[Any]], master: list[str] | None
+    ) -> Result:
         self.output.begin_attempt()
-        if self.custodian:
-            await self.custodian.begin_attempt(lambda: bool(self._job and self._job.is_intact()))
         environment = self._environment(
-            MUSTER_ATTEMPT=str(attempt), MUSTER_NODE_RANK=str(node_rank), MUSTER_RESUME="1" if resume else ""
+            MUSTER_ATTEMPT=str(attempt), MUSTER_NODE_RANK=str(node_rank), MUSTER_RESUME="", MUSTER_CHECKPOINT=""
         )
+        if self.checkpoints:
+            await self.checkpoints.begin_attempt()
+            if resume is not None:
+                environment.update(MUSTER_RESUME="1", MUSTER_CHECKPOINT=str(self.checkpoints.folder / resume))
+        if master:
+            environment.update(MUSTER_MASTER_ADDR=master[0], MUSTER_MASTER_PORT=master[1])
+        self.output.relay = OutputRelay(self._tell).add if master and node_rank == 0 else None
         if mates:
             environment.update(await asyncio.to_thread(self._crew.write, [Mate(*mate) for mate in mates]))
         habits = self._habits(node_rank)
@@ -146,7 +166,9 @@ class Node:
             "by_itself": by_itself,
             "cause": None,
             "weak": False,
-            "wrote_checkpoint": bool(code and self.custodian and await self.custodian.was_written()),
+            "was_loading": bool(code) and restart_policy.mentions_loading(lines),
+            "progress": self._progress(),
+            "clock": time.monotonic(),
             "transport": self.output.transport["transport"],
         }
         if code:
@@ -161,7 +183,7 @@ class Node:
     def _habits(self, node_rank: int) -> Habits:
         launcher, workers = self._orders["run"]["launcher"], self._orders["workers"]
         if launcher == "command":
-            return Habits(watched=workers if self.custodian else 0, strict=False)
+            return Habits(watched=workers if self.checkpoints else 0, strict=False)
         if launcher in ("direct", "mpirun"):
             return Habits(reporting=workers, central=launcher == "mpirun" and node_rank == 0)
         return Habits(watched=workers)
@@ -171,8 +193,6 @@ class Node:
         either: list[asyncio.Future[Any]] = [job.over, self._halt_order]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         code = job.over.result() if job.over.done() else None
-        if code != 0:
-            self._distrust_checkpoints()
         if code and announce:
             self._tell({"event": "failed"})
         lines = await self.output.tail()  # before our signals add their echoes
@@ -180,18 +200,14 @@ class Node:
         halted = await job.halt(limits["grace"], limits["save_grace"] if saving else None)
         return (halted, False, lines) if code is None else (code, True, lines)
 
-    def _distrust_checkpoints(self) -> None:
-        if self.custodian:
-            self.custodian.end_attempt()
-
     async def on_halt(self, saving: bool) -> None:
-        self._distrust_checkpoints()
         if not self._halt_order.done():
             self._halt_order.set_result(saving)
         self._go.set()
         if self._work:
             await asyncio.wait([self._work])
-        self._distrust_checkpoints()
+        if self.checkpoints:
+            self.checkpoints.end_attempt()
 
     async def on_stacks(self) -> list[stacks.Place]:
         places = await asyncio.to_thread(stacks.collect, self._folder / "dumps")
@@ -204,10 +220,10 @@ class Node:
         return self.output.transport
 
     async def on_end(self, ending: Ending, finished: bool) -> None:
-        """`finished` says that the checkpoint folder is whole."""
+        """`finished` says that the job left no torn save."""
         await self.on_halt(saving=ending["state"] == "stopped")
-        if self.custodian:
-            await self.custodian.close(finished)
+        if self.checkpoints:
+            await self.checkpoints.close(finished)
         await self.output.close()
         self.state["transport"] = self.output.transport["transport"]
         self.state["ending"] = ending

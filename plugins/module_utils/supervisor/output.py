@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from ..diagnosis.transport import Transport, TransportReader
 from ..runs import log
 from .masking import Masker
+from .progress import ProgressReader
 
 TAIL = 1 << 20  # what a diagnosis gets to see; it is held in memory because the disk may be the trouble
 PIECE = 1 << 16
@@ -32,6 +33,7 @@ class Output:
         os.set_blocking(self._wake, False)
         self._errands: deque[Callable[[], object]] = deque()
         self._at_line_start = True
+        self.relay: Callable[[bytes], None] | None = None  # is given the job's output too, in this thread
         self._forget()
         threading.Thread(target=self._pump, daemon=True).start()
 
@@ -43,6 +45,10 @@ class Output:
         """Add lines of our own, after all that the job has written so far."""
         data = "".join(f"{log.NOTE}{line}\n" for line in text.splitlines()).encode(errors="replace")
         self._after_output(lambda: self._keep(data if self._at_line_start else b"\n" + data))
+
+    def add(self, text: str) -> None:
+        """Add output that was relayed from another node."""
+        self._after_output(lambda: self._keep(text.encode(errors="replace")))
 
     async def tail(self) -> list[str]:
         """The last lines of this attempt, up to this moment."""
@@ -59,6 +65,7 @@ class Output:
         self._tail = bytearray()
         self._line = b""
         self._nccl = TransportReader()
+        self.progress = ProgressReader()
         self.transport: Transport = self._nccl.result()
         self.last_heard = time.monotonic()
 
@@ -84,6 +91,9 @@ class Output:
         self.last_heard = time.monotonic()
         data = self._masker.feed(piece)
         self._watch_nccl(data)
+        self.progress.feed(data)
+        if self.relay:
+            self.relay(data)
         self._keep(data)
 
     def _keep(self, data: bytes) -> None:

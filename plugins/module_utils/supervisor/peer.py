@@ -33,8 +33,9 @@ class Peer:
         """Send at once. The result is the node's answer, or a CallFailed: returned, since many calls go together."""
         number = next(self._numbers)
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self.link.send({"call": number, "method": method, "args": args})
-        if self.lost:
+        if not self.link.send({"call": number, "method": method, "args": args}):
+            answer.set_result(CallFailed(self, "the request is too large to send"))
+        elif self.lost:
             answer.set_result(CallFailed(self, self.lost))
         else:
             self._waiting[number] = answer
@@ -63,5 +64,9 @@ async def call_all(peers: Iterable[Peer], method: str, **args: Any) -> list[Any]
     return list(await asyncio.gather(*[peer.call(method, **args) for peer in peers]))
 
 
-def failures(answers: Iterable[Any]) -> list[CallFailed]:
-    return [answer for answer in answers if isinstance(answer, CallFailed)]
+def check(answers: list[Any], ignore_lost: bool = False) -> list[Any]:
+    """Raise the first failure among the answers."""
+    for answer in answers:
+        if isinstance(answer, CallFailed) and not (ignore_lost and answer.peer.lost):
+            raise answer
+    return answers

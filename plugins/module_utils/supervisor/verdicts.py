@@ -70,8 +70,13 @@ def node_error(node: str, error: str) -> Cause:
 
 
 def restore_failed(node: str, error: str) -> Cause:
-    advice = "Mend that, and run the same name again. The snapshots are kept."
-    return cause("restore_failed", node, f"The checkpoint could not be put in place: {error}", advice)
+    advice = "Fix that, and run the same name again. The saves are kept."
+    return cause("restore_failed", node, f"The save could not be put in place: {error}", advice)
+
+
+def save_lost(evidence: str) -> Cause:
+    advice = "Add the nodes that hold it, if there are any. To start from zero instead, set launch_fresh=true."
+    return cause("restore_failed", None, evidence, advice)
 
 
 def sockets(node: str, evidence: str, reason: str) -> Cause:

@@ -15,6 +15,7 @@ def make_orders(plan: Plan, seat: Seat, token: str, secrets: dict[str, str]) -> 
         "interface": node.fabric_interface if node else "",
         "head_address": meeting.address if meeting else "",
         "head_port": meeting.supervisor_port if meeting else 0,
+        "worker_port": meeting.worker_port if meeting else None,
         "workers": seat.workers,
         "workdir": paths["workdir"],
         "environment": paths["environment"],

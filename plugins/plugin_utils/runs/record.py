@@ -10,6 +10,7 @@ from ...module_utils.runs.model import (
     Metrics,
     Restart,
     Run,
+    SaveSummary,
     SlurmJob,
     Summary,
     View,
@@ -46,13 +47,15 @@ class Record(TypedDict):
     cause: Cause | None
     restarts: list[Restart]
     warnings: list[str]
-    metrics: Metrics | None  # the newest from node 0
+    metrics: Metrics | None  # the newest from rank 0
     slurm: SlurmJob | None
     launcher: str
     workload: str | None
     checkpoint_dir: str | None
     checkpoint: int | None
     resumed_from: int | None
+    resumed_save: str | None
+    newest_save: SaveSummary | None
     created: float
     started: float | None
     ended: float | None
@@ -83,6 +86,7 @@ def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted
                 "last_line": view["last_line"] if view else "",
             }
         )
+    first = next(iter(summary["seats"]), None)
     until = summary["ended"] or (time.time() if state in LIVE else None)
     return {
         "format_version": RECORD_VERSION,
@@ -97,13 +101,15 @@ def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted
         "cause": why,
         "restarts": summary["restarts"],
         "warnings": summary["warnings"],
-        "metrics": head["metrics"] if head else None,
+        "metrics": views[first]["metrics"] if first in views else None,
         "slurm": batch["slurm"] if batch else None,
         "launcher": run["launcher"],
         "workload": run["workload"],
         "checkpoint_dir": run["checkpoint_dir"],
         "checkpoint": summary["checkpoint"],
         "resumed_from": summary["resumed_from"],
+        "resumed_save": summary.get("resumed_save"),  # the state of release 0.1.0 has neither
+        "newest_save": summary.get("newest_save"),
         "created": run["created"],
         "started": summary["started"],
         "ended": summary["ended"],

@@ -1,5 +1,6 @@
 """Records, for people."""
 
+import time
 from pathlib import Path
 
 from ansible import constants
@@ -49,6 +50,7 @@ def of_run(record: Record, folder: Path) -> str:
         rows.append(
             ("Metrics", ", ".join(figures) + ("" if metrics["step"] is None else f" at step {metrics['step']}"))
         )
+    rows += _save_rows(record)
     if record["slurm"] and state in LIVE:
         rows.append(("Slurm", describe(record["slurm"])))
     rows += [("Warning", text) for text in record["warnings"]]
@@ -61,6 +63,25 @@ def of_run(record: Record, folder: Path) -> str:
     size = counted(record["world_size"], "worker") + (f" on {counted(seats, 'node')}" if seats else "")
     lines = [f"  {label + ':':<13}{text}".replace("\n", "\n" + " " * 15) for label, text in rows]
     return "\n".join(["", f"{record['name']} {verb}{took}: {size}{network}{attempts}.", *lines])
+
+
+def _save_rows(record: Record) -> list[tuple[str, str]]:
+    # Records of release 0.1.0 lack these keys, and a record made without node 0 does not know their values.
+    save, resumed = record.get("newest_save"), record.get("resumed_save")
+    if not (record["checkpoint_dir"] and record["attempts"] and (record["ended"] or record["state"] in LIVE or save)):
+        return []
+    rows = []
+    if resumed or not record["resumed_from"]:
+        rows.append(("Started", f"from {readable(resumed)}" if resumed else "from zero"))
+    if save:
+        age = duration(max(0, time.time() - save["time"]))
+        safety = "would survive the loss of a node" if save["replicated"] else "would not survive the loss of a node"
+        text = f"{save['name']}, {'whole' if save['whole'] else 'not proven whole'}, written {age} ago; it {safety}"
+        newer = f". A newer one, {save['unproven']}, is not proven whole" if save["unproven"] else ""
+        rows.append(("Newest save", readable(text + newer)))
+    elif not record["checkpoint"]:
+        rows.append(("Newest save", f"none in {record['checkpoint_dir']}"))
+    return rows
 
 
 def _next_playbooks(record: Record) -> list[str]:
@@ -94,7 +115,7 @@ def _news(record: Record) -> str:
         return _blame(record["cause"])
     if record["slurm"] and record["state"] == "pending":
         return describe(record["slurm"])
-    return record["nodes"][0]["last_line"] if record["nodes"] else ""
+    return next((node["last_line"] for node in record["nodes"] if node["node_rank"] == 0), "")
 
 
 def of_nodes(record: Record) -> str:

@@ -8,6 +8,15 @@
     step: choose
   run_once: true
 
+- name: List the saves
+  muster.cluster.fetch:
+    step: scan
+
+- name: Choose the saves to fetch
+  muster.cluster.fetch:
+    step: plan
+  run_once: true
+
 - name: The files are listed
   muster.cluster.fetch:
     step: offer

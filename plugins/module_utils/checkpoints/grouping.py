@@ -1,0 +1,127 @@
+"""Group the files of a checkpoint folder into saves."""
+
+from __future__ import annotations
+
+import functools
+import math
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from . import layouts, names
+from .model import File, Kind, Save
+
+
+class Location(NamedTuple):
+    key: str
+    series: str
+    step: int | None
+    is_folder: bool
+    numbered: bool
+
+
+def group(files: Iterable[File], world_size: int) -> list[Save]:
+    """Some of the results hold only documents. Whether those are saves depends on the job; see `assessment`."""
+    files = [file for file in files if file.kind != Kind.LOG and not names.is_temporary(file.path)]
+    step_families = _step_families(files, world_size)
+    saves: dict[str, Save] = {}
+    for file in files:
+        location = _locate(file, step_families)
+        if file.kind == Kind.EMPTY_FOLDER and not location.is_folder:
+            continue
+        if location.key not in saves:
+            saves[location.key] = Save(*location)
+        saves[location.key].files.append(file._replace(kind=Kind.DOCUMENT) if _is_pointer(file, location) else file)
+    return list(saves.values())
+
+
+def in_numbered_folder(path: str) -> bool:
+    return _numbered_folder(posixpath.dirname(path)) is not None
+
+
+def _is_pointer(file: File, location: Location) -> bool:
+    return file.kind == Kind.DATA and not location.is_folder and "." not in file.path[-5:] and layouts.is_pointer(file)
+
+
+def _locate(file: File, step_families: set[str]) -> Location:
+    folder, name = posixpath.split(file.path)
+    if location := _numbered_folder(folder):
+        return location
+    step = names.named_step(name)
+    is_step_file = step is not None or names.pattern(file.path) in step_families
+    if not (step is not None or (is_step_file and names.names_a_save(name))) and (location := _plain_folder(folder)):
+        return location
+    parent = names.without_ranks(folder)
+    if is_step_file:
+        number = names.plain_number(name) if step is None else step
+        tag = "*best" if names.is_best(name) else "*"
+        key = posixpath.join(parent, name if layouts.is_lightning_file(name) else f"{tag}{number}")
+        series = posixpath.join(names.pattern(parent), f"{tag}#")
+        return Location(key, series, number, is_folder=False, numbered=step is not None)
+    if layouts.is_lightning_file(name):
+        series = posixpath.join(names.pattern(parent), re.sub(r"-v\d+", "", name))
+        return Location(posixpath.join(parent, name), series, None, is_folder=False, numbered=False)
+    key = _overwritten_set(folder)
+    if names.is_best(file.path) and not names.is_best(key):
+        key = posixpath.join(key, "*best")
+    return Location(key, names.pattern(key), None, is_folder=False, numbered=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def _numbered_folder(folder: str) -> Location | None:
+    """The innermost step counts, and the outermost folder that has it: `checkpoint-40/global_step40/` is one save."""
+    parts = folder.split("/")
+    steps = [names.folder_step(name) for name in parts]
+    step = next((step for step in reversed(steps) if step is not None), None)
+    return None if step is None else _folder_location(parts[: steps.index(step) + 1], step, numbered=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_folder(folder: str) -> Location | None:
+    """A folder such as `1000` or `model_1000`."""
+    parts = folder.split("/")
+    for index, name in enumerate(parts):
+        if (number := names.plain_number(name)) is not None and re.fullmatch(r"([^\d]*[-_=])?\d+", name):
+            return _folder_location(parts[: index + 1], number, numbered=False)
+    return None
+
+
+def _folder_location(parts: list[str], step: int, numbered: bool) -> Location:
+    key = names.without_ranks("/".join(parts))
+    return Location(key, names.pattern(key), step, is_folder=True, numbered=numbered)
+
+
+@functools.lru_cache(maxsize=4096)
+def _overwritten_set(folder: str) -> str:
+    """Files with fixed names go together if they lie in one subfolder, or directly in the checkpoint folder."""
+    parts = folder.split("/")
+    for index, name in enumerate(parts):
+        if name.endswith(".ckpt") or names.is_best(name):
+            return "/".join(parts[: index + 1])
+    if any(map(names.is_run_folder, parts)):
+        return names.without_ranks(folder)
+    return parts[0] if names.without_ranks(parts[0]) == parts[0] else ""
+
+
+def _step_families(files: list[File], world_size: int) -> set[str]:
+    """The patterns of files such as `model_1000.pt` whose number is a step, and not a rank or a layer.
+
+    In doubt it is not: that costs disk, while the other mistake would restore one file of many.
+    """
+    families: dict[str, set[int]] = defaultdict(set)
+    samples = {}
+    for file in files:
+        name = posixpath.basename(file.path)
+        if not in_numbered_folder(file.path) and (number := names.plain_number(name)) is not None:
+            families[names.pattern(file.path)].add(number)
+            samples[names.pattern(file.path)] = name
+    found = set()
+    for family, numbers in families.items():
+        interval = functools.reduce(math.gcd, numbers)
+        is_round = interval % 5 == 0 or interval >= 16
+        may_be_ranks = max(numbers) < world_size
+        if not may_be_ranks and (is_round or names.names_a_save(samples[family])):
+            found.add(family)
+    return found

@@ -1,0 +1,269 @@
+"""Coordinate checkpoints from node 0: follow the job's saves, have them copied, and restore one before each attempt."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from ..checkpoints.history import SETTLE_TIME
+from ..checkpoints.model import Snapshot, State, display_name
+from ..checkpoints.retention import newest_of_each_series, newest_save
+from ..runs.model import Cause, Orders
+from . import restart_policy, verdicts
+from .checkpoint_copier import CheckpointCopier, Warn
+from .checkpoint_loader import convert_legacy, load_snapshots
+from .checkpoint_restorer import CheckpointRestorer, SaveLost
+from .checkpoint_tracker import CheckpointTracker
+from .peer import CallFailed, Peer, call_all
+from .restart_policy import FailedAttempt
+
+POLL_INTERVAL = 0.2
+RESTORE_TRIES = 4  # each failed try removes a damaged copy
+UNPROVEN_WARNING_DELAY = 5
+
+
+class CheckpointCoordinator:
+    def __init__(
+        self, orders: Orders, folder: str, note: Callable[[str], None], warn: Warn, update: Callable[..., None]
+    ) -> None:
+        self._limits, self._note, self._warn, self._update = orders["limits"], note, warn, update
+        limits = self._limits
+        self._tracker = CheckpointTracker(folder, orders["run"]["world_size"], limits["checkpoint_marker"])
+        self._copier = CheckpointCopier(self._tracker, limits["replicate"], limits["checkpoint_gather"], warn)
+        self._restorer = CheckpointRestorer(self._tracker, self._copier, limits["checkpoint_gather"], note, warn)
+        self.resumed: Snapshot | None = None
+        self.has_no_torn_save = False  # as the last attempt left the folders
+        self.has_saved = False  # in the last attempt
+        self._is_first = True
+        self._rejected: list[Snapshot] = []  # since the job last trained
+        self._may_fall_back = True
+        self._files_changed = False
+        self._has_warned_of_proof = False
+        self._copy_is_due = asyncio.Event()
+        self._tasks: list[asyncio.Future[None]] = []
+
+    def note_change(self) -> None:
+        self._files_changed = True
+
+    async def restore(self, seats: list[Peer], others: list[Peer]) -> Cause | None:
+        """Sets `resumed`. `others` hold no rank, but may hold files."""
+        for tries_left in reversed(range(RESTORE_TRIES)):
+            try:
+                await self._restore(seats, others)
+                break
+            except SaveLost as lost:
+                return verdicts.save_lost(str(lost))
+            except CallFailed as failure:
+                if not tries_left or any(peer.lost for peer in seats):
+                    return verdicts.restore_failed(failure.peer.name, str(failure))
+        self._is_first = False
+        self._copier.tried.clear()
+        await self._tracker.commit()
+        self._report(self.resumed)
+        return None
+
+    async def _restore(self, seats: list[Peer], others: list[Peer]) -> None:
+        tracker = self._tracker
+        await tracker.set_nodes(seats, others)
+        legacy = await load_snapshots(tracker) if self._is_first else []
+        await tracker.refresh()
+        if self._is_first and self._limits["fresh"]:
+            await self._restorer.set_all_aside()
+        elif legacy:
+            await convert_legacy(tracker, legacy)
+            if not (tracker.history.snapshots or tracker.assessment.saves):
+                raise SaveLost("These nodes lack some files of the snapshot that an earlier run made.")
+        self.resumed = await self._restorer.restore(follow_pointers=self._is_first)
+
+    def begin_attempt(self, number: int) -> None:
+        self._tracker.evidence.running = True
+        self.has_no_torn_save = False
+        self._copy_is_due.set()
+        self._tasks = [
+            asyncio.ensure_future(self._keep_going(work)) for work in (lambda: self._follow(number), self._copy)
+        ]
+
+    async def _keep_going(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Trouble with watching or copying never ends the job."""
+        while True:
+            try:
+                await work()
+            except Exception as error:
+                if not (isinstance(error, CallFailed) and error.peer.lost):
+                    self._warn("watch", f"Muster could not follow the job's saves: {error!r}")
+                await asyncio.sleep(5)
+
+    async def _follow(self, attempt: int) -> None:
+        tracker, recheck_at, pause = self._tracker, None, POLL_INTERVAL
+        while True:
+            await asyncio.sleep(pause)
+            began, pause = time.monotonic(), POLL_INTERVAL
+            pulses = [(peer, peer.link.pulse) for peer in tracker.seats if peer.link.pulse.get("attempt") == attempt]
+            advanced = any([tracker.note_progress(peer, pulse) for peer, pulse in pulses])  # noqa: C419
+            is_due = recheck_at is not None and (advanced or began >= recheck_at)
+            if not (self._files_changed or is_due):
+                continue
+            self._files_changed = False
+            await tracker.refresh()
+            if tracker.history.update(tracker.assessment, tracker.evidence, tracker.ranks):
+                await tracker.commit()
+                self._report()
+            self._copy_is_due.set()
+            self._warn_if_unprovable()
+            recheck_at = self._next_check()
+            pause = min(max(POLL_INTERVAL, 5 * (time.monotonic() - began)), 5)
+
+    def _next_check(self) -> float | None:
+        """When to judge the saves again although no file has changed. None if only a change can matter."""
+        now = time.monotonic()
+        pending = [judged for judged in self._tracker.assessment.saves if judged.verdict.state is not State.WHOLE]
+        times = [file.written for judged in pending for file in judged.save.files if file.written is not None]
+        if not times:
+            return None
+        # Closing a file changes nothing that a scan can see.
+        return now + min(max(SETTLE_TIME / 4, (now - max(times)) / 4), 30)
+
+    async def _copy(self) -> None:
+        while True:
+            await self._copy_is_due.wait()
+            self._copy_is_due.clear()
+            await self._copy_all_due()
+
+    async def _copy_all_due(self) -> None:
+        while snapshot := await self._copier.copy_next():
+            self._report(snapshot)
+
+    def interrupt(self) -> None:
+        """Stop following. What the job writes from now on is judged once it has ended."""
+        for task in self._tasks[:1]:
+            task.cancel()
+
+    async def end_attempt(self, reports: Mapping[Peer, Any], ended_well: bool, stop_requested: float | None) -> None:
+        """Judge the folders as the job left them. `reports` has each node's last word on the job's progress."""
+        tracker = self._tracker
+        for task in self._tasks:
+            task.cancel()
+        for peer in tracker.peers:
+            peer.call("cancel_copies")
+        for peer, report in reports.items():
+            tracker.note_progress(peer, report)
+        evidence = tracker.evidence
+        evidence.running, evidence.ended_well, evidence.stop_requested = False, ended_well, stop_requested
+        self.has_saved = False
+        try:
+            await tracker.refresh()
+        except CallFailed as failure:
+            self._warn("watch", f"{failure.peer.name} could not list its checkpoint folder: {failure}")
+            return
+        tracker.history.update(tracker.assessment, evidence, tracker.ranks)
+        tracker.history.note_deletions(tracker.assessment, tracker.ranks)
+        await tracker.commit()
+        written = [
+            judged
+            for judged in tracker.assessment.saves
+            if any(file.written is not None for file in judged.save.data or judged.save.files)
+        ]
+        self.has_saved = any(not self.resumed or each.save.series == self.resumed["series"] for each in written)
+        is_complete = not any(peer.lost for peer in tracker.seats)
+        self.has_no_torn_save = is_complete and not any(each.verdict.state is State.TORN for each in written)
+        self._report()
+
+    async def finish(self) -> None:
+        """Copy the last save, since the nodes may be given back before the name is used again."""
+        if not self._tasks or self._tracker.evidence.running:
+            return
+        with contextlib.suppress(CallFailed):
+            self._tracker.peers = [peer for peer in self._tracker.peers if not peer.lost]
+            await self._copy_all_due()
+            await self._copier.prune()
+        self._report()
+        for judged in self._tracker.assessment.saves:
+            if judged.verdict.state is State.TORN and any(file.written is not None for file in judged.save.files):
+                self._warn(
+                    "torn", f"The last save is torn, since {judged.verdict.reason}. It will not be resumed from."
+                )
+                break
+
+    async def fall_back(self, attempt: FailedAttempt, can_restart: bool) -> bool:
+        """Reject the save that the job could not load. Returns whether the next attempt gets another one."""
+        resumed = self.resumed
+        if attempt.trained:
+            self._rejected, self._restorer.rejected_files, self._may_fall_back = [], [], True
+        if not (self._may_fall_back and restart_policy.failed_to_load(attempt)):
+            return False
+        is_damaged = restart_policy.shows_damage(attempt.cause)
+        if resumed and (is_damaged or (can_restart and not self._rejected)) and await self._reject(resumed, is_damaged):
+            return True
+        if self._rejected:
+            await self._undo_fall_back()
+        return False
+
+    async def _reject(self, snapshot: Snapshot, is_damaged: bool) -> bool:
+        tracker = self._tracker
+        snapshot["rejected"] = True
+        selection = await self._restorer.select()
+        has_older = any(
+            choice.series == snapshot["series"] and choice.snapshot is not snapshot for choice in selection.choices
+        )
+        # The job's first save may have been cut short in a way that no format shows.
+        is_first_try = is_damaged and bool(snapshot["together"]) and not (snapshot["whole"] or selection.lost)
+        snapshot["rejected"] = has_older or (is_first_try and not self._rejected)
+        if snapshot["rejected"]:
+            self._rejected.append(snapshot)
+            instead = "the save before it is next" if has_older else "it starts from zero"
+            self._warn("rejected", f"The job could not load {display_name(snapshot)}, so {instead}.")
+            await tracker.commit()
+            self._report()
+        return snapshot["rejected"]
+
+    async def _undo_fall_back(self) -> None:
+        """The older save failed alike, so the fault lies in the job, and it gets its newest save back."""
+        tracker = self._tracker
+        for owner, place in reversed(self._restorer.rejected_files):
+            await owner.call("put_back", aside=place)
+        for snapshot in self._rejected:
+            snapshot["rejected"] = False
+            if snapshot not in tracker.history.snapshots:
+                tracker.history.snapshots.append(snapshot)
+        name = display_name(self._rejected[0])
+        self._rejected, self._restorer.rejected_files, self._may_fall_back = [], [], False
+        await call_all(tracker.folders, "begin_restore")
+        await self.restore(tracker.seats, [peer for peer in tracker.peers if peer not in tracker.seats])
+        self._warn("rejected files", "")
+        self._warn("rejected", f"The job could not load an older save either, so {name} was put back.")
+
+    def _warn_if_unprovable(self) -> None:
+        tracker, evidence = self._tracker, self._tracker.evidence
+        if tracker.outside:
+            folder = tracker.history.folder
+            self._warn(
+                "outside", f"The script saved {tracker.outside}, which is not in launch_checkpoint_dir, {folder}."
+            )
+        newest = next(iter(newest_of_each_series(tracker.history.snapshots)), None)
+        judged = next((each for each in tracker.assessment.saves if newest and each.snapshot is newest), None)
+        if self._has_warned_of_proof or not (newest and judged) or newest["whole"]:
+            return
+        written = [file for file in judged.save.data if file.written is not None]
+        is_old = time.time() - newest["created"] > UNPROVEN_WARNING_DELAY or judged.previous is not None
+        if not (written and is_old):
+            return
+        if evidence.marker:
+            advice = f"None of its files matches launch_checkpoint_marker, {evidence.marker}. Correct that."
+        elif not evidence.progress and any(file.complete is None for file in written):
+            advice = (
+                "Call muster.checkpoint_saved(path) after each save, or name its last file in launch_checkpoint_marker."
+            )
+        else:
+            return
+        self._has_warned_of_proof = True
+        self._warn("proof", f"Muster cannot tell whether {display_name(newest)} is whole. {advice}")
+
+    def _report(self, copied: Snapshot | None = None) -> None:
+        changes: dict[str, Any] = {"newest_save": newest_save(self._tracker.history.snapshots)}
+        newest = newest_of_each_series(self._tracker.history.snapshots)
+        if not newest or (copied and copied["series"] == newest[0]["series"]):
+            changes["checkpoint"] = copied["number"] if copied else None
+        self._update(**changes)
