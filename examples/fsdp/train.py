@@ -49,10 +49,11 @@ def step_of(folder):
 
 
 @muster.once_per_node
-def remove_older(checkpoints, step):
-    for folder in checkpoints.glob("step-*"):
-        if step_of(folder) < step:
-            shutil.rmtree(folder, ignore_errors=True)  # a node that shares the folder may be at it too
+def remove_old_saves(checkpoints, step):
+    """Keep this step's save and the one before it, which is needed if a node is lost before the new one is copied."""
+    older = sorted((folder for folder in checkpoints.glob("step-*") if step_of(folder) < step), key=step_of)
+    for folder in older[:-1]:
+        shutil.rmtree(folder, ignore_errors=True)  # a node that shares the folder may be deleting it too
 
 
 def resume(checkpoints, model, optimizer):
@@ -102,7 +103,7 @@ def main():
             muster.log_metrics({"loss": mean}, step=step)
         if step == args.steps or step % args.save_every == 0:
             dcp.save(state_of(model, optimizer), checkpoint_id=args.checkpoints / f"step-{step}")
-            remove_older(args.checkpoints, step)
+            remove_old_saves(args.checkpoints, step)
 
 
 if __name__ == "__main__":

@@ -41,12 +41,13 @@ def test_ddp_splits_the_data_learns_and_resumes(train):
     assert second["values"]["loss"] < first["values"]["loss"] / 2
 
 
-def test_fsdp_saves_a_shard_on_each_node_and_resumes_from_both(lab, train):
-    def saved(host):
-        folder = host.home / ".muster/work/fsdp/checkpoints"
-        return {str(file.relative_to(folder)) for file in folder.glob("*/*.distcp")}
+def saved(host, example, pattern):
+    folder = host.home / ".muster/work" / example
+    return {str(file.relative_to(folder)) for file in folder.glob(pattern)}
 
-    output, _ = train("fsdp", "--steps=10")
+
+def test_fsdp_saves_a_shard_on_each_node_resumes_from_both_and_keeps_two_saves(lab, train):
+    output, _ = train("fsdp", "--steps=10", "--save-every=5")
     assert float(re.search(r"step 1: loss (\S+)", output)[1]) > 4
     own, whole = map(int, re.search(r"holds (\d+) of (\d+) parameters", output).groups())
     assert own * 2 == whole
@@ -54,7 +55,9 @@ def test_fsdp_saves_a_shard_on_each_node_and_resumes_from_both(lab, train):
     assert "resumed from step 10" in output
     assert float(re.search(r"step 11: loss (\S+)", output)[1]) < 3
     assert metrics["step"] == 12
-    assert [saved(host) for host in lab.hosts] == [{"step-12/__0_0.distcp"}, {"step-12/__1_0.distcp"}]
+    for rank, host in enumerate(lab.hosts):
+        assert saved(host, "fsdp", "checkpoints/step-*") == {"checkpoints/step-10", "checkpoints/step-12"}
+        assert saved(host, "fsdp", "checkpoints/step-12/*.distcp") == {f"checkpoints/step-12/__{rank}_0.distcp"}
 
 
 def test_trainer_forms_one_world_and_resumes(train):
@@ -63,3 +66,32 @@ def test_trainer_forms_one_world_and_resumes(train):
     assert len(re.findall(r"\{'loss':", output)) == 2, "only steps 15 and 20 are left"
     assert (first["step"], second["step"]) == (10, 20)
     assert second["values"]["loss"] < first["values"]["loss"]
+
+
+def test_lightning_resumes_from_the_checkpoint_of_an_earlier_version(lab, train):
+    _, first = train("lightning", "--epochs=1")
+    output, second = train("lightning", "--epochs=4", launch_launcher="direct")
+    assert re.findall(r"epoch (\d+): loss", output) == ["1", "2", "3"]
+    assert (first["step"], second["step"]) == (64, 256)
+    assert second["values"]["loss"] < first["values"]["loss"] / 2
+    assert saved(lab.hosts[0], "lightning", "lightning_logs/version_1/checkpoints/*") == {
+        "lightning_logs/version_1/checkpoints/epoch=2-step=192.ckpt",
+        "lightning_logs/version_1/checkpoints/epoch=3-step=256.ckpt",
+    }
+
+
+def test_deepspeed_saves_an_optimizer_shard_on_each_node_resumes_and_keeps_two_saves(lab, train):
+    output, _ = train("deepspeed", "--steps=100", "--save-every=50")
+    untrained = float(re.search(r"step 1: loss (\S+)", output)[1])
+    output, metrics = train("deepspeed", "--steps=110", launch_launcher="direct")
+    assert "resumed from step 100" in output
+    assert float(re.search(r"step 101: loss (\S+)", output)[1]) < untrained / 2
+    assert metrics["step"] == 110
+    for rank, host in enumerate(lab.hosts):
+        assert saved(host, "deepspeed", "checkpoints/global_step*") == {
+            "checkpoints/global_step100",
+            "checkpoints/global_step110",
+        }
+        assert saved(host, "deepspeed", "checkpoints/global_step110/*optim_states.pt") == {
+            f"checkpoints/global_step110/zero_pp_rank_{rank}_mp_rank_00_optim_states.pt"
+        }
