@@ -76,6 +76,15 @@ def is_alive(process: Process) -> bool:
     return now is not None and now.started == process.started and not now.ended
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a signal such as SIGSTOP has paused the process."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as source:
+            return source.read().rpartition(b") ")[2].startswith(b"T")
+    except OSError:
+        return False
+
+
 def send(processes: Iterable[Process], *signals: int) -> None:
     for process in processes:
         with contextlib.suppress(ProcessLookupError, PermissionError):

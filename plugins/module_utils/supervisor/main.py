@@ -1,6 +1,6 @@
-"""The supervisor's entry point: `python -m muster_node.supervisor.main RUN_FOLDER`, with its orders on stdin.
+"""The supervisor's entry point: `python -m muster_node.supervisor.main RUN_FOLDER HEARTBEAT_FD`.
 
-It answers on stdout, with one line that says whether it is up, and then closes it.
+It reads its orders on stdin. It answers on stdout, with one line that says whether it is up, and then closes it.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import socket
 import sys
 from pathlib import Path
 
-from ..runs import processes
+from ..runs import processes, watchdog
 from ..runs.model import Orders
 from .leader import Leader
 from .member import Member
@@ -30,7 +30,14 @@ async def lead(orders: Orders, member: Member) -> Leader:
     return leader
 
 
-async def supervise(orders: Orders, folder: Path) -> None:
+def send_heartbeats(pipe: int, peer_timeout: float) -> None:
+    """Runs on the event loop, so that the guard also notices a loop that is blocked."""
+    watchdog.send_heartbeat(pipe, peer_timeout)
+    interval = watchdog.heartbeat_interval(peer_timeout)
+    asyncio.get_running_loop().call_later(interval, send_heartbeats, pipe, peer_timeout)
+
+
+async def supervise(orders: Orders, folder: Path, guard_pipe: int) -> None:
     loop = asyncio.get_running_loop()
     try:
         member = Member(orders, lambda tell: Node(orders, folder, tell))
@@ -41,6 +48,7 @@ async def supervise(orders: Orders, folder: Path) -> None:
     except OSError as error:
         _answer(str(error))
         os._exit(1)
+    send_heartbeats(guard_pipe, orders["limits"]["peer_timeout"])
     _answer("up")
     work = [asyncio.ensure_future(member.run()), *([asyncio.ensure_future(leader.run())] if leader else [])]
     for done in (await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -57,7 +65,10 @@ def main() -> None:
     processes.adopt_orphans()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # node 0 holds one connection per node
-    asyncio.run(supervise(json.load(sys.stdin.buffer), Path(sys.argv[1])))
+    guard_pipe = int(sys.argv[2])
+    os.set_inheritable(guard_pipe, False)
+    os.set_blocking(guard_pipe, False)
+    asyncio.run(supervise(json.load(sys.stdin.buffer), Path(sys.argv[1]), guard_pipe))
 
 
 if __name__ == "__main__":
