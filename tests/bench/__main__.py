@@ -5,13 +5,13 @@ import sys
 
 from lab import unavailable
 
-from . import faults, launches, sizes
+from . import faults, launches, restarts, sizes
 
 PARTS = {
     part.__name__: part
     for part in (
         *(launches.start, launches.many, launches.step, launches.supervisor, launches.setup, faults.faults),
-        *(sizes.protocol, sizes.checks, sizes.sync, sizes.memory),
+        *(restarts.restarts, sizes.protocol, sizes.checks, sizes.sync, sizes.memory),
     )
 }
 

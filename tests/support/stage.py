@@ -84,7 +84,15 @@ class Stage:
         return sorted(found, key=lambda each: each["rank"])
 
     def started(self, workers, attempt):
-        eventually(lambda: len(self.events("start", attempt=attempt)) >= workers, f"attempt {attempt}")
+        def are_up():
+            return len(self.events("start", attempt=attempt)) >= workers
+
+        def has_ended():
+            return bool(self.state(self.lab.hosts[0]).get("ending"))
+
+        eventually(lambda: are_up() or has_ended(), f"attempt {attempt}")
+        folder = self.node_folder(self.lab.hosts[0])
+        assert are_up(), [path.read_text(errors="replace")[-3000:] for path in folder.glob("*.log")]
         return self.events("start", attempt=attempt)
 
     def tell(self, ranks, code, until="told"):

@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 from ..runs import processes
 from ..runs.processes import Process
+from . import preload
 from .exits import Exits
 from .output import Output
 
 # torchrun kills the other workers 30 s after one has failed, and only then exits. It says at once what it will do.
-TORCHRUN_CLOSING = 40
 TORCHRUN_COMPLAINTS = ("closing signal", "failed (exitcode")
 
 
 def everyone() -> list[Process]:
-    """All processes of the job. The supervisor adopts orphans, so they are exactly its descendants."""
-    return processes.below([os.getpid()])
+    """All processes of the job. The supervisor adopts orphans, so they are its descendants, less the preload server."""
+    return [process for process in processes.below([os.getpid()]) if not preload.is_server(process)]
 
 
 def workers_among(found: list[Process]) -> dict[Process, int]:
@@ -58,7 +58,6 @@ class Job:
         self._habits = habits
         self.over: asyncio.Future[int] = self._loop.create_future()  # success, or the first failure's exit code
         self._halting = False
-        self._doubt_until = 0.0
         self._exits = Exits(self._rank_ended, habits.reporting)
         self._loop.add_signal_handler(signal.SIGCHLD, self._collect)
         self._command = subprocess.Popen(
@@ -71,10 +70,6 @@ class Job:
             pass_fds=inherited,
         )
         self._finder = asyncio.ensure_future(self._find_workers())
-
-    def is_intact(self) -> bool:
-        """No worker has ended badly, or in an unknown way, so lately that the launcher may still be closing down."""
-        return time.monotonic() >= self._doubt_until
 
     async def halt(self, grace: float, save_grace: float | None) -> int:
         """End every process, and return the node's exit code: 0 only if all workers ended with success.
@@ -154,8 +149,6 @@ class Job:
             self._exits.watch(workers_among(everyone()))
 
     def _rank_ended(self, rank: int, code: int | None) -> None:
-        if code != 0:
-            self._doubt_until = time.monotonic() + TORCHRUN_CLOSING
         if code and self._habits.strict and not self._halting and not self.over.done():
             self._output.note(f"rank {rank} ended with exit code {code}")
             self.over.set_result(code)
@@ -175,7 +168,7 @@ class Job:
 
 
 def _ancestors(workers: dict[Process, int], found: list[Process]) -> list[Process]:
-    wanted = {worker.parent for worker in workers}
+    wanted = {worker.parent for worker in workers} | preload.clients_of(workers)
     for process in reversed(found):
         if process.pid in wanted:
             wanted.add(process.parent)

@@ -23,6 +23,7 @@ from .checkpoint_agent import CheckpointAgent
 from .crew import Crew, Mate, shell_token
 from .job import Habits, Job
 from .output import Output
+from .preload import PreloadServer
 from .relay import OutputRelay
 from .wire import Message
 
@@ -55,6 +56,7 @@ class Node:
         checkpoint_dir = orders["run"]["checkpoint_dir"]
         self.checkpoints = CheckpointAgent(orders, checkpoint_dir, folder, tell) if checkpoint_dir else None
         self._crew = Crew(orders, folder)
+        self._preload = PreloadServer(folder, self.output.sink, self.warn)
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.state: NodeState = {
             **first_state(orders, self.output.log.offset),
@@ -154,7 +156,8 @@ class Node:
         if self._halt_order.done():
             raise Refusal("the job was halted before it began")
         started = time.time()
-        self._job = Job(self._folder / "command.sh", environment, self.output, habits, self._crew.descriptors)
+        descriptors = [*self._crew.descriptors, *self._preload.connect(environment)]
+        self._job = Job(self._folder / "command.sh", environment, self.output, habits, descriptors)
         self._started.set()
         self.state.update({"attempt": attempt, "node_rank": node_rank, "started": started, "exit_code": None})
         self._save()
@@ -222,6 +225,7 @@ class Node:
     async def on_end(self, ending: Ending, finished: bool) -> None:
         """`finished` says that the job left no torn save."""
         await self.on_halt(saving=ending["state"] == "stopped")
+        await self._preload.close()
         if self.checkpoints:
             await self.checkpoints.close(finished)
         await self.output.close()

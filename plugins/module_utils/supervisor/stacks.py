@@ -19,7 +19,7 @@ STACK_FILE = "/tmp/muster-stack-"
 PATIENCE = 5
 
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
-_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3\.\d+/|^<")
+_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3\.\d+/|/muster_preload/|^<")
 _COLLECTIVE = re.compile(r"torch/(distributed|autograd|nn/parallel|cuda)/")
 
 

@@ -10,6 +10,7 @@ from ...module_utils.runs.survey import Paths
 from ...module_utils.slurm.submit import SCRIPT
 from ..settings import ROLES
 from ..setup import chosen_workload
+from . import pipelines
 from .model import Batch, Plan, Seat
 
 
@@ -23,6 +24,7 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     templates.filters["quote"] = lambda value: shlex.quote(str(value))
+    templates.filters["add_pipeline_checks"] = pipelines.add_checks
     return templates
 
 
@@ -52,6 +54,7 @@ def render(plan: Plan, seat: Seat) -> dict[str, str]:
         "resume_args": resume_args,
         "command": job.command,
         "launcher_args": job.launcher_args,
+        "preload": job.preload,
         "mpi": None if image else seat.candidate.survey["mpi"],
         "image_env": seat.candidate.survey["image"]["env"],
         "srun_words": _srun_words(plan.batch, paths) if plan.batch else [],
@@ -61,6 +64,11 @@ def render(plan: Plan, seat: Seat) -> dict[str, str]:
     files = {"prepare.sh": "prepare.sh", "command.sh": f"{job.launcher}.sh"}
     if job.launcher in ("accelerate", "mpirun"):
         files["worker.sh"] = "worker.sh"
+    if job.preload:
+        files["preload.sh"] = "preload.sh"
+    lines = (job.command, job.settings["launch_prepare"], job.settings["launch_prepare_once"])
+    if any(line and pipelines.add_checks(line) != line for line in lines):
+        files["pipelines.sh"] = "pipelines.sh"
     if plan.batch:
         files[SCRIPT] = SCRIPT
     return {name: _templates().get_template(f"{template}.j2").render(values) for name, template in files.items()}

@@ -73,6 +73,22 @@ def check_launcher_args(launcher: str, words: Sequence[str]) -> None:
             )
 
 
+def check_preload(launcher: str, modules: Sequence[str]) -> None:
+    if modules and launcher == "command":
+        raise Refusal(
+            "launch_preload needs launch_script with launch_launcher=direct. "
+            "A launch_command or launch_task starts its own processes, so leave launch_preload out."
+        )
+    if modules and launcher != "direct":
+        raise Refusal(f"launch_preload needs launch_launcher=direct, not {launcher}. Set that, or leave it out.")
+    for module in modules:
+        if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py") or module == "__main__":
+            raise Refusal(
+                f"launch_preload has {module!r}. Write each module as after `import`, such as torch or "
+                "torch.distributed.fsdp, and not as a file or a package to install."
+            )
+
+
 def check_sbatch_options(words: Sequence[str]) -> None:
     for word in words:
         named = re.fullmatch(r"--([a-z][a-z-]+)(=[^\x00-\x1f\"'\\]*)?", word)

@@ -55,6 +55,7 @@ class Job:
     gpus: list[int] | None
     checkpoint_dir: str | None
     launcher_args: list[str]
+    preload: list[str]
     slurm_options: list[str]
     task: Task
 
@@ -79,6 +80,7 @@ class Job:
             "launch_prepare": [self.settings["launch_prepare"] or ""],
             "launch_prepare_once": [self.settings["launch_prepare_once"] or ""],
             "launch_launcher_args": self.launcher_args,
+            "launch_preload": [" ".join(self.preload)],
             "launch_args": self.args,
             "launch_resume_args": self.resume_args,
             "launch_env": [*self.env.values()],
@@ -109,11 +111,13 @@ def read_job(settings: Settings) -> Job:
         gpus=_gpus(settings["launch_gpus"]),
         checkpoint_dir=typed.inner_folder("launch_checkpoint_dir", settings["launch_checkpoint_dir"]),
         launcher_args=typed.words("launch_launcher_args", settings["launch_launcher_args"]),
+        preload=list(dict.fromkeys(typed.names(settings["launch_preload"] or []))),
         slurm_options=typed.words("launch_slurm_options", settings["launch_slurm_options"]),
         task=task,
     )
     _check_texts(job)
     forms.check_launcher_args(job.launcher, job.launcher_args)
+    forms.check_preload(job.launcher, job.preload)
     forms.check_sbatch_options(job.slurm_options)
     if settings["launch_slurm_image"]:
         _check_image(job)
