@@ -70,6 +70,10 @@ def start(lab):
     yield launch
     for host in lab.hosts:
         host.kill_all()
+    for log in lab.hosts[0].home.glob(".muster/runs/*/*/supervisor.log"):
+        errors = log.read_text()
+        log.write_text("")
+        assert not errors
 
 
 def trainer_files(step):

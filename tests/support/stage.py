@@ -92,7 +92,7 @@ class Stage:
 
         eventually(lambda: are_up() or has_ended(), f"attempt {attempt}")
         folder = self.node_folder(self.lab.hosts[0])
-        assert are_up(), [path.read_text(errors="replace")[-3000:] for path in folder.glob("*.log")]
+        assert are_up(), "\n".join(path.read_text(errors="replace")[-3000:] for path in folder.glob("*.log"))
         return self.events("start", attempt=attempt)
 
     def tell(self, ranks, code, until="told"):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from ..checkpoints.history import SETTLE_TIME
@@ -59,6 +60,9 @@ class CheckpointCoordinator:
             except CallFailed as failure:
                 if not tries_left or any(peer.lost for peer in seats):
                     return verdicts.restore_failed(failure.peer.name, str(failure))
+            except Exception as error:
+                _log_error()
+                return verdicts.restore_failed(seats[0].name, repr(error))
         self._is_first = False
         self._copier.tried.clear()
         await self._tracker.commit()
@@ -86,15 +90,22 @@ class CheckpointCoordinator:
             asyncio.ensure_future(self._keep_going(work)) for work in (lambda: self._follow(number), self._copy)
         ]
 
+    @contextlib.contextmanager
+    def errors_as_warnings(self) -> Iterator[None]:
+        """Trouble with watching or copying never ends the job, or changes its result."""
+        try:
+            yield
+        except Exception as error:
+            if not (isinstance(error, CallFailed) and error.peer.lost):
+                _log_error()
+                where = f" on {error.peer.name}" if isinstance(error, CallFailed) else ""
+                self._warn("watch", f"Muster could not follow the job's saves{where}: {error!r}")
+
     async def _keep_going(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Trouble with watching or copying never ends the job."""
         while True:
-            try:
+            with self.errors_as_warnings():
                 await work()
-            except Exception as error:
-                if not (isinstance(error, CallFailed) and error.peer.lost):
-                    self._warn("watch", f"Muster could not follow the job's saves: {error!r}")
-                await asyncio.sleep(5)
+            await asyncio.sleep(5)
 
     async def _follow(self, attempt: int) -> None:
         tracker, recheck_at, pause = self._tracker, None, POLL_INTERVAL
@@ -153,11 +164,7 @@ class CheckpointCoordinator:
         evidence = tracker.evidence
         evidence.running, evidence.ended_well, evidence.stop_requested = False, ended_well, stop_requested
         self.has_saved = False
-        try:
-            await tracker.refresh()
-        except CallFailed as failure:
-            self._warn("watch", f"{failure.peer.name} could not list its checkpoint folder: {failure}")
-            return
+        await tracker.refresh()
         tracker.history.update(tracker.assessment, evidence, tracker.ranks)
         tracker.history.note_deletions(tracker.assessment, tracker.ranks)
         await tracker.commit()
@@ -175,10 +182,9 @@ class CheckpointCoordinator:
         """Copy the last save, since the nodes may be given back before the name is used again."""
         if not self._tasks or self._tracker.evidence.running:
             return
-        with contextlib.suppress(CallFailed):
-            self._tracker.peers = [peer for peer in self._tracker.peers if not peer.lost]
-            await self._copy_all_due()
-            await self._copier.prune()
+        self._tracker.peers = [peer for peer in self._tracker.peers if not peer.lost]
+        await self._copy_all_due()
+        await self._copier.prune()
         self._report()
         for judged in self._tracker.assessment.saves:
             if judged.verdict.state is State.TORN and any(file.written is not None for file in judged.save.files):
@@ -267,3 +273,9 @@ class CheckpointCoordinator:
         if not newest or (copied and copied["series"] == newest[0]["series"]):
             changes["checkpoint"] = copied["number"] if copied else None
         self._update(**changes)
+
+
+def _log_error() -> None:
+    """The traceback goes to supervisor.log, whose disk may be full."""
+    with contextlib.suppress(OSError):
+        traceback.print_exc()

@@ -33,6 +33,7 @@ class Leader:
         self.roster = Roster(orders, self._on_event)
         peers = list(self.roster.peers.values())
         self._seats, self._spares = peers[: len(peers) - run["spares"]], peers[len(peers) - run["spares"] :]
+        self._replaced: list[Peer] = []
         self._checkpoints = None
         if run["checkpoint_dir"]:
             self._checkpoints = CheckpointCoordinator(
@@ -57,7 +58,8 @@ class Leader:
         cause = await self._unless_stopped(self._gather()) or await self._attempts()
         self.roster.forget_absent()
         if self._checkpoints:
-            await self._checkpoints.finish()
+            with self._checkpoints.errors_as_warnings():
+                await self._checkpoints.finish()
         finished = bool(self._checkpoints and self._checkpoints.has_no_torn_save)
         state = _state_for(cause)
         ending = {"state": state, "cause": cause, "agreed": True}
@@ -104,7 +106,7 @@ class Leader:
     async def _restore(self) -> Cause | None:
         cause = None
         if self._checkpoints and not self._lost_seats():
-            others = [peer for peer in self.roster.peers.values() if peer not in self._seats and self._answers(peer)]
+            others = [peer for peer in self._spares + self._replaced if self._answers(peer)]
             cause = await self._checkpoints.restore(self._seats, others)
         return next((self.roster.losses[peer] for peer in self._lost_seats()), cause)
 
@@ -141,7 +143,8 @@ class Leader:
         on_alarm = checkpoints.interrupt if checkpoints else lambda: None
         cause = await attempt.run(resumed["path"] if resumed else None, tick, on_alarm)
         if checkpoints:
-            await checkpoints.end_attempt(attempt.results, attempt.clean, attempt.stop_requested)
+            with checkpoints.errors_as_warnings():
+                await checkpoints.end_attempt(attempt.results, attempt.clean, attempt.stop_requested)
         codes = {peer.name: result["exit_code"] for peer, result in attempt.results.items()}
         self._update(exit_codes=codes, transport=attempt.transport)
         return cause
@@ -157,7 +160,8 @@ class Leader:
         """Put spares in the place of bad nodes, or spend a restart. False if the job must end here."""
         fell_back = False
         if failure and self._checkpoints and not self._lost_seats():
-            fell_back = await self._checkpoints.fall_back(failure, can_restart=bool(self._restarts_left))
+            with self._checkpoints.errors_as_warnings():
+                fell_back = await self._checkpoints.fall_back(failure, can_restart=bool(self._restarts_left))
         advice = "none" if cause["id"] in ("socket_fallback", "restore_failed") else remedy(cause["id"])
         spares = list(filter(self._answers, self._spares))
         bad = self._lost_seats()
@@ -171,6 +175,7 @@ class Leader:
         for peer, spare in zip(bad, spares):
             self._seats[self._seats.index(peer)] = spare
             self._spares.remove(spare)
+            self._replaced.append(peer)
             self._note(f"{spare.name} takes the place of {peer.name}.")
         replacement = spares[0].name if bad else None
         restart = {"attempt": self._summary["attempts"], "cause": cause, "replacement": replacement}

@@ -29,7 +29,7 @@ class Peer:
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
 
-    def call(self, method: str, **args: Any) -> asyncio.Future[Any]:
+    def call(self, method: str, /, **args: Any) -> asyncio.Future[Any]:
         """Send at once. The result is the node's answer, or a CallFailed: returned, since many calls go together."""
         number = next(self._numbers)
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -60,7 +60,7 @@ class Peer:
             answer.set_result(value)
 
 
-async def call_all(peers: Iterable[Peer], method: str, **args: Any) -> list[Any]:
+async def call_all(peers: Iterable[Peer], method: str, /, **args: Any) -> list[Any]:
     return list(await asyncio.gather(*[peer.call(method, **args) for peer in peers]))
 
 
