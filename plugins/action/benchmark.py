@@ -13,20 +13,20 @@ from urllib.parse import quote
 
 from ..module_utils.benchmark.model import Bout, Kind, Orders
 from ..module_utils.benchmark.survey import Survey
-from ..module_utils.errors import Refusal
-from ..module_utils.files import write_atomic
-from ..plugin_utils import desk
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils.common.errors import Refusal
+from ..module_utils.common.files import write_atomic
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import NodeAction, Result
+from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.benchmark import orders
 from ..plugin_utils.benchmark.entrants import Entrant, enter
 from ..plugin_utils.benchmark.options import ROLES, build_args, environment_args, read_options
 from ..plugin_utils.benchmark.tournament import Tournament
 from ..plugin_utils.checks.gpus import holders_of
-from ..plugin_utils.fabric import HOST_VARIABLES
-from ..plugin_utils.hints import next_command
-from ..plugin_utils.naming import counted, listed
 from ..plugin_utils.reports.publish import publish, report_folder
-from ..plugin_utils.setup import environment_steps
+from ..plugin_utils.text.names import counted, listed
+from ..plugin_utils.topology.placement import HOST_VARIABLES
+from ..plugin_utils.workloads.setup_plan import environment_steps
 
 ROUNDS = ("each node alone and in pairs", "the suspects again", "all sound nodes together")
 

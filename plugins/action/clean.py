@@ -1,14 +1,14 @@
 """The steps of the clean role."""
 
-from ..module_utils.errors import Refusal
-from ..module_utils.runs.cleaning import Item
-from ..plugin_utils import desk
-from ..plugin_utils.action import Result
-from ..plugin_utils.hints import next_command
-from ..plugin_utils.naming import counted, listed
+from ..module_utils.common.errors import Refusal
+from ..module_utils.operations.cleaning import Item
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import Result
+from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.runs.action import RunsAction
-from ..plugin_utils.tables import table
-from ..plugin_utils.units import size
+from ..plugin_utils.text.names import counted, listed
+from ..plugin_utils.text.tables import table
+from ..plugin_utils.text.units import size
 
 
 class ActionModule(RunsAction):

@@ -3,18 +3,18 @@
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ..module_utils.blobs import Blobs, Tree
-from ..module_utils.errors import Refusal
-from ..module_utils.runs.model import Run
-from ..plugin_utils import desk
-from ..plugin_utils.action import Result
-from ..plugin_utils.hints import short_path
-from ..plugin_utils.naming import counted, listed
+from ..module_utils.common.errors import Refusal
+from ..module_utils.common.run_model import Run
+from ..module_utils.storage.blobs import Blobs, Tree
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import Result
+from ..plugin_utils.ansible_ext.next_command import short_path
 from ..plugin_utils.runs import fetching
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.downloading import download
 from ..plugin_utils.runs.fetch_saves import SavesPlan, plan_saves
-from ..plugin_utils.units import size
+from ..plugin_utils.text.names import counted, listed
+from ..plugin_utils.text.units import size
 
 
 class ActionModule(RunsAction):

@@ -6,19 +6,19 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils import desk
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils.common.errors import Refusal
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.checks import health
+from ..plugin_utils.checks.node_data import Reading
+from ..plugin_utils.checks.options import read_wishes
 from ..plugin_utils.checks.reach import neighbours_of
-from ..plugin_utils.checks.reading import Reading
-from ..plugin_utils.checks.wishes import read_wishes
-from ..plugin_utils.fabric import HOST_VARIABLES
-from ..plugin_utils.inventory.stated import read_stated
+from ..plugin_utils.config.settings import Settings
+from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.reports import history
 from ..plugin_utils.reports.publish import publish, report_folder, writing
-from ..plugin_utils.settings import Settings
-from ..plugin_utils.spelling import check_spelling
+from ..plugin_utils.topology.overrides import read_stated
+from ..plugin_utils.topology.placement import HOST_VARIABLES
 
 SWEPT = {"ib_hosts_seen", "ib_switch_links"}
 LONGEST_REASON = 500

@@ -5,30 +5,36 @@ import io
 import os
 from typing import Any
 
-from ..module_utils.errors import Refusal
-from ..module_utils.files import write_atomic
-from ..module_utils.runs.model import BATCH, cause
-from ..module_utils.slurm.submit import SCRIPT
-from ..plugin_utils import desk, library
-from ..plugin_utils.action import Result, Unreachable
-from ..plugin_utils.fabric import HOST_VARIABLES
-from ..plugin_utils.hints import next_command
+from ..module_utils.common.errors import Refusal
+from ..module_utils.common.files import write_atomic
+from ..module_utils.common.run_model import BATCH, cause
+from ..module_utils.operations.slurm_submit import SCRIPT
+from ..plugin_utils.ansible_ext import desk, node_bundle
+from ..plugin_utils.ansible_ext.action import Result, Unreachable
+from ..plugin_utils.ansible_ext.next_command import next_command
+from ..plugin_utils.config.settings import options
+from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.launch import commands, preview
 from ..plugin_utils.launch.job import Job, read_job
 from ..plugin_utils.launch.model import MOST_NODES, Candidate, Plan, Seat
-from ..plugin_utils.launch.orders import make_orders
 from ..plugin_utils.launch.plan import make_plan
 from ..plugin_utils.launch.request import Request, make_request
 from ..plugin_utils.launch.secrets import read_secrets
 from ..plugin_utils.launch.sources import Sources
-from ..plugin_utils.naming import listed
+from ..plugin_utils.launch.supervisor_spec import make_orders
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.follow import follow, follow_batch
 from ..plugin_utils.runs.record import LIVE
-from ..plugin_utils.settings import options
-from ..plugin_utils.setup import ROLES, check_job_is_named, chosen_workload, environment_folder, setup_steps
-from ..plugin_utils.spelling import check_spelling
+from ..plugin_utils.text.names import listed
+from ..plugin_utils.topology.placement import HOST_VARIABLES
+from ..plugin_utils.workloads.setup_plan import (
+    ROLES,
+    check_job_is_named,
+    chosen_workload,
+    environment_folder,
+    setup_steps,
+)
 
 # Changes of up to this many bytes ride along with the call that starts the job.
 SMALL_PARCEL = 2 << 20
@@ -69,7 +75,7 @@ class ActionModule(RunsAction):
         steps = setup_steps(job.settings)
         wish = {
             "name": request.name,
-            "library": library.VERSION,
+            "library": node_bundle.VERSION,
             "blobs": desk.get("digests"),
             "folders": [step.folder for step in steps],
             "environment": environment_folder(job.settings),
@@ -137,7 +143,7 @@ class ActionModule(RunsAction):
             **self._home(job),
             "orders": make_orders(plan, seat, desk.get("token"), secrets),
             "layout": {
-                "library": library.VERSION,
+                "library": node_bundle.VERSION,
                 "parcel": desk.get("inline", self.host),
                 "source": request.source,
                 "built": workload.tree if workload else None,

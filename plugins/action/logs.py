@@ -1,15 +1,15 @@
 """The steps of the logs role."""
 
-from ..module_utils.errors import Refusal
-from ..module_utils.runs.control import MOST_BYTES
-from ..module_utils.runs.model import BATCH, Run, View, is_live
-from ..plugin_utils import desk
-from ..plugin_utils.action import CALL_TIMEOUT, Result, Unreachable
-from ..plugin_utils.naming import listed
+from ..module_utils.common.errors import Refusal
+from ..module_utils.common.run_model import BATCH, Run, View, is_live
+from ..module_utils.operations.control import MOST_BYTES
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result, Unreachable
 from ..plugin_utils.runs import screen
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.catalog import with_members
 from ..plugin_utils.runs.tailing import Tail, follow_all
+from ..plugin_utils.text.names import listed
 
 
 class ActionModule(RunsAction):

@@ -1,9 +1,9 @@
 """The step of the nccl_tests role."""
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils.common.errors import Refusal
+from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.benchmark.options import build_args
-from ..plugin_utils.setup import ROLES, environment_steps
+from ..plugin_utils.workloads.setup_plan import ROLES, environment_steps
 
 
 class ActionModule(NodeAction):

@@ -1,14 +1,14 @@
 """The steps of setup.yml and of the roles venv, nanogpt and smoke."""
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils import desk, library
-from ..plugin_utils.action import NodeAction, Result
-from ..plugin_utils.hints import same_command
-from ..plugin_utils.launch.task import read_task
-from ..plugin_utils.naming import counted, listed
-from ..plugin_utils.setup import ROLES, check_job_is_named, environment_steps, setup_steps
-from ..plugin_utils.setup_steps import SetupStep
-from ..plugin_utils.spelling import check_spelling
+from ..module_utils.common.errors import Refusal
+from ..plugin_utils.ansible_ext import desk, node_bundle
+from ..plugin_utils.ansible_ext.action import NodeAction, Result
+from ..plugin_utils.ansible_ext.next_command import same_command
+from ..plugin_utils.config.setup_steps import SetupStep
+from ..plugin_utils.config.typos import check_spelling
+from ..plugin_utils.launch.dstack_task import read_task
+from ..plugin_utils.text.names import counted, listed
+from ..plugin_utils.workloads.setup_plan import ROLES, check_job_is_named, environment_steps, setup_steps
 
 
 class ActionModule(NodeAction):
@@ -36,7 +36,7 @@ class ActionModule(NodeAction):
         try:
             wish = {
                 "folders": [step.folder for step in steps],
-                "library": not self._task.check_mode and library.VERSION,
+                "library": not self._task.check_mode and node_bundle.VERSION,
             }
             found = self.call("node_setup", home | wish)
             missing = [step for step in steps if step.folder in found["missing"]]

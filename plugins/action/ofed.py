@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils import desk
-from ..plugin_utils.action import NodeAction, Result
+from ..module_utils.common.errors import Refusal
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.checks.model import Finding
 from ..plugin_utils.checks.preflight import check_rdma
-from ..plugin_utils.fabric import HOST_VARIABLES, place_nodes
-from ..plugin_utils.naming import listed
+from ..plugin_utils.text.names import listed
+from ..plugin_utils.topology.placement import HOST_VARIABLES, place_nodes
 
 INSTALLED_PACKAGES = "dpkg-query --show --showformat '${db:Status-Status} ${Package}\\n'"
 

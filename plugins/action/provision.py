@@ -3,18 +3,18 @@
 from ansible import context
 from ansible.template import Templar
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils.action import Result
-from ..plugin_utils.hints import next_command
+from ..module_utils.common.errors import Refusal
+from ..plugin_utils.ansible_ext.action import Result
+from ..plugin_utils.ansible_ext.next_command import next_command
+from ..plugin_utils.inventory.populate import UNAVAILABLE
 from ..plugin_utils.inventory.probing import explain, probe_hosts
-from ..plugin_utils.inventory.survey import UNAVAILABLE
-from ..plugin_utils.naming import listed
 from ..plugin_utils.providers.base import Provider, known_shapes
-from ..plugin_utils.renting import flow
-from ..plugin_utils.renting.action import RentalAction
-from ..plugin_utils.renting.sources import the_rental
-from ..plugin_utils.renting.waiting import by_state
-from ..plugin_utils.renting.wishes import read_wish
+from ..plugin_utils.providers.waiting import by_state
+from ..plugin_utils.provisioning import flow
+from ..plugin_utils.provisioning.action import RentalAction
+from ..plugin_utils.provisioning.options import read_wish
+from ..plugin_utils.provisioning.sources import the_rental
+from ..plugin_utils.text.names import listed
 
 LOGIN_TIMEOUT = 45
 

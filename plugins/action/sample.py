@@ -1,13 +1,13 @@
 """The steps of the sample role."""
 
-from ..module_utils.errors import Refusal
+from ..module_utils.common.errors import Refusal
+from ..module_utils.common.run_model import NodeState, is_live
 from ..module_utils.runs.log import readable
-from ..module_utils.runs.model import NodeState, is_live
-from ..plugin_utils import desk
-from ..plugin_utils.action import Result
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import Result
+from ..plugin_utils.config.settings import Settings
 from ..plugin_utils.runs.action import RunsAction
-from ..plugin_utils.settings import Settings
-from ..plugin_utils.setup import ROLES
+from ..plugin_utils.workloads.setup_plan import ROLES
 from ..plugin_utils.workloads.table import WORKLOADS
 
 LONGEST = 100_000

@@ -1,7 +1,7 @@
 """The steps of the status role."""
 
-from ..plugin_utils import desk
-from ..plugin_utils.action import Result
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 

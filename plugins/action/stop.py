@@ -1,13 +1,13 @@
 """The steps of the stop role."""
 
-from ..module_utils.errors import Refusal
-from ..module_utils.runs.model import is_live
-from ..plugin_utils import desk
-from ..plugin_utils.action import Result
-from ..plugin_utils.naming import listed
+from ..module_utils.common.errors import Refusal
+from ..module_utils.common.run_model import is_live
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.record import LIVE
+from ..plugin_utils.text.names import listed
 
 
 class ActionModule(RunsAction):

@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 from ansible.errors import AnsibleError
 
-from ..module_utils.errors import Refusal
-from ..module_utils.runs.model import is_live
-from ..plugin_utils import desk
-from ..plugin_utils.action import CALL_TIMEOUT, Result
-from ..plugin_utils.hints import next_command
-from ..plugin_utils.inventory.survey import GROUP
-from ..plugin_utils.naming import listed, natural_key
+from ..module_utils.common.errors import Refusal
+from ..module_utils.common.run_model import is_live
+from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result
+from ..plugin_utils.ansible_ext.next_command import next_command
+from ..plugin_utils.inventory.populate import GROUP
 from ..plugin_utils.providers.base import known_shapes
-from ..plugin_utils.renting import flow
-from ..plugin_utils.renting.action import RentalAction
-from ..plugin_utils.renting.sources import the_rental
+from ..plugin_utils.provisioning import flow
+from ..plugin_utils.provisioning.action import RentalAction
+from ..plugin_utils.provisioning.sources import the_rental
+from ..plugin_utils.text.names import listed, natural_key
 
 
 class AtStake(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 
 from ..module_utils.diagnosis import reader
-from ..plugin_utils.log_texts import lines_of
+from ..plugin_utils.ansible_ext.filter_input import lines_of
 
 DOCUMENTATION = """
 name: diagnose

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..module_utils.diagnosis import transport
-from ..plugin_utils.log_texts import lines_of
+from ..plugin_utils.ansible_ext.filter_input import lines_of
 
 DOCUMENTATION = """
 name: nccl_transport

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..module_utils.benchmark.perftest_output import read_perftest
-from ..plugin_utils.log_texts import lines_of
+from ..plugin_utils.ansible_ext.filter_input import lines_of
 
 DOCUMENTATION = """
 name: perftest

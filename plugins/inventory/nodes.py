@@ -11,13 +11,13 @@ from ansible.inventory.data import InventoryData
 from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
-from ..module_utils.errors import Refusal
-from ..plugin_utils.inventory.logins import ssh_words
+from ..module_utils.common.errors import Refusal
 from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider
-from ..plugin_utils.inventory.preview import Preview
-from ..plugin_utils.inventory.survey import Survey, fingerprint
+from ..plugin_utils.inventory.populate import Survey, fingerprint
+from ..plugin_utils.inventory.staging import Preview
 from ..plugin_utils.providers.base import Listing
-from ..plugin_utils.renting import sources
+from ..plugin_utils.providers.ssh_login import ssh_words
+from ..plugin_utils.provisioning import sources
 
 DOCUMENTATION = """
 name: nodes

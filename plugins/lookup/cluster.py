@@ -6,7 +6,7 @@ from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils.naming import natural_key
+from ..plugin_utils.text.names import natural_key
 
 DOCUMENTATION = """
 name: cluster

@@ -8,8 +8,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.benchmark import agent
 from ..module_utils.benchmark.rounds import rounds_folder
-from ..module_utils.entry import answer
-from ..module_utils.home import HOME_OPTIONS, Home
+from ..module_utils.common.home import HOME_OPTIONS, Home
+from ..module_utils.common.module_main import answer
 
 DOCUMENTATION = """
 module: benchmark_round

@@ -7,8 +7,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.benchmark.survey import survey
-from ..module_utils.entry import answer
-from ..module_utils.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
+from ..module_utils.common.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
+from ..module_utils.common.module_main import answer
 
 DOCUMENTATION = """
 module: benchmark_survey

@@ -4,10 +4,10 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import answer
+from ..module_utils.common.home import Home, is_ready
+from ..module_utils.common.module_main import answer
 from ..module_utils.environments.build import ensure_environment
 from ..module_utils.environments.folders import STEP_OPTIONS
-from ..module_utils.home import Home, is_ready
 
 DOCUMENTATION = """
 module: environment

@@ -4,9 +4,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import answer
+from ..module_utils.common.home import ENVIRONMENT_OPTIONS, Home, is_ready
+from ..module_utils.common.module_main import answer
 from ..module_utils.environments.folders import STEP_OPTIONS
-from ..module_utils.home import ENVIRONMENT_OPTIONS, Home, is_ready
 from ..module_utils.workloads.nanogpt import ensure_tree
 
 DOCUMENTATION = """

@@ -7,9 +7,9 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.benchmark.builds import ensure_build
-from ..module_utils.entry import answer
+from ..module_utils.common.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
+from ..module_utils.common.module_main import answer
 from ..module_utils.environments.folders import STEP_OPTIONS
-from ..module_utils.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
 
 DOCUMENTATION = """
 module: nccl_build

@@ -1,5 +1,5 @@
 #!/usr/bin/python
-"""Run one function of `module_utils/calls.py` from the copy of Muster's code that the node already has.
+"""Run one function of `module_utils/operations/dispatch.py` from the copy of Muster's code that the node already has.
 
 An ordinary module is built on the controller for each play, and unpacked and compiled on the node for each call. That
 is most of the time that a launch would take. Ansible fills in this one's arguments as text and sends it as it is.
@@ -40,7 +40,7 @@ ARGUMENTS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""
 
 def call(library: str, request: dict[str, Any]) -> dict[str, Any]:
     sys.path.insert(0, library)
-    return importlib.import_module("muster_node.calls").answer(request["name"], request["args"])
+    return importlib.import_module("muster_node.operations.dispatch").answer(request["name"], request["args"])
 
 
 def main(arguments: dict[str, str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import answer
+from ..module_utils.common.module_main import answer
 from ..module_utils.probe.deep.gather import deepen
 from ..module_utils.probe.deep.neighbours import attempts
 from ..module_utils.probe.gather import PROGRAM_TIMEOUT, probe

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from ansible_collections.muster.cluster.plugins.filter.nccl_tests import nccl_tests
-from ansible_collections.muster.cluster.plugins.module_utils.home import READY
+from ansible_collections.muster.cluster.plugins.module_utils.common.home import READY
 from support import eventually, hardware
 from support.benchmarks import assert_nothing_is_left, benchmark, give_rails
 from support.stage import PLAIN

@@ -78,7 +78,7 @@ def test_the_kernel_s_count_tells_who_sent_a_sigkill(make_lab, tmp_path, kills, 
 
 def test_stop_ends_what_outlived_both_supervisor_and_guard(lab):
     stage = Stage(lab).start(2)
-    stage.kill(lab.hosts[1], "muster_node.runs.guard")
+    stage.kill(lab.hosts[1], "muster_node.supervisor.guard")
     stage.kill(lab.hosts[1], "muster_node.supervisor.main")
     record = stage.finish()
     assert blame(record) == ("lost", "supervisor_died", "node-1")

@@ -8,7 +8,7 @@ from support import eventually
 from support.slurm import ask, slurm_lab
 from support.stage import Stage
 
-SUPERVISOR, GUARD = "muster_node.supervisor.main", "muster_node.runs.guard"
+SUPERVISOR, GUARD = "muster_node.supervisor.main", "muster_node.supervisor.guard"
 
 
 def assert_blamed(record, node):

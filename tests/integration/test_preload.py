@@ -70,7 +70,9 @@ def test_a_forked_worker_observes_what_a_fresh_one_does(make_lab, script, ending
         assert "observed atexit" in log, stage.screen
         unclosed = stage.workdir(lab.hosts[0]) / "unclosed"
         output = log[max(index for index, line in enumerate(log) if line.startswith("observed argv")) :]
-        seen.append((output, record["cause"], record["nodes"][0]["exit_code"], record["warnings"], unclosed.read_text()))
+        seen.append(
+            (output, record["cause"], record["nodes"][0]["exit_code"], record["warnings"], unclosed.read_text())
+        )
     assert seen[0] == seen[1]
     assert {"observed thread", "observed atexit"} <= set(seen[1][0])
     assert seen[1][2] == (1 if ending == "raise" else ending)
@@ -215,7 +217,7 @@ def test_stop_does_not_wait_for_an_import(lab):
 
 def test_stop_ends_what_outlived_both_supervisor_and_guard(lab):
     stage = preloading(lab).start(2)
-    stage.kill(lab.hosts[1], "muster_node.runs.guard")
+    stage.kill(lab.hosts[1], "muster_node.supervisor.guard")
     stage.kill(lab.hosts[1], "muster_node.supervisor.main")
     assert stage.finish()["cause"]["id"] == "supervisor_died"
     assert stage.play("stop").returncode == 0

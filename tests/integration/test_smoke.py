@@ -7,8 +7,8 @@ import signal
 import subprocess
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import chosen_workload
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import chosen_workload
 from support.workloads import settings
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.ports import COUNTERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks import health
+from ansible_collections.muster.cluster.plugins.plugin_utils.checks.node_data import Reading
+from ansible_collections.muster.cluster.plugins.plugin_utils.checks.options import read_wishes
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.reach import neighbours_of
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.reading import Reading
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.wishes import read_wishes
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
 
 from . import hardware
 

@@ -5,11 +5,11 @@ import os
 import time
 
 import pytest
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
-from ansible_collections.muster.cluster.plugins.plugin_utils.renting import flow
-from ansible_collections.muster.cluster.plugins.plugin_utils.renting.waiting import Waiter
-from ansible_collections.muster.cluster.plugins.plugin_utils.renting.wishes import read_wish
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.waiting import Waiter
+from ansible_collections.muster.cluster.plugins.plugin_utils.provisioning import flow
+from ansible_collections.muster.cluster.plugins.plugin_utils.provisioning.options import read_wish
 
 from . import crusoe, dstack, elice, sfcompute
 

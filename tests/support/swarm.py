@@ -16,10 +16,10 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from ansible_collections.muster.cluster.plugins.module_utils.runs.model import cause
-from ansible_collections.muster.cluster.plugins.module_utils.runs.ports import free_ports
+from ansible_collections.muster.cluster.plugins.module_utils.common.ports import free_ports
+from ansible_collections.muster.cluster.plugins.module_utils.common.run_model import cause
+from ansible_collections.muster.cluster.plugins.module_utils.supervisor.follower import Member
 from ansible_collections.muster.cluster.plugins.module_utils.supervisor.main import lead
-from ansible_collections.muster.cluster.plugins.module_utils.supervisor.member import Member
 
 from . import ROOT
 

@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import ROLES
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES
 
 TEXT = "Öl und Salz, said the gull, and flew on.\n" * 80
 

@@ -5,8 +5,8 @@ import socket
 import threading
 
 from ansible_collections.muster.cluster.plugins.module_utils.benchmark import lines, topology
+from ansible_collections.muster.cluster.plugins.module_utils.common.ports import open_door
 from ansible_collections.muster.cluster.plugins.module_utils.mpi import installs
-from ansible_collections.muster.cluster.plugins.module_utils.runs.ports import open_door
 
 
 def write(root, files):

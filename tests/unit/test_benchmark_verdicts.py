@@ -1,12 +1,12 @@
 """Whole benchmarks on made-up clusters: the real planning, reading and judging, with the programs' output composed."""
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
 from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.transport import nccl_transport
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
 from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark import options
 from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark.entrants import enter
 from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark.tournament import Tournament
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import hardware

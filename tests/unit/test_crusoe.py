@@ -3,11 +3,11 @@
 import re
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.crusoe_image import discover
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.fabric import place_nodes
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.probe.crusoe_image import discover
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.crusoe.api import signature
-from ansible_collections.muster.cluster.plugins.plugin_utils.renting.fleet_file import read_fleet
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.fleet_file import read_fleet
+from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import place_nodes
 from support import shared
 from support.api_server import HANG_UP
 from support.crusoe import A100, H100, KEY_ID, SECRET

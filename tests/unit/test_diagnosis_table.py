@@ -4,7 +4,7 @@ import csv
 import re
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.diagnosis import signs
+from ansible_collections.muster.cluster.plugins.module_utils.diagnosis import patterns
 from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.causes import TABLE, remedy
 from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.reader import diagnose, diagnose_file
 from support import ROOT, shared
@@ -135,8 +135,8 @@ def test_every_row_has_a_wording():
 
 
 def test_every_sign_can_be_found_by_its_plain_start():
-    for sign in signs.all_signs():
-        assert signs.compiled(sign.pattern)
+    for sign in patterns.all_signs():
+        assert patterns.compiled(sign.pattern)
         assert len(sign.start) >= 4, sign.pattern
         outside = re.sub(r"\\.|\[[^\]]*\]", "", sign.pattern)
         while re.search(r"\([^()]*\)", outside):

@@ -5,11 +5,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.files import read_json
+from ansible_collections.muster.cluster.plugins.module_utils.common.home import READY, Home
 from ansible_collections.muster.cluster.plugins.module_utils.environments import build, indexes, uv
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.module_utils.files import read_json
-from ansible_collections.muster.cluster.plugins.module_utils.home import READY, Home
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import setup_steps
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import setup_steps
 from support import require
 from support.packages import Site, index_of, uv_wheels, wheel
 from support.workloads import commit, git, settings

@@ -1,8 +1,8 @@
 """Ranks, the choice of a network and the choice of RDMA ports."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.fabric import place_nodes
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import place_nodes
 from hypothesis import given
 from hypothesis import strategies as st
 from support.hardware import adapter, facts, interface, rails

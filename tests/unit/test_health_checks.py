@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.xids import read_xids
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks import counters, health, wishes, xids
-from ansible_collections.muster.cluster.plugins.plugin_utils.spelling import check_spelling
+from ansible_collections.muster.cluster.plugins.plugin_utils.checks import counters, health, options, xids
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, hardware, readings, shared
@@ -98,7 +98,7 @@ def test_one_fault_gives_one_alarm(path, value, check, verdict, words):
 def test_a_healthy_cluster_passes_every_check():
     nodes = cluster()
     found = {own.check: own.verdict for own in judged(nodes, history(nodes))["node-0"]}
-    assert found == dict.fromkeys(wishes.NAMES, "pass")
+    assert found == dict.fromkeys(options.NAMES, "pass")
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])
@@ -347,5 +347,5 @@ def test_a_misspelt_variable_is_refused_but_not_the_users_own():
 
 def test_the_manual_has_one_row_for_each_check_counter_and_class():
     manual = (ROOT / "docs/health.md").read_text()
-    names = [*wishes.NAMES, *counters.ALLOWANCES, *xids.CLASSES]
+    names = [*options.NAMES, *counters.ALLOWANCES, *xids.CLASSES]
     assert [name for name in names if manual.count(f"\n| `{name}` ") != 1] == []

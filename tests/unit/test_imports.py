@@ -4,6 +4,7 @@ import ast
 import sys
 from importlib.util import resolve_name
 
+import pytest
 from support import ROOT
 
 # ansible-core needs the others, so they are there wherever it is.
@@ -12,6 +13,13 @@ MAY_IMPORT = {
     "module_utils": {"plugins.module_utils"},
     "modules": {"plugins.module_utils", "ansible"},
     "plugin_utils": {"plugins.module_utils", "plugins.plugin_utils", *ON_THE_CONTROLLER},
+}
+# A package may import only those before it, so there is no cycle.
+ORDER = {
+    "module_utils": "common diagnosis rpc storage slurm environments runs checkpoints workloads probe supervisor mpi "
+    "benchmark operations",
+    "plugin_utils": "text config ansible_ext topology setup workloads checks providers inventory provisioning reports "
+    "launch runs benchmark",
 }
 
 
@@ -34,4 +42,18 @@ def test_node_code_needs_only_the_standard_library_and_nothing_imports_an_entry_
             if not {name.partition(".")[0], ".".join(name.split(".")[:2])} & allowed:
                 broken.append(f"{path.relative_to(ROOT)} imports {name}")
     assert len(files) > 100
+    assert broken == []
+
+
+@pytest.mark.parametrize("layer", ORDER)
+def test_every_module_is_in_a_package_and_imports_only_earlier_ones(layer):
+    order, top = ORDER[layer].split(), ROOT / "plugins" / layer
+    assert {path.name for path in top.iterdir()} - {"__pycache__"} == set(order)
+    broken = [
+        f"{path.relative_to(ROOT)} imports {name}"
+        for position, package in enumerate(order)
+        for path in (top / package).rglob("*.py")
+        for name in imports(path)
+        if name.startswith(f"plugins.{layer}.") and name.split(".")[2] not in order[: position + 1]
+    ]
     assert broken == []

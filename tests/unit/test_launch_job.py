@@ -3,14 +3,14 @@
 import re
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.launch.forms import check_command
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import ROLES as ROLE_FOLDERS
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import options, read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling, doubts
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.secrets import read_secrets
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import ROLES as ROLE_FOLDERS
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import options, read_settings
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import ROLES, check_job_is_named
-from ansible_collections.muster.cluster.plugins.plugin_utils.spelling import check_spelling, doubts
+from ansible_collections.muster.cluster.plugins.plugin_utils.launch.validation import check_command
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES, check_job_is_named
 
 
 def job(**variables):

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
 from ansible_collections.muster.cluster.plugins.module_utils.workloads.nanogpt import ensure_tree
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import chosen_workload, setup_steps
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads import nanogpt
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import chosen_workload, setup_steps
 from hypothesis import given
 from hypothesis import strategies as st
 from support import shared

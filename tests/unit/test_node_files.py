@@ -3,12 +3,12 @@
 import io
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.blobs import Blobs, Damaged
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.module_utils.files import read_versioned
-from ansible_collections.muster.cluster.plugins.module_utils.placing import place
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.files import read_versioned
 from ansible_collections.muster.cluster.plugins.module_utils.runs import log, metrics
 from ansible_collections.muster.cluster.plugins.module_utils.slurm.partitions import read_partitions
+from ansible_collections.muster.cluster.plugins.module_utils.storage.blobs import Blobs, Damaged
+from ansible_collections.muster.cluster.plugins.module_utils.storage.sync import place
 from ansible_collections.muster.cluster.plugins.module_utils.supervisor.masking import Masker
 from hypothesis import given
 from hypothesis import strategies as st

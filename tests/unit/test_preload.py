@@ -1,10 +1,10 @@
 """Reading launch_preload."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
-from ansible_collections.muster.cluster.plugins.plugin_utils.settings import read_settings
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import ROLES
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES
 
 
 def job(**variables):

@@ -1,12 +1,12 @@
 """The sources of nodes, and the HTTP helper that they share."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.inventory.logins import ssh_words
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers import http
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.hosts import Hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.api import connect
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.source import SfCompute
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.ssh_login import ssh_words
 from support.api_server import HANG_UP, ApiServer, Reply
 from support.sfcompute import TOKEN, SfComputeApi, error
 

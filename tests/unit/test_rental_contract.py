@@ -4,7 +4,7 @@ import contextlib
 import itertools
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.base import Rental
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.http import Api
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS

@@ -1,9 +1,9 @@
 """Elice, dstack, and the keys and variables that all providers take."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.renting.keys import public_keys
-from ansible_collections.muster.cluster.plugins.plugin_utils.spelling import check_spelling
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.keys import public_keys
 from support import dstack, elice
 from support.rentals import PUBLIC_KEY
 

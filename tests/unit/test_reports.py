@@ -5,7 +5,7 @@ import shlex
 from html.parser import HTMLParser
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.model import Finding
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports import history
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports.publish import publish

@@ -4,8 +4,8 @@ import base64
 import json
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.setup import environment_folder, setup_steps
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import environment_folder, setup_steps
 from support.workloads import settings
 
 

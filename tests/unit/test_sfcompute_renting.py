@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.schedules import lacking
 from hypothesis import given
 from hypothesis import strategies as st

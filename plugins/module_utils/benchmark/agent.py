@@ -17,10 +17,10 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..errors import Refusal
-from ..files import read_json, write_json
+from ..common.errors import Refusal
+from ..common.files import read_json, write_json
+from ..common.ports import open_door
 from ..mpi import access
-from ..runs.ports import open_door
 from . import lines
 from .model import Account, Bout, Orders
 from .rail_bout import play_rail

@@ -12,11 +12,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from ..common.errors import Refusal
+from ..common.home import Home, is_ready, node_path
 from ..environments.folders import build_once, output_of
-from ..environments.logins import Logins, masking
 from ..environments.repositories import check_out
-from ..errors import Refusal
-from ..home import Home, is_ready, node_path
+from ..environments.url_credentials import Logins, masking
 from ..mpi.installs import Mpi, find_mpi
 from ..probe.programs import Program
 from .model import Build

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..errors import Refusal
-from ..runs.ports import is_free
+from ..common.errors import Refusal
+from ..common.ports import is_free
 from .model import Bout, Peer
 
 GREETING_TIMEOUT = 5

@@ -8,7 +8,7 @@ import re
 import statistics
 from typing import TypedDict
 
-from ..errors import Refusal
+from ..common.errors import Refusal
 from .printouts import first_match, is_number, last_words, plain_lines, quoted, without_prefix
 
 # A row is printed in pieces, and NCCL's own lines can land between them.

@@ -7,7 +7,7 @@ import re
 import statistics
 from typing import TypedDict
 
-from ..errors import Refusal
+from ..common.errors import Refusal
 from .printouts import NUMBER, first_match, is_number, last_words, plain_lines, quoted, without_prefix
 
 # A timed test on a link that drops everything can end before the adapter gives up. It then prints zeros and succeeds.

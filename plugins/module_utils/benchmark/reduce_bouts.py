@@ -6,9 +6,9 @@ import os
 import shlex
 from pathlib import Path
 
+from ..common.errors import Refusal
+from ..common.files import write_atomic
 from ..diagnosis.transport import Transport, nccl_transport
-from ..errors import Refusal
-from ..files import write_atomic
 from ..mpi import access, mpirun
 from ..mpi.installs import find_mpi
 from .builds import run_environment

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..files import is_locked
-from ..home import Home
+from ..common.files import is_locked
+from ..common.home import Home
 
 LOCK = "lock"  # the agent holds it for as long as it lives
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ..runs import processes
+from ..common import processes
 from .lines import Line, Meeting
 from .model import Bout, Orders, Run
 from .relay import Relay

@@ -7,12 +7,12 @@ import shutil
 from pathlib import Path
 from typing import TypedDict
 
-from ..crusoe_image import discover
-from ..home import Home, is_ready
+from ..common.home import Home, is_ready
+from ..common.run_model import is_live
+from ..probe.crusoe_image import discover
 from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs import state
-from ..runs.model import is_live
 from .lines import free_port
 from .rail_bout import BANDWIDTH, LATENCY
 from .rounds import is_benchmarking

@@ -10,8 +10,8 @@ from enum import Enum
 from pathlib import Path
 from typing import IO, Any
 
-from ..blobs import Damaged, Entry, Tree, measure
-from ..errors import Refusal
+from ..common.errors import Refusal
+from ..storage.blobs import Damaged, Entry, Tree, measure
 from .model import File, Kind, stamp
 from .store import NoRoom, Store
 

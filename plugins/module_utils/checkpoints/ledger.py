@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import TypedDict
 
-from ..files import read_versioned, write_json
+from ..common.files import read_versioned, write_json
 from .model import File
 
 LEDGER_VERSION = 1

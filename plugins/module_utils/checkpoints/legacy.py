@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ..blobs import Tree
+from ..storage.blobs import Tree
 from .assessment import assess
 from .formats import DOCUMENT_SUFFIXES
 from .history import History

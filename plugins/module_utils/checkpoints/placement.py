@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
-from ..aside import SET_ASIDE, Aside
-from ..blobs import Entry, Tree, inside
-from ..errors import Refusal
-from ..files import write_atomic
-from ..trees import walk
+from ..common.errors import Refusal
+from ..common.files import write_atomic
+from ..storage.backup import SET_ASIDE, Aside
+from ..storage.blobs import Entry, Tree, inside
+from ..storage.trees import walk
 from .ledger import Ledger
 from .model import stamp
 from .store import Store

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..runs.model import SaveSummary
+from ..common.run_model import SaveSummary
 from .history import MAX_RECORDED_SERIES, OTHER_FILES
 from .model import Snapshot, display_name
 from .selection import by_priority

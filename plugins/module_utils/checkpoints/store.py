@@ -15,9 +15,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..blobs import Blobs, Damaged, Entry, Tree, digest_of, digests_in, encode_tree, inside
-from ..errors import Refusal
-from ..files import locked, read_versioned, write_json
+from ..common.errors import Refusal
+from ..common.files import locked, read_versioned, write_json
+from ..storage.blobs import Blobs, Damaged, Entry, Tree, digest_of, digests_in, encode_tree, inside
 from .model import SNAPSHOT_VERSION, Snapshot
 
 STAGING = ".muster-restoring"

@@ -9,9 +9,9 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import Collection
 from typing import IO, NamedTuple
 
-from ..blobs import CHUNK, Blobs, Tree, encode_tree
-from ..errors import Refusal
-from ..supervisor import wire
+from ..common.errors import Refusal
+from ..rpc import protocol
+from ..storage.blobs import CHUNK, Blobs, Tree, encode_tree
 from .store import Store
 
 # Smaller files are written in batches, since a thread and an fsync for each would take longer than the data.
@@ -29,23 +29,23 @@ class Source(NamedTuple):
 
 async def serve(store: Store, reader: StreamReader, writer: StreamWriter) -> None:
     """Send the part's tree, and then the files that the other node asks for."""
-    part = str((await wire.receive(reader, wire.GREETING_LIMIT)).get("part"))
+    part = str((await protocol.receive(reader, protocol.GREETING_LIMIT)).get("part"))
     try:
         tree = await asyncio.to_thread(store.tree, part)
     except (Refusal, OSError):
-        writer.write(wire.frame({"size": None}))
+        writer.write(protocol.frame({"size": None}))
         return
     data = encode_tree(tree)
-    writer.write(wire.frame({"size": len(data)}) + data)
+    writer.write(protocol.frame({"size": len(data)}) + data)
     paths = sorted(tree)
-    for index in (await wire.receive(reader))["files"]:
+    for index in (await protocol.receive(reader))["files"]:
         try:
             source, size, chunk = await asyncio.to_thread(_open, store, tree, paths[index])
         except (OSError, LookupError):
-            writer.write(wire.frame({"size": None}))
+            writer.write(protocol.frame({"size": None}))
             return
         with source:
-            writer.write(wire.frame({"size": size}))
+            writer.write(protocol.frame({"size": size}))
             while chunk:
                 writer.write(chunk)
                 await writer.drain()
@@ -82,10 +82,10 @@ async def pull(store: Store, part: str, source: Source, restoring: bool, expenda
     """Get what this node lacks of a part, as a copy to keep or as files for the checkpoint folder."""
     if await asyncio.to_thread(store.holds, part):
         return
-    reader, writer = await wire.dial(*source)
+    reader, writer = await protocol.dial(*source)
 
     async def next_size() -> int:
-        size = (await asyncio.wait_for(wire.receive(reader), source.timeout))["size"]
+        size = (await asyncio.wait_for(protocol.receive(reader), source.timeout))["size"]
         if size is None:
             raise Refusal("the other node no longer has its copy")
         return size
@@ -94,13 +94,13 @@ async def pull(store: Store, part: str, source: Source, restoring: bool, expenda
         return await asyncio.wait_for(reader.readexactly(size), source.timeout)
 
     try:
-        writer.write(wire.frame({"part": part}))
+        writer.write(protocol.frame({"part": part}))
         await asyncio.to_thread(store.receive_tree, part, await read(await next_size()))
         missing = await asyncio.to_thread(store.missing, part)
         await asyncio.to_thread(_check_room, store, missing, restoring, expendable)
         missing = await asyncio.to_thread(store.missing, part)  # a part that made room may have shared files with it
         wanted = [(index, missing[path]) for index, path in enumerate(sorted(store.tree(part))) if path in missing]
-        writer.write(wire.frame({"files": [index for index, _ in wanted]}))
+        writer.write(protocol.frame({"files": [index for index, _ in wanted]}))
         blobs = store.staging if restoring else store.blobs
         batch: dict[str, bytes] = {}
         batch_size = 0

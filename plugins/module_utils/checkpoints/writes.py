@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..runs import processes
+from ..common import processes
 
 DECLARED_FILE = "saves.jsonl"  # the command file gives its path to the job as MUSTER_SAVES
 MAX_DECLARED = 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from . import table_job, table_network, table_node
-from .rows import Remedy, Row
+from .rules import Remedy, Row
 
 # A line that fits several rows belongs to the first: a full /dev/shm comes before a full disk.
 TABLE: dict[str, Row] = {row.id: row for row in (*table_node.ROWS, *table_network.ROWS, *table_job.ROWS)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .signs import compiled
+from .patterns import compiled
 
 # In lower case. Every line that ends a worker holds one.
 NEEDLES = (

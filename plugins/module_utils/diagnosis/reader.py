@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from . import exits, signs, stream, tracebacks, transport
+from . import exits, patterns, stream, tracebacks, transport
 from .causes import TABLE, Cause
-from .rows import Row, Standing
-from .signs import Sign, compiled
+from .patterns import Sign, compiled
+from .rules import Row, Standing
 from .tracebacks import Raised
 
 _LAST_LINES = 5
@@ -101,7 +101,7 @@ class _Log:
     def read(self, block: bytes) -> None:
         lowered = block.lower()
         shaped = stream.shapes(lowered)
-        present = signs.present(shaped)
+        present = patterns.present(shaped)
         starts = {sign.start.encode() for sign in present if sign.kind != "raised"}
         hits = stream.lines_with(lowered, starts.union(stream.among(exits.NEEDLES, shaped)))
         hits |= stream.lines_with(block, stream.among(tracebacks.NEEDLES, shaped))
@@ -150,7 +150,7 @@ class _Log:
             self._read_exception(line, rank, traced, present)
             return
         warning = compiled(_WARNING).search(line)
-        for sign, at in signs.matches(present, line, None):
+        for sign, at in patterns.matches(present, line, None):
             finding = _Finding(sign.row, stream.excerpt(line, at), rank)
             # Launchers report a lost peer or a signal as a warning.
             echo = sign.row.standing <= Standing.WAITED and not compiled("retry|NCCL INFO").search(line)
@@ -167,7 +167,7 @@ class _Log:
     def _read_exception(self, line: str, rank: int | None, raised: Raised, present: list[Sign]) -> None:
         if raised.survived:
             return
-        found = signs.matches(present, line, f"{raised.text}\n{raised.frames}")
+        found = patterns.matches(present, line, f"{raised.text}\n{raised.frames}")
         fallback = TABLE["unknown" if raised.launcher else "user_exception"]
         row, at = next(((s.row, at) for s, at in found if s.kind != "hints"), (fallback, len(line) - len(raised.text)))
         if raised.launcher and (self.exits.read(line) or self.exits.first) and row is fallback:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .rows import Row, Standing
+from .rules import Row, Standing
 
 ROWS = (
     Row(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .rows import Row, Standing
+from .rules import Row, Standing
 
 # PyTorch gives the driver's real complaint as a warning, and then fails with one of these.
 _NO_CUDA = r"no GPUs found|No CUDA GPUs|cuda\.is_available|CUDA.{0,20}(not |un)available|driver initialization"

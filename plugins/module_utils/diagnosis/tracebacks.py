@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .signs import compiled
+from .patterns import compiled
 
 # A line with one of these may begin a traceback or name an exception.
 NEEDLES = (b"Traceback (most", b'File "', b"Error", b"Exception", b"Interrupt", b"Logging error", b"gaierror")

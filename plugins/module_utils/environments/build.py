@@ -9,13 +9,13 @@ import tempfile
 from pathlib import Path
 from typing import Any, TypedDict
 
-from ..errors import Refusal
-from ..home import Home
+from ..common.errors import Refusal
+from ..common.home import Home
 from .folders import build_once, output_of
 from .indexes import Indexes, machine_indexes, merged, secrets_of, usable_here, uv_variables
-from .logins import Logins, git_environment, masking, netrc_in_memory
-from .proof import prove_torch
+from .url_credentials import Logins, git_environment, masking, netrc_in_memory
 from .uv import VERSION, pinned_uv
+from .verify_torch import prove_torch
 
 # What to add to uv's own reason, by a phrase in it.
 ADVICE = {

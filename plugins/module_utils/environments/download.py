@@ -12,8 +12,8 @@ import urllib.request
 from collections.abc import Sequence
 from urllib.parse import quote, urlsplit
 
-from ..errors import Refusal
-from .logins import Logins, basic_auth, origin, own_netrc, without_logins
+from ..common.errors import Refusal
+from .url_credentials import Logins, basic_auth, origin, own_netrc, without_logins
 
 ATTEMPTS = 3
 TIMEOUT = 60

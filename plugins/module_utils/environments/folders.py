@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import Refusal
-from ..files import locked, write_json
-from ..home import HOME_OPTIONS, READY, is_ready
+from ..common.errors import Refusal
+from ..common.files import locked, write_json
+from ..common.home import HOME_OPTIONS, READY, is_ready
 
 SHOWN_LINES = 30
 

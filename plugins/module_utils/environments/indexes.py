@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import quote, unquote, urlsplit
 
-from ..errors import Refusal
-from .logins import secrets_in
+from ..common.errors import Refusal
+from .url_credentials import secrets_in
 
 # uv's variables that say how to reach an index. The others would change what is built, unseen by the hash.
 PASSED_ON = re.compile(

@@ -6,10 +6,10 @@ import os
 import shutil
 from pathlib import Path
 
-from ..errors import Refusal
-from ..home import node_path
+from ..common.errors import Refusal
+from ..common.home import node_path
 from .folders import output_of
-from .logins import Logins, git_environment
+from .url_credentials import Logins, git_environment
 
 
 def check_out(place: str, revision: str, folder: Path, logins: Logins, advice: str) -> None:

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ..errors import Refusal
+from ..common.errors import Refusal
 from .download import download
 from .folders import build_once
 from .indexes import Indexes, index_url, local_path, merged
-from .logins import logins_in, without_logins
+from .url_credentials import logins_in, without_logins
 
 VERSION = "0.13.15"
 PYPI = "https://pypi.org/simple"

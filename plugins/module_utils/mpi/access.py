@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import quote
 
+from ..common.errors import Refusal
+from ..common.files import locked, replacing
 from ..environments.folders import output_of
-from ..errors import Refusal
-from ..files import locked, replacing
 
 KEY = "mpirun-key"
 # sshd checks a key only at the login, so this does not limit a run. It bounds what a crashed node leaves behind.

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import Refusal
-from ..home import node_path
+from ..common.errors import Refusal
+from ..common.home import node_path
 from ..probe.programs import Program
 
 # After the PATH: HPC-X, MLNX_OFED, AWS's EFA installer, a build of one's own, and Red Hat's package.

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import Refusal
-from ..files import write_atomic
+from ..common.errors import Refusal
+from ..common.files import write_atomic
 from .access import KEY, Login
 from .installs import Mpi
 

@@ -6,7 +6,7 @@ import json
 import math
 from pathlib import Path
 
-from .model import Metrics
+from ..common.run_model import Metrics
 
 FILE = "metrics.json"
 MOST_BYTES = 65536

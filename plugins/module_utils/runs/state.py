@@ -6,12 +6,13 @@ import fcntl
 from pathlib import Path
 from typing import IO
 
-from ..files import is_locked, read_json, read_versioned, write_json
-from ..home import Home
+from ..common import processes
+from ..common.files import is_locked, read_json, read_versioned, write_json
+from ..common.home import Home
+from ..common.processes import Process
+from ..common.run_model import BATCH, MARKER, STATE_VERSION, NodeState, SlurmJob, View, job_id
 from ..slurm import queue
-from . import log, metrics, processes
-from .model import BATCH, MARKER, STATE_VERSION, NodeState, SlurmJob, View, job_id
-from .processes import Process
+from . import log, metrics
 
 CLAIM = "claim"
 ALLOCATION = "allocation.json"

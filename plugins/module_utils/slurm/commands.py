@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..errors import Refusal
+from ..common.errors import Refusal
 
 TIMEOUT = 50
 

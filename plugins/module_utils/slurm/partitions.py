@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TypedDict
 
-from ..errors import Refusal
+from ..common.errors import Refusal
 
 # Text, since the layout of --json changes with each release. The reason comes last, as it may hold anything.
 SINFO = ("sinfo", "--noheader", "--Node", "--format=%P|%N|%o|%T|%c|%m|%G|%l|%E")

@@ -6,9 +6,9 @@ import contextlib
 import time
 from pathlib import Path
 
-from ..errors import Refusal
-from ..files import read_json, write_json
-from ..runs.model import SlurmJob
+from ..common.errors import Refusal
+from ..common.files import read_json, write_json
+from ..common.run_model import SlurmJob
 from .commands import slurm
 
 FILE = "queue.json"

@@ -10,7 +10,7 @@ import json
 import os
 from pathlib import Path
 
-from ..files import replacing
+from ..common.files import replacing
 
 VARIABLE = "MUSTER_SEALED"
 PAD = "pad"

@@ -8,15 +8,15 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from ..common.run_model import Cause, Orders
 from ..diagnosis.causes import TABLE
 from ..diagnosis.reader import first_cause
-from ..diagnosis.rows import Standing
+from ..diagnosis.rules import Standing
 from ..diagnosis.transport import combine
-from ..runs.model import Cause, Orders
-from . import verdicts
-from .node import Result
+from . import failure_causes
+from .membership import Roster
+from .node_agent import Result
 from .peer import CallFailed, Peer, call_all
-from .roster import Roster
 
 # Causes after which the workers get time to save, and nothing restarts.
 STOPS = ("stopped", "time_limit")
@@ -120,7 +120,7 @@ class Attempt:
     async def _hear_out(self, peer: Peer, run: asyncio.Future[Result | CallFailed]) -> None:
         result = await run
         if isinstance(result, CallFailed):
-            self.alarm(self._roster.losses.get(peer) or verdicts.node_error(peer.name, str(result)))
+            self.alarm(self._roster.losses.get(peer) or failure_causes.node_error(peer.name, str(result)))
             return
         self.results[peer] = result
         if result["exit_code"] or len(self.results) == len(self.seats) or self._head_is_done:
@@ -136,14 +136,14 @@ class Attempt:
         if timeout and busy and heard and all(float(self._pulse(peer).get("idle", 0)) >= timeout for peer in busy):
             answers = await call_all(busy, "stacks")
             found = [(peer.name, answer) for peer, answer in zip(busy, answers) if not isinstance(answer, CallFailed)]
-            self.alarm(verdicts.hang([(name, place) for name, places in found for place in places], timeout))
+            self.alarm(failure_causes.hang([(name, place) for name, places in found for place in places], timeout))
 
     async def _sockets(self) -> Cause | None:
         for peer in self.seats if self._limits["require_rdma"] else ():
             if (self.results.get(peer) or self._pulse(peer)).get("transport") == "socket":
                 proof = await peer.call("transport")
                 if not isinstance(proof, CallFailed):
-                    return verdicts.sockets(peer.name, proof["evidence"], proof["reason"])
+                    return failure_causes.sockets(peer.name, proof["evidence"], proof["reason"])
         return None
 
     def _blame(self) -> Cause:
@@ -163,7 +163,7 @@ class Attempt:
             own += [each for each in heard if each["cause"] and not each["by_itself"]]
         causes: list[Any] = [each["cause"] for each in own]
         if not causes:
-            return verdicts.node_error(self.seats[0].name, "no node said how its job ended")
+            return failure_causes.node_error(self.seats[0].name, "no node said how its job ended")
         return causes[first_cause([cause | {"weak": each["weak"]} for cause, each in zip(causes, own)])]
 
 

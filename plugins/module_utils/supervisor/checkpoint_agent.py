@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..blobs import Damaged, Tree
 from ..checkpoints import ledger, transfer
 from ..checkpoints.capture import Capture, Method
 from ..checkpoints.model import File, Kind, Snapshot
@@ -21,12 +20,13 @@ from ..checkpoints.placement import Placement, Share
 from ..checkpoints.scanner import ID_PREFIX, Scanner
 from ..checkpoints.store import NoRoom, Store
 from ..checkpoints.writes import DeclaredSaves, open_for_writing
-from ..files import locked
-from ..runs.model import Orders
-from ..runs.ports import open_door
-from . import wire
-from .job import everyone
-from .wire import Message
+from ..common.files import locked
+from ..common.ports import open_door
+from ..common.run_model import Orders
+from ..rpc import protocol
+from ..rpc.protocol import Message
+from ..storage.blobs import Damaged, Tree
+from .worker_group import everyone
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class CheckpointAgent:
     async def open(self) -> Message:
         """Start to serve copies, and say where, and which folder and store this node sees."""
         listener = open_door(self._orders["address"])
-        self._server = await wire.listen(
+        self._server = await protocol.listen(
             listener, self._orders["token"], lambda _, *ends: transfer.serve(self._store, *ends)
         )
         return {

@@ -12,8 +12,8 @@ from typing import Any
 from ..checkpoints.history import SETTLE_TIME
 from ..checkpoints.model import Snapshot, State, display_name
 from ..checkpoints.retention import newest_of_each_series, newest_save
-from ..runs.model import Cause, Orders
-from . import restart_policy, verdicts
+from ..common.run_model import Cause, Orders
+from . import failure_causes, restart_policy
 from .checkpoint_copier import CheckpointCopier, Warn
 from .checkpoint_loader import convert_legacy, load_snapshots
 from .checkpoint_restorer import CheckpointRestorer, SaveLost
@@ -56,13 +56,13 @@ class CheckpointCoordinator:
                 await self._restore(seats, others)
                 break
             except SaveLost as lost:
-                return verdicts.save_lost(str(lost))
+                return failure_causes.save_lost(str(lost))
             except CallFailed as failure:
                 if not tries_left or any(peer.lost for peer in seats):
-                    return verdicts.restore_failed(failure.peer.name, str(failure))
+                    return failure_causes.restore_failed(failure.peer.name, str(failure))
             except Exception as error:
                 _log_error()
-                return verdicts.restore_failed(seats[0].name, repr(error))
+                return failure_causes.restore_failed(seats[0].name, repr(error))
         self._is_first = False
         self._copier.tried.clear()
         await self._tracker.commit()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..blobs import Tree
 from ..checkpoints import legacy
+from ..storage.blobs import Tree
 from .checkpoint_tracker import CheckpointTracker
 from .peer import Peer, call_all, check
 

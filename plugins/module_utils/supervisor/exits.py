@@ -8,8 +8,8 @@ import os
 import re
 from collections.abc import Callable
 
-from ..runs import processes
-from ..runs.processes import Process
+from ..common import processes
+from ..common.processes import Process
 
 
 class Exits:

@@ -8,16 +8,16 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..checkpoints.model import display_name
+from ..common.run_model import Cause, Orders, Summary, first_summary
 from ..diagnosis.causes import remedy
-from ..runs.model import Cause, Orders, Summary, first_summary
-from . import restart_policy, verdicts
+from ..rpc.protocol import Message
+from . import failure_causes, restart_policy
 from .attempt import STOPS, Attempt
 from .checkpoint_coordinator import CheckpointCoordinator
+from .membership import Roster
 from .output import Output
 from .peer import CallFailed, Peer, call_all
 from .restart_policy import FailedAttempt
-from .roster import Roster
-from .wire import Message
 
 MAX_WARNINGS = 20
 STOPPING_PATIENCE = 10  # a stop does not wait the whole peer time-out for a node that is gone
@@ -54,7 +54,7 @@ class Leader:
         watching = asyncio.ensure_future(self.roster.watch())
         self._update()
         if (seconds := self._orders["deadline"]) is not None:
-            asyncio.get_running_loop().call_later(seconds, self._request_stop, verdicts.allocation_ending())
+            asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.allocation_ending())
         cause = await self._unless_stopped(self._gather()) or await self._attempts()
         self.roster.forget_absent()
         if self._checkpoints:
@@ -80,7 +80,7 @@ class Leader:
             for peer in [peer for peer, answer in waiting.items() if answer.done()]:
                 answer = waiting.pop(peer).result()
                 if isinstance(answer, CallFailed):
-                    return self.roster.losses.get(peer) or verdicts.node_error(peer.name, str(answer))
+                    return self.roster.losses.get(peer) or failure_causes.node_error(peer.name, str(answer))
                 if "cause" in answer:
                     return answer["cause"]
                 peer.introduction = answer
@@ -88,9 +88,9 @@ class Leader:
             if prepared_at and time.monotonic() - max(prepared_at, self._joined_at) > timeout:
                 # The controller waits only once it has started every supervisor, so it cannot vouch for the absent.
                 if absent := [peer.name for peer in waiting if peer.link.heard is None]:
-                    return verdicts.never_joined(absent, self._orders)
+                    return failure_causes.never_joined(absent, self._orders)
                 if waiting and time.monotonic() - self._attached_at > timeout:
-                    return verdicts.never_prepared([peer.name for peer in waiting], timeout)
+                    return failure_causes.never_prepared([peer.name for peer in waiting], timeout)
         return None
 
     async def _attempts(self) -> Cause | None:
@@ -123,7 +123,7 @@ class Leader:
             else:
                 self._warn_of("zero", f"{text} attempt {attempt.number} starts from zero.")
         if attempt.number == 1 and (seconds := self._limits["time_limit"]):
-            asyncio.get_running_loop().call_later(seconds, self._request_stop, verdicts.time_limit(seconds))
+            asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.time_limit(seconds))
         self._update(
             state="running",
             attempts=attempt.number,
@@ -218,7 +218,7 @@ class Leader:
         if kind == "joined":
             self._joined_at = time.monotonic()
         elif kind == "stop":
-            self._request_stop(verdicts.stopped())
+            self._request_stop(failure_causes.stopped())
         elif kind == "failed" and self._attempt and not peer.lost:
             self._attempt.node_failed(peer)
         elif kind == "files_changed" and self._checkpoints:

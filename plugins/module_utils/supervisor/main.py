@@ -14,11 +14,12 @@ import socket
 import sys
 from pathlib import Path
 
-from ..runs import processes, watchdog
-from ..runs.model import Orders
+from ..common import processes
+from ..common.run_model import Orders
+from . import watchdog
+from .follower import Member
 from .leader import Leader
-from .member import Member
-from .node import Node
+from .node_agent import Node
 
 
 async def lead(orders: Orders, member: Member) -> Leader:

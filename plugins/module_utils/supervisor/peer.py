@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .link import Link
-from .wire import Message
+from ..rpc.channel import Link
+from ..rpc.protocol import Message
 
 
 class CallFailed(Exception):

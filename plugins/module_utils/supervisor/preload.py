@@ -11,8 +11,8 @@ import subprocess
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ..runs import processes
-from ..runs.processes import Process
+from ..common import processes
+from ..common.processes import Process
 
 # Servers, and what their imports start, stay when an attempt ends. Each server leads a session, which workers leave.
 _sessions: set[int] = set()

@@ -7,7 +7,7 @@ import codecs
 import time
 from collections.abc import Callable
 
-from .wire import Message
+from ..rpc.protocol import Message
 
 MAX_BYTES_PER_SECOND = 256 << 10  # the spare's own log has the rest
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..runs.model import Cause
+from ..common.run_model import Cause
 
 QUICK_FAILURE = 30  # an attempt that is this short, and neither trained nor saved, failed at once
 MAX_BACKOFF = 60

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
-from ..files import write_atomic
-from ..runs import processes
-from ..runs.processes import Process
-from .job import everyone, workers_among
+from ..common import processes
+from ..common.files import write_atomic
+from ..common.processes import Process
+from .worker_group import everyone, workers_among
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 STACK_FILE = "/tmp/muster-stack-"

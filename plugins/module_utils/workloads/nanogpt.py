@@ -11,12 +11,12 @@ import tarfile
 from pathlib import Path
 from typing import Any, TypedDict
 
+from ..common.errors import Refusal
+from ..common.home import node_path
 from ..environments.download import download
 from ..environments.folders import build_once, output_of
-from ..environments.logins import Logins, masking
 from ..environments.repositories import check_out
-from ..errors import Refusal
-from ..home import node_path
+from ..environments.url_credentials import Logins, masking
 
 # train.py takes a GPU for granted once it is distributed. Each change keeps its line, so tracebacks match upstream's,
 # and does nothing while `device` is a GPU. A fork that has changed these lines is left as it is.

@@ -9,8 +9,8 @@ from ...module_utils.benchmark.model import Build, Kind, Peer
 from ...module_utils.benchmark.survey import Survey
 from ..checks import gpus
 from ..checks.model import Cluster, Outcome
-from ..fabric import Node, place_nodes
-from ..inventory.rails import Rail, port_name
+from ..topology.placement import Node, place_nodes
+from ..topology.rails import Rail, port_name
 
 
 @dataclass

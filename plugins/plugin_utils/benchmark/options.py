@@ -6,13 +6,13 @@ from typing import Any
 
 from ...module_utils.benchmark.builds import Wish
 from ...module_utils.benchmark.model import Kind
-from ...module_utils.environments.logins import logins_in, without_logins
-from ...module_utils.errors import Refusal
-from .. import typed
-from ..environment import login_args
-from ..settings import Settings
-from ..setup import ROLES as SETUP_ROLES
-from ..setup import environment_folder
+from ...module_utils.common.errors import Refusal
+from ...module_utils.environments.url_credentials import logins_in, without_logins
+from ..config import parsing
+from ..config.settings import Settings
+from ..setup.environment import login_args
+from ..workloads.setup_plan import ROLES as SETUP_ROLES
+from ..workloads.setup_plan import environment_folder
 
 ROLES = (*SETUP_ROLES, "nccl_tests", "benchmark")
 SMALLEST_SIZE, LARGEST_SIZE = 1 << 10, 1 << 36
@@ -56,9 +56,9 @@ def read_options(settings: Settings) -> Options:
         thresholds=Thresholds(**thresholds),
         max_size=size,
         timeout=settings["benchmark_timeout"],
-        env=typed.environment("benchmark_env", settings["benchmark_env"]),
-        bw_args=typed.words("benchmark_bw_args", settings["benchmark_bw_args"]),
-        lat_args=typed.words("benchmark_lat_args", settings["benchmark_lat_args"]),
+        env=parsing.environment("benchmark_env", settings["benchmark_env"]),
+        bw_args=parsing.words("benchmark_bw_args", settings["benchmark_bw_args"]),
+        lat_args=parsing.words("benchmark_lat_args", settings["benchmark_lat_args"]),
         allow_busy=settings["benchmark_allow_busy"],
     )
 
@@ -71,7 +71,7 @@ def environment_args(settings: Settings) -> dict[str, Any]:
 def build_args(settings: Settings) -> dict[str, Any]:
     """For the module nccl_build, without the options of the home."""
     given = settings["nccl_tests_arch"]
-    arch = [word.removeprefix("sm_").replace(".", "") for word in typed.names(given or "")]
+    arch = [word.removeprefix("sm_").replace(".", "") for word in parsing.names(given or "")]
     if not all(re.fullmatch(r"\d{2,3}[af]?", word) for word in arch):
         raise Refusal(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
     wish: Wish = {

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from ...module_utils.benchmark.model import Kit
-from ..settings import ROLES
+from ..config.settings import ROLES
 from .entrants import Entrant
 from .options import Options
 from .trials import Played

@@ -8,11 +8,11 @@ from ...module_utils.benchmark.perftest_output import NOTHING_ARRIVED, read_perf
 from ...module_utils.benchmark.printouts import first_match
 from ...module_utils.benchmark.rail_bout import BANDWIDTH, DELAY, GPU, HOST, LATENCY
 from ..checks.model import Finding, Outcome
-from ..inventory.rails import Rail, port_name
+from ..reports.measurements import RailMeasurement
 from ..reports.report import worst
-from ..units import figure
+from ..text.units import figure
+from ..topology.rails import Rail, port_name
 from .entrants import Entrant
-from .measurements import RailMeasurement
 from .options import Thresholds
 from .trials import SEE_LOGS, Played, Trial, Yardstick, judge_pairs
 

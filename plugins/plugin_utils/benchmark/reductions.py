@@ -9,11 +9,11 @@ from ...module_utils.benchmark.nccl_output import Reading, read_nccl_tests
 from ...module_utils.benchmark.printouts import first_match, last_words
 from ...module_utils.diagnosis.reader import diagnose, first_cause
 from ..checks.model import Outcome
-from ..naming import counted, listed
-from ..units import figure
-from ..units import size as size_text
+from ..reports.measurements import Curve
+from ..text.names import counted, listed
+from ..text.units import figure
+from ..text.units import size as size_text
 from .entrants import Entrant
-from .measurements import Curve
 from .options import Thresholds
 from .published import expected_busbw
 from .trials import SEE_LOGS, Played, Trial, Yardstick

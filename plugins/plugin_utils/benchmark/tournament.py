@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from ...module_utils.benchmark.model import Account, Bout, Kind
 from ...module_utils.benchmark.rail_bout import BANDWIDTH
 from ..checks.model import Finding, Outcome
-from ..inventory.rails import port_name
+from ..reports.measurements import Measurements
+from ..topology.rails import port_name
 from . import pairing
 from .entrants import Entrant, alike
-from .measurements import Measurements
 from .options import Options
 from .rails import RailTrials, is_usable, link_gbps
 from .reductions import Reductions, scope

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from ...module_utils.benchmark.model import Account, Bout
 from ..checks.model import Outcome
-from ..naming import listed
 from ..reports.report import WORST_FIRST
+from ..text.names import listed
 from .pairing import Result, standings
 
 SEE_LOGS = "The programs' output is in logs/, beside the report."

@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterator
 
 from ...module_utils.probe.deep.facts import PortDetail
 from ...module_utils.probe.facts import Port
-from ..inventory.rails import is_active, port_name
-from ..inventory.subnets import IPOIB
-from ..naming import listed
+from ..text.names import listed
+from ..topology.rails import is_active, port_name
+from ..topology.subnets import IPOIB
 from .model import Cluster, Outcome, Subject, usual_by_kind
 from .pcie import Lanes, judge_widths, widest
 from .rdma import spoken

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...module_utils.probe.facts import Port
-from ..inventory.rails import all_ports, is_active, port_name
-from ..naming import counted, listed
-from ..units import duration
+from ..text.names import counted, listed
+from ..text.units import duration
+from ..topology.rails import all_ports, is_active, port_name
 from .model import Cluster, Outcome, Subject, Verdict
 from .rdma import spoken
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from ...module_utils.probe.deep.facts import Vitals
-from ..naming import counted, listed
+from ..text.names import counted, listed
 from . import gpus
 from .model import Cluster, Outcome, Subject, Verdict, usual_by_kind
 from .pcie import Lanes, judge_widths, widest

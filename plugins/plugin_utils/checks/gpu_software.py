@@ -1,6 +1,6 @@
 """Checks of the NVIDIA driver and of what runs beside it."""
 
-from ..naming import listed
+from ..text.names import listed
 from .gpu_condition import vitals
 from .model import Cluster, Outcome, Subject
 from .versions import Version

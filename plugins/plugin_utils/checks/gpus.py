@@ -3,7 +3,7 @@
 import os
 
 from ...module_utils.probe.facts import Gpu, GpuProcess
-from ..naming import counted, listed
+from ..text.names import counted, listed
 from .model import Cluster, Outcome, Subject, Verdict
 
 # It holds a context on behalf of others and runs nothing itself.

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from ...module_utils.errors import Refusal
-from ..fabric import Node, place_nodes
-from ..inventory.rails import is_active, port_name
+from ...module_utils.common.errors import Refusal
+from ..topology.placement import Node, place_nodes
+from ..topology.rails import is_active, port_name
 from .health_registry import HEALTH_CHECKS
 from .model import Cluster, Finding, Subject
-from .reading import Reading, Record
+from .node_data import Reading, Record
+from .options import REACHABLE
 from .registry import judge
-from .wishes import REACHABLE
 
 
 def examine(readings: dict[str, Reading], history: dict[str, Record]) -> Cluster:

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeVar
 
 from ...module_utils.probe.deep.facts import Deep
 from ...module_utils.probe.facts import Facts
-from ..fabric import Node
-from ..inventory.rails import Rail, all_ports, find_rails, port_name
-from .reading import Reading
+from ..topology.placement import Node
+from ..topology.rails import Rail, all_ports, find_rails, port_name
+from .node_data import Reading
 
 Verdict = Literal["pass", "warn", "fail", "unknown"]
 Value = TypeVar("Value", bound=Hashable)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from ..naming import listed
+from ..text.names import listed
 from .model import Outcome
 
 

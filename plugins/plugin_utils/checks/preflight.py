@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...module_utils.probe.facts import Facts
-from ..fabric import Node
+from ..topology.placement import Node
 from .model import Cluster, Finding, Subject
 from .registry import CHECKS, judge
 

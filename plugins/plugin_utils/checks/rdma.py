@@ -1,9 +1,9 @@
 """Checks of the RDMA stack, from the ports up to the limit on locked memory."""
 
 from ...module_utils.probe.facts import UNLIMITED, Port
-from ..inventory.rails import all_ports, is_active, port_name
-from ..inventory.subnets import candidates
-from ..naming import counted, listed
+from ..text.names import counted, listed
+from ..topology.rails import all_ports, is_active, port_name
+from ..topology.subnets import candidates
 from .model import Cluster, Outcome, Subject
 
 MIB = 1 << 20

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
-from ..naming import listed
+from ..text.names import listed
 from .model import Cluster, Outcome, Subject
 
 Item = TypeVar("Item")

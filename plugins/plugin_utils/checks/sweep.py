@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ...module_utils.probe.deep.facts import Link, Sweep
-from ..inventory.rails import is_active, port_name
-from ..naming import counted, listed
+from ..text.names import counted, listed
+from ..topology.rails import is_active, port_name
 from .model import Cluster, Outcome, Subject
 from .rdma import spoken
 

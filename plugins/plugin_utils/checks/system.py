@@ -2,8 +2,8 @@
 
 import statistics
 
-from ..naming import listed
-from ..units import duration
+from ..text.names import listed
+from ..text.units import duration
 from .host import GIB
 from .model import Cluster, Outcome, Subject
 

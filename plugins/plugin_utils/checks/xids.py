@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from ...module_utils.probe.deep.facts import Xid
-from ..naming import listed
-from ..units import duration
+from ..text.names import listed
+from ..text.units import duration
 from .model import Cluster, Outcome, Subject, Verdict
 
 

@@ -3,10 +3,10 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from ...module_utils.errors import Refusal
-from ..naming import listed
+from ...module_utils.common.errors import Refusal
 from ..providers.base import Provider
 from ..providers.registry import PROVIDERS
+from ..text.names import listed
 
 SOURCE_OPTIONS = sorted({name for provider in PROVIDERS.values() for name in provider.OPTIONS})
 

@@ -19,10 +19,10 @@ from ansible.errors import AnsibleError
 from ansible.template import Templar
 
 from ...module_utils.probe.facts import Facts
-from ..action import KEEP_ALIVE
-from ..naming import listed
+from ..ansible_ext.action import KEEP_ALIVE
+from ..ansible_ext.connections import open_connection
+from ..text.names import listed
 from . import payload
-from .logins import open_connection
 
 AT_ONCE = 64
 REFUSED = "the login was refused"

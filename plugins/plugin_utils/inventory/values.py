@@ -6,10 +6,10 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.template import Templar
 
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
 from ...module_utils.probe.facts import Facts
-from ..fabric import place_nodes, rank_keys
-from .stated import read_stated, set_by_user
+from ..topology.overrides import read_stated, set_by_user
+from ..topology.placement import place_nodes, rank_keys
 
 
 def work_out(hosts: dict[str, Templar], facts: dict[str, Facts]) -> tuple[dict[str, dict[str, Any]], list[str]]:

@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 
 import jinja2
 
-from ...module_utils.runs.survey import Paths
-from ...module_utils.slurm.submit import SCRIPT
-from ..settings import ROLES
-from ..setup import chosen_workload
+from ...module_utils.operations.launch_facts import Paths
+from ...module_utils.operations.slurm_submit import SCRIPT
+from ..config.settings import ROLES
+from ..workloads.setup_plan import chosen_workload
 from . import pipelines
 from .model import Batch, Plan, Seat
 

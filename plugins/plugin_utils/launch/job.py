@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.errors import Refusal
-from ...module_utils.runs.model import MARKER
-from .. import typed
-from ..settings import Settings
-from . import forms
-from .task import Task, read_task
+from ...module_utils.common.errors import Refusal
+from ...module_utils.common.run_model import MARKER
+from ..config import parsing
+from ..config.settings import Settings
+from . import validation
+from .dstack_task import Task, read_task
 
 TAKEN_NAMES = ("health", "benchmark")
 MOST_ARGUMENTS = 4096
@@ -105,20 +105,20 @@ def read_job(settings: Settings) -> Job:
         settings=settings,
         script=_script(settings["launch_script"]),
         command=settings["launch_command"],
-        args=typed.words("launch_args", settings["launch_args"]),
-        resume_args=typed.words("launch_resume_args", settings["launch_resume_args"]),
+        args=parsing.words("launch_args", settings["launch_args"]),
+        resume_args=parsing.words("launch_resume_args", settings["launch_resume_args"]),
         env=_environment(settings["launch_env"] or {}),
         gpus=_gpus(settings["launch_gpus"]),
-        checkpoint_dir=typed.inner_folder("launch_checkpoint_dir", settings["launch_checkpoint_dir"]),
-        launcher_args=typed.words("launch_launcher_args", settings["launch_launcher_args"]),
-        preload=list(dict.fromkeys(typed.names(settings["launch_preload"] or []))),
-        slurm_options=typed.words("launch_slurm_options", settings["launch_slurm_options"]),
+        checkpoint_dir=parsing.inner_folder("launch_checkpoint_dir", settings["launch_checkpoint_dir"]),
+        launcher_args=parsing.words("launch_launcher_args", settings["launch_launcher_args"]),
+        preload=list(dict.fromkeys(parsing.names(settings["launch_preload"] or []))),
+        slurm_options=parsing.words("launch_slurm_options", settings["launch_slurm_options"]),
         task=task,
     )
     _check_texts(job)
-    forms.check_launcher_args(job.launcher, job.launcher_args)
-    forms.check_preload(job.launcher, job.preload)
-    forms.check_sbatch_options(job.slurm_options)
+    validation.check_launcher_args(job.launcher, job.launcher_args)
+    validation.check_preload(job.launcher, job.preload)
+    validation.check_sbatch_options(job.slurm_options)
     if settings["launch_slurm_image"]:
         _check_image(job)
     if job.command and (job.args or job.resume_args) and not re.search(r"\$\{?[@*1-9]", job.command):
@@ -162,13 +162,13 @@ def _environment(given: dict[str, Any]) -> dict[str, str]:
         raise Refusal(
             f"launch_env may not set {name}, which Muster sets for each worker. See launch_port and fabric_address."
         )
-    return typed.environment("launch_env", given)
+    return parsing.environment("launch_env", given)
 
 
 def _gpus(value: Any) -> list[int] | None:
     if value is None or value == "all":
         return None
-    words = typed.names(value)
+    words = parsing.names(value)
     if not all(re.fullmatch("[0-9]{1,3}", word) for word in words) or len({*map(int, words)}) < len(words):
         raise Refusal(f"launch_gpus must be different GPU indices, such as [0, 1], not {value!r}.")
     return [int(word) for word in words]

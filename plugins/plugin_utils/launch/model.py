@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.runs.model import Limits, Run
-from ...module_utils.runs.survey import Survey
-from ..fabric import Node
-from ..setup import chosen_workload
-from ..setup_steps import SetupStep
+from ...module_utils.common.run_model import Limits, Run
+from ...module_utils.operations.launch_facts import Survey
+from ..config.setup_steps import SetupStep
+from ..topology.placement import Node
+from ..workloads.setup_plan import chosen_workload
 from .job import Job
 
 MOST_NODES = 1024

@@ -2,13 +2,13 @@
 
 import shlex
 
-from ...module_utils.errors import Refusal
-from ..fabric import rank_keys
-from ..hints import next_command
-from ..inventory.stated import read_stated
-from ..naming import counted, listed
-from ..setup import chosen_workload
-from . import forms, slurm, ssh
+from ...module_utils.common.errors import Refusal
+from ..ansible_ext.next_command import next_command
+from ..text.names import counted, listed
+from ..topology.overrides import read_stated
+from ..topology.placement import rank_keys
+from ..workloads.setup_plan import chosen_workload
+from . import slurm, ssh, validation
 from .model import Candidate, Plan, Seat
 
 
@@ -21,7 +21,7 @@ def make_plan(name: str, answers: dict[str, Candidate | str]) -> tuple[Plan, lis
         slurm.make_plan(name, host, first) if first.job.under_slurm else ssh.make_plan(name, candidates)
     )
     if first.job.command:
-        forms.check_command(first.job.command, plan.seat_count, first.job.under_slurm)
+        validation.check_command(first.job.command, plan.seat_count, first.job.under_slurm)
     return plan, seats, warnings
 
 

@@ -1,7 +1,7 @@
 """The plan, for people."""
 
-from ..naming import counted, listed
-from ..tables import table
+from ..text.names import counted, listed
+from ..text.tables import table
 from . import commands
 from .model import Plan, Seat
 

@@ -7,9 +7,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ...module_utils.errors import Refusal
-from ..settings import controller_path
-from ..setup import chosen_workload
+from ...module_utils.common.errors import Refusal
+from ..config.settings import controller_path
+from ..workloads.setup_plan import chosen_workload
 from . import sources
 from .job import Job
 

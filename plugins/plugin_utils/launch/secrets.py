@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ...module_utils.errors import Refusal
-from ..typed import VARIABLE_NAME
+from ...module_utils.common.errors import Refusal
+from ..config.parsing import VARIABLE_NAME
 from .job import LONGEST_TEXT, Job
 
 # A shorter value may well turn up in an argument by chance.

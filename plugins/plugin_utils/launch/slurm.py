@@ -3,10 +3,10 @@
 import math
 import re
 
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
 from ...module_utils.slurm.partitions import Machine, Partition, choose
-from ..naming import counted
-from ..settings import Settings
+from ..config.settings import Settings
+from ..text.names import counted
 from .model import MOST_NODES, Batch, Candidate, Plan, Seat, limits_of, new_run
 
 MOST_NODES_UNASKED = 16  # a larger partition is probably shared

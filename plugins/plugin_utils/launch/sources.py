@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from ...module_utils import parcels
-from ...module_utils.blobs import Tree, digest_of, encode_tree
-from ...module_utils.errors import Refusal
-from ...module_utils.files import read_json, write_json
-from ...module_utils.trees import plain_mode, walk
-from .. import desk
-from ..listing import list_files
-from ..naming import listed
+from ...module_utils.common.errors import Refusal
+from ...module_utils.common.files import read_json, write_json
+from ...module_utils.storage import tar_bundle
+from ...module_utils.storage.blobs import Tree, digest_of, encode_tree
+from ...module_utils.storage.trees import plain_mode, walk
+from ..ansible_ext import desk
+from ..setup.git_files import list_files
+from ..text.names import listed
 
 MOST_FILES = 100_000
 
@@ -56,7 +56,7 @@ class Sources:
         return sum(self.blobs[digest][1] for digest in digests)
 
     def pack(self, out: IO[bytes], digests: Iterable[str]) -> None:
-        parcels.pack(out, ((digest, *self.blobs[digest]) for digest in digests))
+        tar_bundle.pack(out, ((digest, *self.blobs[digest]) for digest in digests))
 
 
 def bundled(folder: Path) -> Found:

@@ -1,9 +1,9 @@
 """From the nodes' surveys to each node's seat, for a job that is started over SSH."""
 
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
 from ..checks.preflight import preflight
-from ..fabric import Node, place_nodes
-from ..naming import counted, listed
+from ..text.names import counted, listed
+from ..topology.placement import Node, place_nodes
 from .model import Candidate, Meeting, Plan, Seat, limits_of, new_run
 
 

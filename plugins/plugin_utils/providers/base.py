@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 
 from ansible.inventory.manager import InventoryManager
 
-from ...module_utils.errors import Refusal
-from ..renting.model import Plan, Wish
-from ..renting.waiting import Waiter
+from ...module_utils.common.errors import Refusal
+from .request import Plan, Wish
+from .waiting import Waiter
 
 Resource = dict[str, Any]  # as a service gives it
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from ansible.module_utils.common.yaml import yaml_load
 
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
 from .http import Api
 
 

@@ -7,15 +7,15 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from ...module_utils.errors import Refusal
-from ..naming import listed
-from ..renting.fleet_file import KUBERNETES
-from ..renting.model import Plan, Wish
-from ..renting.waiting import Waiter, by_state
+from ...module_utils.common.errors import Refusal
+from ..text.names import listed
 from .base import Listing, Machine, Rental, Resource
 from .credentials import from_environment, read_yaml, with_token
+from .fleet_file import KUBERNETES
 from .hosts import HOST_NAME, is_host
 from .http import segment
+from .request import Plan, Wish
+from .waiting import Waiter, by_state
 
 LOGINS = {
     **dict.fromkeys(("aws", "azure", "crusoe", "gcp", "lambda", "nebius", "oci"), "ubuntu"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from ansible.inventory.manager import InventoryManager
 
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
 from .base import Listing, Machine, Provider
 
 MOST_HOSTS = 4096

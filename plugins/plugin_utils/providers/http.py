@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from ansible.module_utils.urls import open_url
 
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
 
 ATTEMPTS = 5
 FIRST_WAIT = 0.25  # doubled after each attempt

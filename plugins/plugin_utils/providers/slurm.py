@@ -9,9 +9,10 @@ from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
 from ...module_utils.slurm import partitions
-from ..inventory import logins
+from ..ansible_ext.connections import open_connection
+from . import ssh_login
 from .base import Listing, Machine, Provider
 from .hosts import Hosts, is_host
 
@@ -45,12 +46,12 @@ class Slurm(Provider):
 
     def _sinfo(self, login: Machine) -> str:
         variables = {"inventory_hostname": login.name, **login.variables}
-        variables |= logins.address_variables(login, self.options["user"], variables)
-        variables |= logins.ssh_variables(
-            Templar(DataLoader(), variables), login, logins.ssh_words(self.options["ssh_args"]), None
+        variables |= ssh_login.address_variables(login, self.options["user"], variables)
+        variables |= ssh_login.ssh_variables(
+            Templar(DataLoader(), variables), login, ssh_login.ssh_words(self.options["ssh_args"]), None
         )
         try:
-            connection = logins.open_connection(Templar(DataLoader(), variables))
+            connection = open_connection(Templar(DataLoader(), variables))
             code, output, errors = connection.exec_command(SINFO, sudoable=False)
         except AnsibleError as error:
             raise Refusal(f"The login node {login.name} cannot be reached: {error.message}") from None

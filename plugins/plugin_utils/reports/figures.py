@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ..benchmark.measurements import Curve, RailMeasurement
-from ..naming import natural_key
-from ..units import figure
+from ..text.names import natural_key
+from ..text.units import figure
+from .measurements import Curve, RailMeasurement
 
 BLOCK_ROWS = 32  # a longer map goes on in the next column
 # The chart's plotting area, in the units of its viewBox.

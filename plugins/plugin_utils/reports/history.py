@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ...module_utils.files import read_versioned, write_json
-from ..checks.reading import Record
+from ...module_utils.common.files import read_versioned, write_json
+from ..checks.node_data import Record
 
 FORMAT_VERSION = 1
 NAME = "counters.json"

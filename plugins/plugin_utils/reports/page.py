@@ -7,8 +7,8 @@ from pathlib import Path
 import jinja2
 
 from ..checks.model import Finding, Verdict
-from ..naming import counted, listed
-from ..units import figure
+from ..text.names import counted, listed
+from ..text.units import figure
 from . import figures
 from .report import STANDINGS, WORST_FIRST, Report, worst
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ..benchmark.measurements import Measurements
+from .measurements import Measurements
 from .report import Report
 
 # Rising with severity, so that `max by (node)` gives a node's verdict and `> 0` is whatever did not pass.

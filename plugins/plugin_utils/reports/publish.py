@@ -7,15 +7,15 @@ from pathlib import Path
 
 from ansible import constants
 
-from ...module_utils.errors import Refusal
-from ...module_utils.files import read_versioned, replacing, write_json
-from ..action import NodeAction, Result
-from ..benchmark.measurements import Measurements
+from ...module_utils.common.errors import Refusal
+from ...module_utils.common.files import read_versioned, replacing, write_json
+from ..ansible_ext.action import NodeAction, Result
+from ..ansible_ext.next_command import same_command, short_path
 from ..checks.model import Finding
-from ..hints import same_command, short_path
-from ..naming import listed
-from ..settings import controller_path
+from ..config.settings import controller_path
+from ..text.names import listed
 from . import terminal
+from .measurements import Measurements
 from .page import page
 from .prometheus import metrics
 from .report import FORMAT_VERSION, Report

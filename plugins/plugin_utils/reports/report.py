@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from ..benchmark.measurements import Measurements
 from ..checks.model import Finding, Verdict
-from ..naming import natural_key
+from ..text.names import natural_key
+from .measurements import Measurements
 
 FORMAT_VERSION = 1
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "warn", "unknown", "pass")

@@ -2,8 +2,8 @@
 
 import itertools
 
-from ..naming import counted, listed
-from ..tables import table
+from ..text.names import counted, listed
+from ..text.tables import table
 from .report import STANDINGS, Report
 
 MOST_ROWS = 20

@@ -2,13 +2,13 @@
 
 from pathlib import Path, PurePosixPath
 
-from ...module_utils.runs.control import News
-from ...module_utils.runs.model import Cause, Run, View, is_live
-from .. import desk
-from ..action import CALL_TIMEOUT, NodeAction, Result, Unreachable
-from ..naming import listed
-from ..settings import controller_path
-from ..spelling import check_spelling
+from ...module_utils.common.run_model import Cause, Run, View, is_live
+from ...module_utils.operations.control import News
+from ..ansible_ext import desk
+from ..ansible_ext.action import CALL_TIMEOUT, NodeAction, Result, Unreachable
+from ..config.settings import controller_path
+from ..config.typos import check_spelling
+from ..text.names import listed
 from .archive import Archive
 from .catalog import Catalog, Known
 from .record import Record, make_record

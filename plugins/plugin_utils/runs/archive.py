@@ -4,10 +4,10 @@ import base64
 import time
 from pathlib import Path
 
-from ...module_utils.blobs import inside
-from ...module_utils.files import locked, read_json, read_versioned, replacing, write_json
+from ...module_utils.common.files import locked, read_json, read_versioned, replacing, write_json
+from ...module_utils.common.run_model import Run
 from ...module_utils.runs.log import NOTE
-from ...module_utils.runs.model import Run
+from ...module_utils.storage.blobs import inside
 from .record import RECORD_VERSION, Record
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from ...module_utils.errors import Refusal
-from ...module_utils.runs.model import BATCH, Run, View, is_live
-from ..naming import listed
+from ...module_utils.common.errors import Refusal
+from ...module_utils.common.run_model import BATCH, Run, View, is_live
+from ..text.names import listed
 from .record import Record, make_record
 
 

@@ -6,10 +6,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils.blobs import Blobs, Entry, Tree, digest_of
-from ...module_utils.errors import Refusal
-from ...module_utils.parcels import unpack
-from ..action import PIECE, NodeAction
+from ...module_utils.common.errors import Refusal
+from ...module_utils.storage.blobs import Blobs, Entry, Tree, digest_of
+from ...module_utils.storage.tar_bundle import unpack
+from ..ansible_ext.action import PIECE, NodeAction
 from .fetching import destination
 
 # Smaller files travel in parcels. Larger ones come as they are, so that the node needs no room for a second copy.

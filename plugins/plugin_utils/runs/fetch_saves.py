@@ -3,17 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ...module_utils.blobs import Entry, Tree
 from ...module_utils.checkpoints import legacy
 from ...module_utils.checkpoints.assessment import Assessment, JudgedSave, assess
 from ...module_utils.checkpoints.folders import Folder, join
 from ...module_utils.checkpoints.history import OTHER_FILES, History
 from ...module_utils.checkpoints.model import Evidence, File, Kind, Snapshot, State, display_name, stamps_of
 from ...module_utils.checkpoints.selection import by_priority, has_copy, name_of, select
-from ...module_utils.errors import Refusal
-from ...module_utils.runs.model import Run
-from ...module_utils.runs.outputs import SavesReport
-from ..naming import listed
+from ...module_utils.common.errors import Refusal
+from ...module_utils.common.run_model import Run
+from ...module_utils.operations.outputs import SavesReport
+from ...module_utils.storage.blobs import Entry, Tree
+from ..text.names import listed
 
 
 @dataclass

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...module_utils.blobs import Entry, Tree, inside
-from ...module_utils.errors import Refusal
-from ...module_utils.runs.outputs import Offer
-from ...module_utils.trees import holds
-from ..naming import listed
+from ...module_utils.common.errors import Refusal
+from ...module_utils.operations.outputs import Offer
+from ...module_utils.storage.blobs import Entry, Tree, inside
+from ...module_utils.storage.trees import holds
+from ..text.names import listed
 from .fetch_saves import SavesPlan
 
 

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from ...module_utils.runs.control import News
-from ...module_utils.runs.model import Limits, View
-from ..action import NodeAction, Unreachable
+from ...module_utils.common.run_model import Limits, View
+from ...module_utils.operations.control import News
+from ..ansible_ext.action import NodeAction, Unreachable
 from .screen import MOST_BYTES, Screen
 from .slurm import describe
 

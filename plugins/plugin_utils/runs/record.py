@@ -3,8 +3,7 @@
 import time
 from typing import TypedDict
 
-from ...module_utils.diagnosis.transport import combine
-from ...module_utils.runs.model import (
+from ...module_utils.common.run_model import (
     AGAIN,
     Cause,
     Metrics,
@@ -17,6 +16,7 @@ from ...module_utils.runs.model import (
     cause,
     first_summary,
 )
+from ...module_utils.diagnosis.transport import combine
 from ...module_utils.slurm.queue import is_active
 from . import slurm
 

@@ -4,7 +4,7 @@ import base64
 import zlib
 
 from ...module_utils.diagnosis.transport import is_chatter
-from ...module_utils.runs.control import News
+from ...module_utils.operations.control import News
 from ...module_utils.runs.log import readable
 
 LONGEST_LINE = 2000

@@ -1,6 +1,6 @@
 """Slurm's words about a job, in ours."""
 
-from ...module_utils.runs.model import AGAIN, Cause, SlurmJob, cause
+from ...module_utils.common.run_model import AGAIN, Cause, SlurmJob, cause
 
 _WAITS = {
     "Resources": "the nodes that it needs are busy",

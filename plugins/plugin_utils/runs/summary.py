@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ansible import constants
 
+from ...module_utils.common.run_model import Cause
 from ...module_utils.runs.log import readable
-from ...module_utils.runs.model import Cause
-from ..hints import next_command, short_path
-from ..naming import counted, listed
-from ..tables import table
-from ..units import duration
+from ..ansible_ext.next_command import next_command, short_path
+from ..text.names import counted, listed
+from ..text.tables import table
+from ..text.units import duration
 from .record import LIVE, Record
 from .slurm import describe
 

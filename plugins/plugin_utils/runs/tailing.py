@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ...module_utils.errors import Refusal
-from ...module_utils.runs.control import News
-from ..action import NodeAction
-from ..inventory.logins import open_connection
+from ...module_utils.common.errors import Refusal
+from ...module_utils.operations.control import News
+from ..ansible_ext.action import NodeAction
+from ..ansible_ext.connections import open_connection
 from .screen import MOST_BYTES, Screen
 
 MOST_READERS = 32

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar
 
-from ..settings import ROLES, Settings
-from ..setup_steps import SetupStep
+from ..config.settings import ROLES, Settings
+from ..config.setup_steps import SetupStep
 
 
 class Workload(ABC):

@@ -9,14 +9,14 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+from ...module_utils.common.errors import Refusal
 from ...module_utils.environments.folders import output_of
-from ...module_utils.environments.logins import git_environment, logins_in, masking, without_logins
-from ...module_utils.errors import Refusal
+from ...module_utils.environments.url_credentials import git_environment, logins_in, masking, without_logins
 from ...module_utils.workloads.nanogpt import Origin
-from ..hints import short_path
-from ..listing import list_files
-from ..requirements import SEND_LIMIT, read_to_send, too_large
-from ..settings import controller_path
+from ..ansible_ext.next_command import short_path
+from ..config.settings import controller_path
+from ..setup.git_files import list_files
+from ..setup.requirements import SEND_LIMIT, read_to_send, too_large
 
 REMOTE = re.compile(r"\w+://|[^/:]+:")  # a URL, or scp's host:path
 

@@ -4,14 +4,14 @@ import os
 import re
 from functools import cached_property
 
-from ...module_utils.environments.logins import logins_in, without_logins
-from ...module_utils.errors import Refusal
+from ...module_utils.common.errors import Refusal
+from ...module_utils.environments.url_credentials import logins_in, without_logins
 from ...module_utils.workloads.nanogpt import Origin, checked_text
-from ..environment import TORCH, fingerprint, login_args
-from ..requirements import read_to_send
-from ..settings import Settings, controller_path
-from ..setup_steps import SetupStep
-from ..typed import inner_folder
+from ..config.parsing import inner_folder
+from ..config.settings import Settings, controller_path
+from ..config.setup_steps import SetupStep
+from ..setup.environment import TORCH, fingerprint, login_args
+from ..setup.requirements import read_to_send
 from . import code
 from .base import Workload
 from .nanogpt_args import CONFIG, IN_CONFIG, argument, fitted, later_values, typed

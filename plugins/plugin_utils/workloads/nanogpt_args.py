@@ -10,8 +10,8 @@ from typing import Any
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from ...module_utils.errors import Refusal
-from ..typed import words
+from ...module_utils.common.errors import Refusal
+from ..config.parsing import words
 
 Value = bool | int | float | str
 Values = dict[str, Any]

@@ -1,8 +1,8 @@
 """The small character model in roles/smoke/files."""
 
-from ...module_utils.errors import Refusal
-from ..environment import TORCH
-from ..settings import Settings
+from ...module_utils.common.errors import Refusal
+from ..config.settings import Settings
+from ..setup.environment import TORCH
 from .base import Workload
 
 

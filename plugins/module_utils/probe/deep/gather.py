@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ...errors import Refusal
-from ...home import Home
+from ...common.errors import Refusal
+from ...common.home import Home
 from .. import kernel, rdma
 from ..facts import Facts
 from .facts import Deep, Disk
@@ -52,16 +52,17 @@ def _jobs(facts: Facts, home: Home) -> dict[str, str]:
     pids = {own["pid"] for gpu in facts["gpus"]["devices"] for own in gpu["processes"] or () if own["pid"]}
     if not pids:
         return {}
-    from ...runs import model, processes, state  # of use only on a busy node
+    from ...common import processes, run_model
+    from ...runs import state  # of use only on a busy node
 
     try:
         views = state.views(home)
     except (Refusal, OSError):
         views = {}  # runs that we cannot read are no reason to withhold the hardware's facts
-    live = {model.job_id(own["state"]["run"], home.node): name for name, own in views.items() if own["supervised"]}
+    live = {run_model.job_id(own["state"]["run"], home.node): name for name, own in views.items() if own["supervised"]}
     jobs = {}
     for pid in pids:
-        if (marker := processes.variable(pid, model.MARKER)) in live:
+        if (marker := processes.variable(pid, run_model.MARKER)) in live:
             jobs[str(pid)] = f"the run {live[marker]}"
         elif number := processes.variable(pid, "SLURM_JOB_ID"):
             jobs[str(pid)] = f"Slurm job {number}"

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ....module_utils.errors import Refusal
-from ...naming import listed
-from ...renting.waiting import Waiter, by_state
+from ....module_utils.common.errors import Refusal
+from ...text.names import listed
 from ..base import Resource
 from ..credentials import from_environment, one_word, read_toml
 from ..http import Api, segment
+from ..waiting import Waiter, by_state
 
 SERVICE = "Crusoe"
 API_URL = "https://api.cloud.crusoe.ai/v1"

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ....module_utils.errors import Refusal
-from ...hints import next_command
-from ...naming import counted, listed, natural_key
-from ...renting.keys import public_keys, startup_script
-from ...renting.model import Plan, Wish
-from ...renting.waiting import Waiter, by_state
+from ....module_utils.common.errors import Refusal
+from ...ansible_ext.next_command import next_command
+from ...text.names import counted, listed, natural_key
 from ..base import Listing, Machine, Rental, Resource, new_names
 from ..hosts import is_host
 from ..http import segment
+from ..keys import public_keys, startup_script
+from ..request import Plan, Wish
+from ..waiting import Waiter, by_state
 from .api import PARTITIONS, SERVICE, VMS, Project, partitions_of, state_of
-from .choosing import choose_network, choose_type, default_image
+from .instance_types import choose_network, choose_type, default_image
 
 LOGIN = "ubuntu"
 STOPPED = ("stopped", "shutoff")

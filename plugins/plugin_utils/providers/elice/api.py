@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from ....module_utils.errors import Refusal
-from ...naming import listed, natural_key
-from ...renting.waiting import Waiter, by_state
+from ....module_utils.common.errors import Refusal
+from ...text.names import listed, natural_key
 from ..base import Resource
 from ..credentials import from_environment, read_yaml, with_token
 from ..http import segment
+from ..waiting import Waiter, by_state
 
 SERVICE = "Elice"
 API_URL = "https://portal.elice.cloud/api"

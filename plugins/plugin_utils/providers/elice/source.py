@@ -6,13 +6,13 @@ Muster starts and stops clusters and does not build them.
 
 from dataclasses import replace
 
-from ....module_utils.errors import Refusal
-from ...hints import next_command
-from ...naming import listed
-from ...renting.model import Plan, Wish
-from ...renting.waiting import Waiter
+from ....module_utils.common.errors import Refusal
+from ...ansible_ext.next_command import next_command
+from ...text.names import listed
 from ..base import Listing, Machine, Rental, Resource
 from ..hosts import is_host
+from ..request import Plan, Wish
+from ..waiting import Waiter
 from .api import SERVICE, STARTING, Zone, names_of
 
 BUILD_BY_HAND = (

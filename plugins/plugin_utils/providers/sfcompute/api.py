@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ....module_utils.errors import Refusal
-from ...naming import listed
+from ....module_utils.common.errors import Refusal
+from ...text.names import listed
 from ..base import Resource
 from ..credentials import from_environment, with_token
 from ..http import Api, segment

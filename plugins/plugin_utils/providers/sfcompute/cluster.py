@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from ....module_utils.errors import Refusal
-from ...naming import listed
-from ...renting.waiting import Waiter
+from ....module_utils.common.errors import Refusal
+from ...text.names import listed
 from ..base import Resource
 from ..http import Api, segment
+from ..waiting import Waiter
 from . import api as sf
 
 PARTITION_FIELD = "_preview_infiniband_partition"

@@ -6,12 +6,12 @@ import time
 from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
 
-from ....module_utils.errors import Refusal
-from ...naming import counted, listed
-from ...renting.model import Wish
-from ...renting.waiting import Waiter
+from ....module_utils.common.errors import Refusal
+from ...text.names import counted, listed
 from ..base import Resource
 from ..http import Api, segment
+from ..request import Wish
+from ..waiting import Waiter
 from . import api as sf
 from .schedules import Span, from_now, lacking, moment, node_hours, this_minute
 

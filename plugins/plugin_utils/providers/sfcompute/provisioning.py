@@ -3,12 +3,12 @@
 import base64
 import re
 
-from ....module_utils.errors import Refusal
-from ...naming import counted, listed, natural_key
-from ...renting.keys import public_keys, startup_script
-from ...renting.model import Plan, Wish
-from ...renting.waiting import by_state
+from ....module_utils.common.errors import Refusal
+from ...text.names import counted, listed, natural_key
 from ..base import Resource, new_names
+from ..keys import public_keys, startup_script
+from ..request import Plan, Wish
+from ..waiting import by_state
 from . import api as sf
 from .cluster import PARTITION_FIELD, Cluster
 from .market import Market

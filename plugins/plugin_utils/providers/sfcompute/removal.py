@@ -1,10 +1,10 @@
 """Ending the instances of one partition, and then the partition. The pool stays, since it holds the paid time."""
 
-from ...naming import listed, natural_key
-from ...renting.model import Plan
-from ...renting.waiting import by_state
+from ...text.names import listed, natural_key
 from ..base import Resource
 from ..http import segment
+from ..request import Plan
+from ..waiting import by_state
 from . import api as sf
 from .cluster import Cluster
 from .schedules import from_now, moment, node_hours

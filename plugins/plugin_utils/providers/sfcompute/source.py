@@ -4,14 +4,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ....module_utils.errors import Refusal
-from ...hints import next_command
-from ...naming import listed
-from ...renting.model import Plan, Wish
-from ...renting.waiting import Waiter
+from ....module_utils.common.errors import Refusal
+from ...ansible_ext.next_command import next_command
+from ...text.names import listed
 from ..base import Listing, Machine, Rental, Resource
 from ..hosts import is_host
 from ..http import Api, segment
+from ..request import Plan, Wish
+from ..waiting import Waiter
 from . import api as sf
 from .cluster import Cluster
 from .provisioning import plan_provision

@@ -1,0 +1,1 @@
+"""Errors, files, paths, processes, ports and the run model, for every other package."""

@@ -1,0 +1,1 @@
+"""The operations that the controller and Slurm start on a node."""

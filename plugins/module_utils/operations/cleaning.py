@@ -1,0 +1,116 @@
+"""What Muster keeps on a node, and what of it can go."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+
+from ..benchmark.rounds import is_playing
+from ..common.files import locked
+from ..common.home import LIBRARIES, READY, Home, is_ready
+from ..common.run_model import NodeState, is_live
+from ..runs import state
+from ..storage.trees import walk
+from . import outputs
+
+
+class Item(TypedDict):
+    kind: str
+    name: str
+    path: str
+    size: int
+    removable: bool
+    unfetched: bool  # it holds a checkpoint that fetch has not brought home
+
+
+class _Found(NamedTuple):
+    kind: str
+    folders: list[Path]  # the first stands for all
+    removable: bool
+
+
+def measure(home: Home, ended: set[str], unused: bool) -> list[Item]:
+    seen: set[tuple[int, int]] = set()  # uv links an environment's files to its cache
+
+    def size(folder: Path) -> int:
+        files = {(info.st_dev, info.st_ino): info.st_blocks * 512 for _, info in walk(folder)}
+        total = sum(size for key, size in files.items() if key not in seen)
+        seen.update(files)
+        return total
+
+    return [
+        {
+            "kind": found.kind,
+            "name": found.folders[0].name,
+            "path": str(found.folders[0]),
+            "size": sum(map(size, found.folders)),
+            "removable": found.removable,
+            "unfetched": found.kind == "run"
+            and outputs.has_unfetched_checkpoint(state.newest_folder(home, found.folders[0].name)),
+        }
+        for found in _find(home, ended, unused)
+    ]
+
+
+def remove(home: Home, ended: set[str], unused: bool, only: list[str]) -> bool:
+    """Remove what the user agreed to, if it can still go: a job may have started while they thought about it."""
+    if not only:
+        return False
+    with locked(home.root / ".clean.lock"):
+        doomed = [found for found in _find(home, ended, unused) if found.removable and str(found.folders[0]) in only]
+        for folder in (folder for found in doomed for folder in reversed(found.folders) if folder.is_dir()):
+            (folder / READY).unlink(missing_ok=True)  # first, so that what is half gone is not taken for whole
+            if folder.is_symlink():
+                folder.unlink()
+            else:
+                shutil.rmtree(folder)
+        # Another node of a shared home may have removed the run, and could not reach this node's own disk.
+        for store in (Path(path).name for path in only if Path(path).parent == home.runs and not Path(path).exists()):
+            shutil.rmtree(home.checkpoint_store(store), ignore_errors=True)
+    return True
+
+
+def _is_superseded(one: NodeState, states: list[NodeState]) -> bool:
+    """In a shared home a name is used again only once it has ended, and maybe on other nodes."""
+    return (bool(one["slurm_job"]) or one["ending"] is not None) and any(
+        each["run"]["created"] > one["run"]["created"] for each in states
+    )
+
+
+def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
+    environments, workdirs, runs = set(), set(), {}
+    for folder in sorted(home.runs.glob("*")):
+        # In a shared home the other nodes' states are here too, and each must be known to have ended.
+        states = list(filter(None, map(state.load, folder.glob("*"))))
+        own = state.view(state.newest_folder(home, folder.name))
+        over = (
+            (bool(states) or unused)
+            and all(each["run"]["id"] in ended or _is_superseded(each, states) for each in states)
+            and not (own and is_live(own))
+        )
+        if not over:
+            environments |= {each["environment"] for each in states}
+            workdirs |= {Path(each["workdir"]) for each in states}
+        runs[folder] = over
+    busy = not all(runs.values())
+    for folder, over in runs.items():
+        # A launch_workdir of the user's choice is theirs, so only the default one goes, and not while it is borrowed.
+        borrowed = any(workdir.is_relative_to(home.work / folder.name) for workdir in workdirs)
+        yield _Found(
+            "run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not borrowed
+        )
+    measuring = any(map(is_playing, home.benchmarks.glob("*/*")))  # with an environment that it does not name
+    built_ones = {"environment": home.envs, "workload": home.root / "trees", "nccl-tests": home.nccl_builds}
+    for kind, parent in built_ones.items():
+        for folder in sorted(parent.glob("[!.]*")):
+            built = is_ready(folder)  # otherwise it may be in the making
+            yield _Found(kind, [folder], unused and built and not measuring and str(folder) not in environments)
+    if home.sources.exists():
+        yield _Found("synced sources", [home.sources], unused and not busy)
+    for folder in sorted(home.root.glob(f"{LIBRARIES}/[!.]*")):
+        # The other nodes of a shared home are running this very version.
+        yield _Found("Muster's code", [folder], unused and not busy and not Path(__file__).is_relative_to(folder))
+    for folder in sorted(home.caches.glob("*")):
+        yield _Found("cache", [folder], False)

@@ -1,0 +1,146 @@
+"""What the controller may ask of a node through the module `node_call`. Each call imports only what it needs."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import Refusal
+from ..common.files import locked
+from ..common.home import READY, Home, is_ready
+
+Args = dict[str, Any]
+
+
+def run_survey(args: Args) -> Args:
+    from .launch_facts import survey
+
+    return {"survey": survey(Home.of(args), args["wish"])}
+
+
+def source_cache(args: Args) -> Args:
+    """For a parcel that is too large to come with the start of a job."""
+    from ..storage.blobs import Blobs
+    from ..storage.tar_bundle import unpack
+
+    with open(args["parcel"], "rb") as parcel:
+        unpack(parcel, Blobs(Home.of(args).sources))
+    return {"changed": True}
+
+
+def run_start(args: Args) -> Args:
+    from .start import start
+
+    _keep_code(Home.of(args).library(args["layout"]["library"]))
+    return {"changed": True, "notes": start(Home.of(args), args["orders"], args["layout"])}
+
+
+def run_list(args: Args) -> Args:
+    from ..runs.state import views
+
+    return {"runs": views(Home.of(args))}
+
+
+def run_read(args: Args) -> Args:
+    """What is new in a run. It can first ask the run to stop, and wait for it to start, print or end."""
+    from . import control
+
+    folder, offset = Path(args["folder"]), args.get("offset", 0)
+    changed = control.attend(folder, args["id"], offset, args.get("stop", False), args.get("wait"))
+    news = control.news(folder, args["id"], offset, args.get("newest", 0), args.get("brief", False))
+    ended = news and news["view"]["state"]["ending"]
+    return {"changed": changed, "news": news, "dumps": control.dumps(folder) if ended and args.get("dumps") else {}}
+
+
+def run_saves(args: Args) -> Args:
+    from .outputs import report_saves
+
+    return {"saves": report_saves(Path(args["folder"]))}
+
+
+def run_offer(args: Args) -> Args:
+    from .outputs import offer
+
+    return {"offer": offer(Path(args["folder"]), args["patterns"], args["paths"], args["parts"])}
+
+
+def run_pack(args: Args) -> Args:
+    """Into the file `parcel`, or without one, into the answer."""
+    from ..storage.tar_bundle import pack
+
+    if "parcel" in args:
+        with open(args["parcel"], "wb") as out:
+            pack(out, args["files"])
+        return {}
+    parcel = io.BytesIO()
+    pack(parcel, args["files"])
+    return {"data": base64.b64encode(parcel.getvalue()).decode()}
+
+
+def run_piece(args: Args) -> Args:
+    with open(args["path"], "rb") as source:
+        source.seek(args["offset"])
+        return {"data": base64.b64encode(source.read(args["size"])).decode()}
+
+
+def run_mark(args: Args) -> Args:
+    from .outputs import mark_fetched
+
+    mark_fetched(Path(args["folder"]), args["mark"])
+    return {}
+
+
+def run_clean(args: Args) -> Args:
+    """Measures, or with `only`, removes."""
+    from . import cleaning
+
+    home, ended = Home.of(args), set(args["ended"])
+    if "only" in args:
+        return {"changed": cleaning.remove(home, ended, args["unused"], args["only"])}
+    return {"items": cleaning.measure(home, ended, args["unused"])}
+
+
+def node_setup(args: Args) -> Args:
+    """Which of the folders that set-up builds are still to be built."""
+    home = Home.of(args)
+    if args["library"]:
+        _keep_code(home.library(args["library"]))
+    return {"missing": home.unbuilt(args["folders"]), "paths": [str(home.root / name) for name in args["folders"]]}
+
+
+def _keep_code(library: Path) -> None:
+    """Leave the code that is running now on the node, so that later calls need not bring it."""
+    if not is_ready(library):
+        import shutil
+
+        with locked(library.with_name(".lock")):
+            if not is_ready(library):
+                shutil.copytree(Path(__file__).parents[2], library, dirs_exist_ok=True)
+                (library / READY).touch()
+
+
+_ALL = (
+    run_survey,
+    source_cache,
+    run_start,
+    run_list,
+    run_read,
+    run_saves,
+    run_offer,
+    run_pack,
+    run_piece,
+    run_mark,
+    run_clean,
+    node_setup,
+)
+CALLS: dict[str, Callable[[Args], Args]] = {function.__name__: function for function in _ALL}
+
+
+def answer(name: str, args: Args) -> Args:
+    try:
+        return CALLS[name](args)
+    except (Refusal, OSError) as error:
+        return {"failed": True, "msg": str(error)}

@@ -1,0 +1,72 @@
+"""The batch script's first step, on node 0: settle where the nodes meet, and print that for srun to pass on."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import TypedDict
+
+from ..common.errors import Refusal
+from ..common.files import write_json
+from ..common.ports import free_ports
+from ..probe import rdma
+from ..runs.state import ALLOCATION
+from ..slurm import sealing
+from ..slurm.commands import slurm
+from .slurm_submit import ORDERS
+
+VARIABLE = "MUSTER_MEETING"
+
+
+class Meeting(TypedDict):
+    nodes: list[str]
+    address: str
+    supervisor_port: int
+    worker_port: int
+    has_rdma: bool
+    began: float
+    token: str
+    secrets: dict[str, str]
+
+
+def address_towards(host: str) -> str:
+    """Our end of the route to `host`. Our own name will not do, since cloud images resolve it to 127.0.1.1."""
+    family, kind, _, _, place = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as route:
+        route.connect(place)  # sends nothing
+        return route.getsockname()[0]
+
+
+def meet(folder: Path) -> Meeting:
+    orders = json.loads((folder / ORDERS).read_bytes())
+    me = os.environ["SLURMD_NODENAME"]
+    others = [name for name in slurm("scontrol", "show", "hostnames").split() if name != me]
+    address = "127.0.0.1"
+    if others:
+        named = re.search(r"\bNodeAddr=(\S+)", slurm("scontrol", "--oneliner", "show", "node", others[0]))
+        address = address_towards(named[1] if named else others[0])
+    write_json(folder / ALLOCATION, {"format_version": 1, "run": orders["run"]["id"], "nodes": [me, *others]})
+    worker_port, supervisor_port = free_ports(int(sys.argv[2]) if sys.argv[2:] else None)
+    ports = [port for adapter in rdma.adapters(rdma.DEVICES) for port in adapter["ports"]]
+    return {
+        "nodes": [me, *others],
+        "address": address,
+        "supervisor_port": supervisor_port,
+        "worker_port": worker_port,
+        "has_rdma": any(port["state"] == "ACTIVE" and port["link_layer"] == "InfiniBand" for port in ports),
+        "began": time.time(),
+        "token": os.urandom(32).hex(),
+        "secrets": sealing.unseal(folder),
+    }
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(meet(Path(sys.argv[1]))))
+    except (Refusal, OSError) as error:
+        sys.exit(f"The nodes cannot meet: {error}. muster_home must be a folder that they share with the login node.")

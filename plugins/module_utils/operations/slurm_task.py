@@ -1,0 +1,107 @@
+"""What srun starts on each node: a supervisor, as over SSH. It stays until the supervisor has gone."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ..common import processes
+from ..common.errors import Refusal
+from ..common.files import write_atomic
+from ..common.run_model import NodeState, Orders
+from ..probe.network import interfaces
+from ..runs import state
+from ..slurm import queue, sealing
+from . import slurm_rendezvous, start
+from .slurm_rendezvous import Meeting
+from .slurm_submit import ORDERS
+
+# After a stop, how long node 0 waits for the scancel that makes Slurm's accounts say CANCELLED.
+CANCEL_PATIENCE = 15
+
+
+def complete_orders(batch: Path, meeting: Meeting, node: str) -> Orders:
+    orders: Orders = json.loads((batch / ORDERS).read_bytes())
+    address = (
+        meeting["address"] if node == meeting["nodes"][0] else slurm_rendezvous.address_towards(meeting["address"])
+    )
+    owners = (each["name"] for each in interfaces() if any(own.startswith(f"{address}/") for own in each["addresses"]))
+    orders["run"]["nodes"] = meeting["nodes"]
+    if orders["limits"]["require_rdma"] is None:
+        orders["limits"]["require_rdma"] = meeting["has_rdma"] and len(meeting["nodes"]) > 1
+    return {
+        **orders,
+        "node": node,
+        "address": address,
+        "interface": next(owners),
+        "head_address": meeting["address"],
+        "head_port": meeting["supervisor_port"],
+        "token": meeting["token"],
+        "secrets": meeting["secrets"],
+        # Importing a container image can take minutes of the job's time.
+        "deadline": (orders["deadline"] or 0) - (time.time() - meeting["began"]),
+        "slurm_job": os.environ["SLURM_JOB_ID"],
+    }
+
+
+def lay_out(batch: Path, folder: Path, orders: Orders, meeting: Meeting) -> None:
+    start.lay_out(folder, {script.name: script.read_text() for script in batch.glob("*.sh")})
+    values = {
+        "MUSTER_NODE": orders["node"],
+        "MUSTER_NODE_RANK": meeting["nodes"].index(orders["node"]),
+        "MASTER_ADDR": meeting["address"],
+        "MASTER_PORT": meeting["worker_port"],
+        "GLOO_SOCKET_IFNAME": orders["interface"],
+    }
+    write_atomic(folder / "node.sh", "".join(f"export {name}={shlex.quote(str(v))}\n" for name, v in values.items()))
+
+
+def relay_stop(batch: Path, folder: Path, guard: subprocess.Popen[bytes]) -> None:
+    """The login node cannot signal us. Listing the folder makes NFS show what is new in it."""
+    own = state.load(folder)
+    while own and (supervisor := processes.find(own["supervisor"])):
+        # Slurm's time limit bounds the start, so we stand in for an attached controller.
+        processes.send([supervisor], signal.SIGTERM if queue.STOP in os.listdir(batch) else signal.SIGUSR1)
+        time.sleep(0.3)
+    guard.wait()
+
+
+def exit_code(own: NodeState | None) -> int:
+    """Any failure makes srun kill the other nodes. So after an agreed end only node 0, which ends last, reports one."""
+    ending = own["ending"] if own else None
+    if not (own and ending and ending["agreed"]):
+        return 1
+    if not (own["summary"] and ending["cause"]):
+        return 0
+    return own["summary"]["exit_codes"].get(ending["cause"]["node"] or "") or 1
+
+
+def main(batch: Path) -> int:
+    meeting: Meeting = json.loads(os.environ.pop(slurm_rendezvous.VARIABLE))
+    os.environ.pop(sealing.VARIABLE, None)
+    node = os.environ["SLURMD_NODENAME"]
+    folder, orders = batch.parent / node, complete_orders(batch, meeting, node)
+    cancelled = []
+    signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))  # the supervisor gets it too, and acts on it
+    lay_out(batch, folder, orders, meeting)
+    guard = start.spawn(Path.cwd(), folder, orders)
+    if node == meeting["nodes"][0]:
+        relay_stop(batch, folder, guard)
+        deadline = time.monotonic() + CANCEL_PATIENCE
+        while (batch / queue.STOP).exists() and not cancelled and time.monotonic() < deadline:
+            time.sleep(0.1)
+    guard.wait()
+    return exit_code(state.load(folder))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(Path(sys.argv[1])))
+    except (Refusal, OSError) as error:
+        sys.exit(f"{os.environ['SLURMD_NODENAME']}: {error}")

@@ -1,0 +1,94 @@
+"""Put a job in place on this node and leave a supervisor beside it."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import TypedDict
+
+from ..common.errors import Refusal
+from ..common.files import locked, write_atomic
+from ..common.home import Home
+from ..common.run_model import BATCH, Orders, is_live
+from ..runs import metrics, state
+from ..storage.blobs import Blobs, Tree
+from ..storage.sync import place
+from ..storage.trees import store_folder
+from .slurm_submit import submit
+
+
+class Layout(TypedDict):
+    """The files of a job. Trees are given by their digests in the node's source cache."""
+
+    library: str  # the version of our code
+    parcel: str  # small files that the node lacks, in base 64
+    source: str | None
+    built: str | None  # a folder of muster_home that set-up built, whose files lie under the source's
+    scripts: dict[str, str]
+
+
+def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
+    """Returns warnings."""
+    name, blobs = orders["run"]["name"], Blobs(home.sources)
+    folder = home.run_folder(name)
+    with locked(folder / "lock"):
+        earlier = state.view(state.newest_folder(home, name), fresh=True)
+        if earlier and is_live(earlier):
+            raise Refusal(f"The run {name} is still live. Stop it, or choose another launch_name.")
+        while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
+            time.sleep(0.02)
+        library = home.library(layout["library"])
+        if layout["parcel"]:
+            from ..storage.tar_bundle import unpack  # slow to import, and most launches send nothing
+
+            unpack(io.BytesIO(base64.b64decode(layout["parcel"])), blobs)
+
+        workdir = Path(orders["workdir"])
+        workdir.mkdir(parents=True, exist_ok=True)
+        tree: Tree = store_folder(home.root / layout["built"], blobs) if layout["built"] else {}
+        tree.update(blobs.tree(layout["source"]) if layout["source"] else {})
+        aside = place(tree, blobs, workdir) if tree else None
+
+        lay_out(folder, layout["scripts"])
+        if home.node == BATCH:
+            submit(folder, orders)
+        else:
+            spawn(library, folder, orders)
+    return [f"Files that were changed on the node made way for yours. {aside.note()}"] if aside and aside.moved else []
+
+
+def lay_out(folder: Path, scripts: dict[str, str]) -> None:
+    """Clear away what belongs to the name's last run alone."""
+    shutil.rmtree(folder / "dumps", ignore_errors=True)
+    (folder / "dumps").mkdir(parents=True)
+    for stale in (folder / metrics.FILE, *folder.glob("*.sh")):
+        stale.unlink(missing_ok=True)
+    for script, text in scripts.items():
+        write_atomic(folder / script, text, 0o700)
+
+
+def spawn(library: Path, folder: Path, orders: Orders) -> subprocess.Popen[bytes]:
+    """Returns the supervisor's parent, once the supervisor is up."""
+    with open(folder / "supervisor.log", "wb") as errors:
+        guard = subprocess.Popen(
+            [sys.executable, "-E", "-S", "-m", "muster_node.supervisor.guard", str(folder)],
+            cwd=library,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            start_new_session=True,
+        )
+    assert guard.stdin and guard.stdout
+    with guard.stdin as pipe:
+        pipe.write(json.dumps(orders).encode())
+    answer = guard.stdout.readline().decode().strip()
+    if answer != "up":
+        crash = (folder / "supervisor.log").read_text().strip().rpartition("\n")[2]
+        raise Refusal(f"The supervisor could not start: {answer or crash}")
+    return guard

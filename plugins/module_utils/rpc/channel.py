@@ -1,0 +1,88 @@
+"""The line between node 0 and one node. It outlives its connections.
+
+After an outage TCP can stay silent for as long again, since it doubles its pauses. So a node that hears nothing dials
+anew, and both ends repeat what was not acknowledged: each message arrives once, in order.
+"""
+
+from __future__ import annotations
+
+import time
+from asyncio import StreamReader, StreamWriter
+from collections import deque
+from collections.abc import Callable
+
+from ..common.run_model import Limits, Run
+from . import protocol
+from .protocol import Message
+
+
+def beat_interval(run: Run, limits: Limits) -> float:
+    """Node 0 handles about 500 heartbeats a second at most."""
+    return min(max(0.5, len(run["nodes"]) / 500), limits["peer_timeout"] / 8)
+
+
+class Link:
+    def __init__(self, deliver: Callable[[Message], None]) -> None:
+        self._deliver = deliver
+        self._unacknowledged: deque[tuple[int, bytes]] = deque()
+        self._sent = 0
+        self._received = 0
+        self._writer: StreamWriter | None = None
+        self.heard: float | None = None  # None until the first connection
+        self.hung_up: float | None = None  # when the other end closed the newest connection, as a dying process does
+        self.pulse: Message = {}  # what came with the last heartbeat
+
+    @property
+    def silence(self) -> float:
+        return 0 if self.heard is None else time.monotonic() - self.heard
+
+    @property
+    def connected(self) -> bool:
+        return self._writer is not None
+
+    def send(self, message: Message) -> bool:
+        """Returns False for a message that the other end would refuse, which would block all later ones."""
+        data = protocol.frame({"number": self._sent + 1, "body": message})
+        if len(data) > protocol.MESSAGE_LIMIT:
+            return False
+        self._sent += 1
+        self._unacknowledged.append((self._sent, data))
+        self._write(data)
+        return True
+
+    def beat(self, pulse: Message) -> None:
+        if self._writer and not self._writer.transport.get_write_buffer_size():
+            self._write(protocol.frame({"received": self._received, "pulse": pulse}))
+
+    def _write(self, data: bytes) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(data)
+
+    async def serve(self, reader: StreamReader, writer: StreamWriter, close_older: bool = False) -> None:
+        """Use this connection until it ends. Only node 0 closes older ones, or it would take that for a death."""
+        older, self._writer = self._writer, writer
+        self.heard, self.hung_up = time.monotonic(), None
+        if older and close_older:
+            older.transport.abort()
+        for _, data in self._unacknowledged:
+            self._write(data)
+        try:
+            while True:
+                self._take(await protocol.receive(reader))
+        except protocol.BROKEN as error:
+            if self._writer is writer and isinstance(error, (EOFError, ConnectionError)):
+                self.hung_up = time.monotonic()
+        finally:
+            if self._writer is writer:
+                self._writer = None
+            writer.close()
+
+    def _take(self, message: Message) -> None:
+        self.heard = time.monotonic()
+        if "pulse" in message:
+            self.pulse = message["pulse"]
+            while self._unacknowledged and self._unacknowledged[0][0] <= message["received"]:
+                self._unacknowledged.popleft()
+        elif message["number"] == self._received + 1:
+            self._received += 1
+            self._deliver(message["body"])

@@ -1,0 +1,1 @@
+"""Store files by their SHA-256, and sync folders with them."""

@@ -1,0 +1,57 @@
+"""Stands in for ssh when mpirun starts its daemons: `muster-shell --serve`, and `muster-shell HOST COMMAND...`.
+
+The server is a process of the job. So what it starts has its own node's settings and secrets, writes to that node's
+log and ends with the job, and no key or sshd is needed. It serves only callers that hold the job's token.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from asyncio import StreamReader, StreamWriter
+
+from ..rpc import protocol
+
+TIMEOUT = 60
+
+
+async def _run(_: str, reader: StreamReader, writer: StreamWriter) -> None:
+    command = (await protocol.receive(reader))["command"]
+    process = await asyncio.create_subprocess_exec("bash", "-c", command, stdin=subprocess.DEVNULL)
+    writer.write(protocol.frame({"exit_code": await process.wait()}))
+    await writer.drain()
+
+
+async def serve(token: str) -> int:
+    os.chdir(os.environ["MUSTER_WORKDIR"])
+    door = socket.socket(fileno=int(os.environ["MUSTER_SHELL_SOCKET"]))
+    await (await protocol.listen(door, token, _run)).serve_forever()
+    return 0
+
+
+async def call(token: str, words: list[str]) -> int:
+    while words[0].startswith("-"):  # options that are meant for ssh
+        del words[0]
+    with open(os.environ["MUSTER_SHELL_HOSTS"]) as rows:
+        places = {name: (address, int(port)) for name, address, _, port in map(str.split, rows)}
+    if words[0] not in places:
+        sys.exit(f"muster-shell: {words[0]} is not a node of this job. Give mpirun --hostfile $MUSTER_HOSTFILE.")
+    reader, writer = await protocol.dial(*places[words[0]], token, "mpirun", TIMEOUT)
+    writer.write(protocol.frame({"command": " ".join(words[1:])}))
+    return (await protocol.receive(reader))["exit_code"]
+
+
+def main(words: list[str]) -> int:
+    token = os.environ["MUSTER_SHELL_TOKEN"]
+    try:
+        return asyncio.run(serve(token) if words == ["--serve"] else call(token, words))
+    except protocol.BROKEN as error:
+        print(f"muster-shell: Connection closed by peer: {error}", file=sys.stderr)
+        return 255
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

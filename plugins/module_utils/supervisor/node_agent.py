@@ -1,0 +1,255 @@
+"""What a supervisor does on its own node. Methods named `on_*` answer node 0's calls."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, TypedDict
+
+from ..common import processes
+from ..common.errors import Refusal
+from ..common.ports import free_ports
+from ..common.run_model import MARKER, Cause, Ending, NodeState, Orders, Summary, cause, first_state, job_id
+from ..diagnosis.reader import diagnose
+from ..rpc.protocol import Message
+from ..runs import log, state
+from . import failure_causes, restart_policy, stacks
+from .checkpoint_agent import CheckpointAgent
+from .hostfile import Crew, Mate, shell_token
+from .output import Output
+from .preload import PreloadServer
+from .relay import OutputRelay
+from .worker_group import Habits, Job
+
+
+class Result(TypedDict):
+    """How one attempt went on one node."""
+
+    exit_code: int
+    by_itself: bool  # it ended before we signalled it
+    cause: Cause | None  # what its log shows up to that moment
+    weak: bool  # the log only hints at it
+    was_loading: bool  # its last words were about loading a save
+    progress: list[float]  # see `_progress`
+    clock: float
+    transport: str
+
+
+class Node:
+    def __init__(self, orders: Orders, folder: Path, tell: Callable[[Message], object]) -> None:
+        self._orders = orders
+        self._folder = folder
+        self._tell = tell
+        self._saver = ThreadPoolExecutor(1)
+        self._log_trouble_told = False
+        self._job: Job | None = None
+        self._halt_order: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._work: asyncio.Future[Any] | None = None
+        secrets = [*orders["secrets"].values(), *([shell_token(orders)] if orders["run"]["mpi"] else [])]
+        self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), secrets)
+        checkpoint_dir = orders["run"]["checkpoint_dir"]
+        self.checkpoints = CheckpointAgent(orders, checkpoint_dir, folder, tell) if checkpoint_dir else None
+        self._crew = Crew(orders, folder)
+        self._preload = PreloadServer(folder, self.output.sink, self.warn)
+        self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.state: NodeState = {
+            **first_state(orders, self.output.log.offset),
+            "supervisor": processes.identify(os.getpid()),
+            "guard": processes.identify(os.getppid()),
+        }
+
+    def begin(self) -> None:
+        """Write the first state and begin to prepare. Any error here is the start's failure."""
+        self._claim = state.claim(self._folder)
+        state.reserve_room(self._folder)
+        state.save(self._folder, self.state)
+        self._work = self.prepared = asyncio.ensure_future(self._prepare())
+
+    def warn(self, text: str) -> None:
+        self._tell({"event": "warning", "text": text})
+
+    def report(self, summary: Summary) -> None:
+        self.state["summary"] = summary
+        self._save()
+
+    def pulse(self) -> Message:
+        if self.output.log.error and not self._log_trouble_told:
+            self._log_trouble_told = True
+            self.warn(f"Some output was not logged: {self.output.log.error}.")
+        active = max(self.output.last_heard, self.checkpoints.changed_at if self.checkpoints else 0)
+        transport = self.output.transport
+        if self.state["transport"] != transport["transport"]:
+            self.state["transport"] = transport["transport"]
+            self._save()
+        pulse = {"attempt": self.state["attempt"], "idle": round(time.monotonic() - active, 1)}
+        return {**pulse, "transport": transport["transport"], "progress": self._progress(), "clock": time.monotonic()}
+
+    def _progress(self) -> list[float]:
+        """When this attempt first printed progress, and the last two times, on this node's monotonic clock."""
+        reader = self.output.progress
+        return [reader.first, *reader.latest] if reader.first else []
+
+    async def _prepare(self) -> Message:
+        self._job = Job(self._folder / "prepare.sh", self._environment(), self.output, Habits())
+        code, by_itself, lines = await self._see_through(self._job)
+        if code and by_itself:
+            found = diagnose(lines, failed=True)
+            advice = "Mend what the line names, or launch_prepare, and run the job again."
+            evidence = (
+                found["evidence"] if any(lines) else f"Preparing ended with exit code {code} and printed nothing."
+            )
+            advice = advice if found["id"] in ("unknown", "user_exception") else found["advice"]
+            self.state["exit_code"] = code
+            return {"cause": cause("prepare_failed", self.state["node"], evidence, advice)}
+        return {"mate": self._crew.introduce(), **(await self.checkpoints.open() if self.checkpoints else {})}
+
+    async def on_introduce(self) -> Message:
+        return await self.prepared
+
+    async def on_master_address(self) -> list[str]:
+        """Where the workers can meet, now that this spare has rank 0."""
+        return [self._orders["address"], str(free_ports(self._orders["worker_port"])[0])]
+
+    def on_run(self, **options: Any) -> asyncio.Future[Result]:
+        # No await before the order to halt is renewed: the next message may be that order.
+        self._halt_order = asyncio.get_running_loop().create_future()
+        self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._work = running = asyncio.ensure_future(self._run(**options))
+        for step in (self._armed, self._started):
+            running.add_done_callback(lambda _, step=step: step.set())  # type: ignore[misc]
+        return running
+
+    async def on_armed(self) -> None:
+        """All that takes time is done, so that the nodes can start at one moment."""
+        await self._armed.wait()
+
+    async def on_go(self) -> None:
+        self._go.set()
+        await self._started.wait()
+
+    async def _run(
+        self, attempt: int, node_rank: int, resume: str | None, mates: list[list[Any]], master: list[str] | None
+    ) -> Result:
+        self.output.begin_attempt()
+        environment = self._environment(
+            MUSTER_ATTEMPT=str(attempt), MUSTER_NODE_RANK=str(node_rank), MUSTER_RESUME="", MUSTER_CHECKPOINT=""
+        )
+        if self.checkpoints:
+            await self.checkpoints.begin_attempt()
+            if resume is not None:
+                environment.update(MUSTER_RESUME="1", MUSTER_CHECKPOINT=str(self.checkpoints.folder / resume))
+        if master:
+            environment.update(MUSTER_MASTER_ADDR=master[0], MUSTER_MASTER_PORT=master[1])
+        self.output.relay = OutputRelay(self._tell).add if master and node_rank == 0 else None
+        if mates:
+            environment.update(await asyncio.to_thread(self._crew.write, [Mate(*mate) for mate in mates]))
+        habits = self._habits(node_rank)
+        kills_before = processes.memory_kills()
+        self._armed.set()
+        await self._go.wait()
+        if self._halt_order.done():
+            raise Refusal("the job was halted before it began")
+        started = time.time()
+        descriptors = [*self._crew.descriptors, *self._preload.connect(environment)]
+        self._job = Job(self._folder / "command.sh", environment, self.output, habits, descriptors)
+        self._started.set()
+        self.state.update({"attempt": attempt, "node_rank": node_rank, "started": started, "exit_code": None})
+        self._save()
+        code, by_itself, lines = await self._see_through(self._job, announce=True)
+        self.state["exit_code"] = code
+        self._save()
+        result: Result = {
+            "exit_code": code,
+            "by_itself": by_itself,
+            "cause": None,
+            "weak": False,
+            "was_loading": bool(code) and restart_policy.mentions_loading(lines),
+            "progress": self._progress(),
+            "clock": time.monotonic(),
+            "transport": self.output.transport["transport"],
+        }
+        if code:
+            found = await asyncio.to_thread(diagnose, lines, by_itself)
+            evidence = found["evidence"] if any(lines) else f"The job ended with exit code {code} and printed nothing."
+            if found["id"] == "host_oom" and kills_before is not None:
+                found["advice"] = failure_causes.memory_advice(processes.memory_kills() != kills_before)
+            result["cause"] = cause(found["id"], self.state["node"], evidence, found["advice"], found["rank"])
+            result["weak"] = found.get("weak", False)
+        return result
+
+    def _habits(self, node_rank: int) -> Habits:
+        launcher, workers = self._orders["run"]["launcher"], self._orders["workers"]
+        if launcher == "command":
+            return Habits(watched=workers if self.checkpoints else 0, strict=False)
+        if launcher in ("direct", "mpirun"):
+            return Habits(reporting=workers, central=launcher == "mpirun" and node_rank == 0)
+        return Habits(watched=workers)
+
+    async def _see_through(self, job: Job, announce: bool = False) -> tuple[int, bool, list[str]]:
+        """Wait until the job ends or is to be halted, and leave nothing of it running."""
+        either: list[asyncio.Future[Any]] = [job.over, self._halt_order]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        code = job.over.result() if job.over.done() else None
+        if code and announce:
+            self._tell({"event": "failed"})
+        lines = await self.output.tail()  # before our signals add their echoes
+        limits, saving = self._orders["limits"], self._halt_order.done() and self._halt_order.result()
+        halted = await job.halt(limits["grace"], limits["save_grace"] if saving else None)
+        return (halted, False, lines) if code is None else (code, True, lines)
+
+    async def on_halt(self, saving: bool) -> None:
+        if not self._halt_order.done():
+            self._halt_order.set_result(saving)
+        self._go.set()
+        if self._work:
+            await asyncio.wait([self._work])
+        if self.checkpoints:
+            self.checkpoints.end_attempt()
+
+    async def on_stacks(self) -> list[stacks.Place]:
+        places = await asyncio.to_thread(stacks.collect, self._folder / "dumps")
+        for place in places:
+            who = "A process" if place["rank"] is None else f"Rank {place['rank']}"
+            self.output.note(f"{who} is at {place['where']}\n{place['stack']}")
+        return places
+
+    async def on_transport(self) -> object:
+        return self.output.transport
+
+    async def on_end(self, ending: Ending, finished: bool) -> None:
+        """`finished` says that the job left no torn save."""
+        await self.on_halt(saving=ending["state"] == "stopped")
+        await self._preload.close()
+        if self.checkpoints:
+            await self.checkpoints.close(finished)
+        await self.output.close()
+        self.state["transport"] = self.output.transport["transport"]
+        self.state["ending"] = ending
+        await self._save()
+
+    def _environment(self, **more: str) -> dict[str, str]:
+        # A rank inherited from the login would make the launcher look like a worker, and PET_* would steer torchrun.
+        inherited = {name: value for name, value in os.environ.items() if name != "RANK" and name[:4] != "PET_"}
+        return {
+            **inherited,
+            **self._orders["secrets"],
+            MARKER: job_id(self._orders["run"], self._orders["node"]),
+            **more,
+        }
+
+    def _save(self) -> asyncio.Future[None]:
+        def write(value: NodeState) -> None:
+            try:
+                state.save(self._folder, value)
+            except OSError as error:
+                with contextlib.suppress(OSError):
+                    print(f"The state could not be written: {error}", file=sys.stderr)
+
+        return asyncio.get_running_loop().run_in_executor(self._saver, write, deepcopy(self.state))

@@ -1,0 +1,234 @@
+"""The base of our action plugins."""
+
+import base64
+import contextlib
+import functools
+import io
+import json
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.errors import AnsibleConnectionFailure, AnsiblePromptInterrupt, AnsiblePromptNoninteractive
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from ...module_utils.common.errors import Refusal
+from ...module_utils.common.home import LIBRARIES, READY
+from ...module_utils.operations.dispatch import CALLS
+from ..config.settings import Settings, read_settings
+from ..config.setup_steps import SetupStep
+from ..config.typos import doubts
+from . import desk, node_bundle
+
+Result = dict[str, Any]
+
+# Without these, a call to a node that has been unplugged waits for ever on the shared SSH connection.
+KEEP_ALIVE = "-o ServerAliveInterval=5 -o ServerAliveCountMax=6"
+
+# For a call that does nothing slow.
+CALL_TIMEOUT = 60
+
+# Where sftp cannot carry a file, it travels in pieces of this many bytes.
+PIECE = 8 << 20
+
+
+# Ansible never flushes, so behind `| tee` a job's output and our questions would wait in a buffer. It imports this
+# module in the process that prints.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(line_buffering=True)
+
+
+class Unreachable(Refusal):
+    """The node did not answer."""
+
+
+class NodeAction(ActionBase):
+    """An action whose `step` argument names one of its `step_*` methods.
+
+    A step returns the task's result or raises Refusal. Steps that run for each host leave what they learn on the
+    desk, and a `run_once` step then judges all hosts together.
+    """
+
+    _VALID_ARGS = frozenset({"step"})
+    _supports_check_mode = True
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
+        super().run(tmp, task_vars)
+        self.variables: dict[str, Any] = task_vars or {}
+        self.host = str(self._task.delegate_to or self.variables["inventory_hostname"])
+        self._facts: dict[str, Any] = {}
+        self._parent = os.getppid()
+        try:
+            if self._task.get_play().strategy.endswith(("free", "host_pinned")):
+                raise Refusal("Muster's roles need all nodes to keep in step. Give this play `strategy: linear`.")
+            result: Result = getattr(self, f"step_{self._task.args['step']}")()
+        except Refusal as refusal:
+            result = {"failed": True, "msg": str(refusal)}
+        finally:
+            with contextlib.suppress(AnsibleConnectionFailure):
+                self._remove_tmp_path(self._connection._shell.tmpdir)
+        if self._facts and not self._task.run_once:
+            result["ansible_facts"] = self._facts  # the interpreter, so that later tasks need not discover it again
+        return result
+
+    @property
+    def hosts(self) -> list[str]:
+        """The hosts of this play that have not failed."""
+        return [str(name) for name in self.variables["ansible_play_batch"]]
+
+    @property
+    def failed_hosts(self) -> list[str]:
+        left = set(self.variables["ansible_play_hosts"])
+        return [str(name) for name in self.variables["ansible_play_hosts_all"] if name not in left]
+
+    def settings(self, *roles: str) -> Settings:
+        if self._task.run_once:
+            self.warn_of_slips(*roles)
+        return read_settings(roles, self.variables, self._templar.template)
+
+    def warn_of_slips(self, *roles: str) -> None:
+        for doubt in doubts(roles, self.variables):
+            self.warn(doubt)
+
+    def variable(self, name: str) -> Any:
+        return self._templar.template(self.variables.get(name))
+
+    def given(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.variable(name) for name in names if name in self.variables}
+
+    def home_args(self, settings: Settings) -> dict[str, Any]:
+        return {"home": settings["muster_home"], "scratch": settings["muster_scratch"], "node": self.host}
+
+    def say(self, text: str, color: str | None = None) -> None:
+        Display().display(text, color=color)
+
+    def warn(self, text: str) -> None:
+        Display().warning(text)
+
+    def confirm(self, question: str, variable: str) -> None:
+        """Return only if the user types yes. For a `run_once` step, after it has shown what would happen."""
+        try:
+            answer = Display().prompt_until(f"{question} Type yes to go ahead: ")
+        except (AnsiblePromptNoninteractive, AnsiblePromptInterrupt):
+            answer = b""
+        if answer.strip().lower() not in (b"y", b"yes"):
+            raise Refusal(f"Nothing was changed. To go ahead without being asked, add -e {variable}=true.")
+
+    def end_if_orphaned(self) -> None:
+        """For steps that wait: Ansible's workers outlive a controller that was killed."""
+        if os.getppid() != self._parent:
+            os._exit(1)
+
+    def remote_folder(self) -> str:
+        """A temporary folder on the host, which goes when the step ends."""
+        return self._connection._shell.tmpdir or self._make_tmp_path()
+
+    def send(self, path: Path) -> str:
+        """Copy a file into `remote_folder`, and return its path there."""
+        target = f"{self.remote_folder()}/{os.urandom(4).hex()}"
+        if self._has_banner:
+            with open(path, "rb") as source:
+                while piece := source.read(PIECE):
+                    done = self._low_level_execute_command(f"cat >>{shlex.quote(target)}", False, piece)
+                    if done["rc"]:
+                        raise Refusal(f"{self.host} could not take a file: {done['stderr'].strip()}")
+        else:
+            self._transfer_file(str(path), target)
+        self._fixup_perms2([self.remote_folder(), target])
+        return target
+
+    @property
+    def can_receive(self) -> bool:
+        """Whether `receive` works. Ansible's own transfer reads as the login user, whatever `become` says."""
+        return not (self._connection.become or self._has_banner)
+
+    def receive(self, source: str, target: Path) -> None:
+        self._connection.fetch_file(source, str(target))
+
+    @functools.cached_property
+    def _has_banner(self) -> bool:
+        """Whether the login shell prints. That breaks sftp and scp, and ends up in a file that Ansible pipes home."""
+        return self._connection.transport == "ssh" and bool(self._connection.exec_command("true", sudoable=False)[1])
+
+    def call(self, module: str, args: dict[str, Any], *, timeout: float = 0, secret: bool = False) -> Result:
+        """Run a module, or a function of `CALLS`, on this task's host. With `secret`, no disk sees the arguments."""
+        # An inventory source sets this on a node that it lists but that cannot be used yet, with the reason.
+        if reason := self.variable("muster_unavailable"):
+            raise Unreachable(str(reason))
+        self._tune_connection(secret)
+        try:
+            with _deadline(timeout):
+                return self._call_function(module, args) if module in CALLS else self._call_module(module, args)
+        except AnsibleConnectionFailure as error:
+            raise Unreachable(" ".join(error.message.split())) from error
+
+    def build(self, step: SetupStep, home: dict[str, Any]) -> bool:
+        """Returns whether the host lacked it."""
+        return self.call(step.module, home | step.args, secret=step.secret)["changed"]
+
+    def _call_function(self, name: str, args: dict[str, Any]) -> Result:
+        home = args.get("home") or self.settings("common")["muster_home"]
+        request = {"name": name, "args": args, "ready": f"{home}/{LIBRARIES}/{node_bundle.VERSION}/{READY}"}
+        call = {"request": base64.b64encode(json.dumps(request).encode()).decode()}
+        lacking = desk.path("lacks code", self.host)
+        if not lacking.exists() and "lacks_code" not in (result := self._call_module("node_call", call)):
+            return result
+        result = self._call_module("node_call", {**call, "code": node_bundle.packed()})
+        if result["has_code"]:
+            lacking.unlink(missing_ok=True)
+        else:
+            lacking.touch()
+        return result
+
+    def _call_module(self, module: str, args: dict[str, Any]) -> Result:
+        name = module if "." in module else f"muster.cluster.{module}"
+        result: Result = self._execute_module(name, args, task_vars=self.variables)
+        self._facts.update(result.pop("ansible_facts", {}))
+        if result.get("failed"):
+            raise Refusal(f"{result.get('msg', '')} {result.get('module_stderr') or result.get('stderr', '')}".strip())
+        result.pop("invocation", None)
+        return result
+
+    def _remote_expand_user(self, path: str, sudoable: bool = True, pathsep: str | None = None) -> str:
+        """Ansible takes a banner's unended last line for part of the home's path. `mkdir`'s shell expands `~` too."""
+        return path if path.startswith("~/") and not sudoable else super()._remote_expand_user(path, sudoable, pathsep)
+
+    def _tune_connection(self, secret: bool) -> None:
+        """Get the speed and the safety of a tuned ansible.cfg for users who have none."""
+        connection = self._connection
+        # Some sudo set-ups need a terminal, which rules out pipelining, so under `become` the user's setting stands.
+        if connection.has_option("pipelining") and (secret or not connection.become):
+            connection.set_option("pipelining", True)
+        if secret and not self._is_pipelining_enabled("new"):
+            raise Refusal(
+                "launch_secrets needs pipelining, or Ansible would write the secrets to a file on the node. "
+                "Use the ssh connection without -t, and unset ANSIBLE_KEEP_REMOTE_FILES."
+            )
+        if connection.transport == "ssh" and KEEP_ALIVE not in (given := connection.get_option("ssh_common_args")):
+            connection.set_option("ssh_common_args", f"{given} {KEEP_ALIVE}")
+        if constants.config.get_config_value("INTERPRETER_PYTHON", variables=self.variables) == "auto":
+            self.variables["ansible_python_interpreter"] = "auto_silent"  # any Python from 3.9 on will do
+
+
+@contextlib.contextmanager
+def _deadline(seconds: float) -> Iterator[None]:
+    if not seconds:
+        yield
+        return
+
+    def expire(*_: object) -> None:
+        raise AnsibleConnectionFailure(f"No answer within {seconds:g} s.")
+
+    before = signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

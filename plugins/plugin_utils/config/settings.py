@@ -1,0 +1,59 @@
+"""Users' variables, checked against the roles' argument specs, which hold the only copy of each default."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.common.yaml import yaml_load
+
+from ...module_utils.common.errors import Refusal
+from .parsing import as_list
+
+ROLES = Path(__file__).parents[3] / "roles"
+
+Settings = dict[str, Any]
+
+_KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false"}
+
+
+@functools.cache
+def options(role: str) -> dict[str, dict[str, Any]]:
+    return yaml_load((ROLES / role / "meta" / "argument_specs.yml").read_bytes())["argument_specs"]["main"]["options"]
+
+
+def read_settings(roles: tuple[str, ...], variables: Mapping[str, Any], template: Callable[[Any], Any]) -> Settings:
+    """Every option of the roles, as plain values of the declared types. An option that is not set is None."""
+    spec = {name: option for role in roles for name, option in options(role).items()}
+    given = {name: template(variables[name]) for name in spec if name in variables}
+    given |= {name: _items(value) for name, value in given.items() if spec[name]["type"] == "list"}
+    given = {name: value for name, value in given.items() if value is not None}
+    result = ArgumentSpecValidator(spec).validate(given)
+    if result.error_messages:
+        raise Refusal("\n".join(fault for name, value in given.items() for fault in _faults(name, spec[name], value)))
+    # The round trip sheds Ansible's tags and lazy containers, so nothing is templated a second time.
+    return json.loads(json.dumps(result.validated_parameters, default=str))
+
+
+def _faults(name: str, option: dict[str, Any], value: Any) -> list[str]:
+    """Where Ansible's message would speak of Python's types, say what the value must be."""
+    messages = ArgumentSpecValidator({name: option}).validate({name: value}).error_messages
+    if messages and option["type"] in _KINDS:
+        unit = " of seconds" if name.endswith(("_timeout", "_grace", "_time_limit")) else ""
+        return [f"{name} is {json.dumps(value, default=str)}, but it must be {_KINDS[option['type']]}{unit}."]
+    if messages and option["type"] == "dict" and not isinstance(value, Mapping):  # the value may hold a secret
+        return [f"{name} must hold names with values, as in {{a: 1, b: 2}} in a file, or a=1,b=2 with -e."]
+    return list(messages)
+
+
+def _items(value: Any) -> Any:
+    """Ansible would split a string at its commas too, but keep the spaces and brackets."""
+    value = as_list(value)
+    return [item for part in value.split(",") if (item := part.strip())] if isinstance(value, str) else value
+
+
+def controller_path(text: str) -> Path:
+    """A path as a user gives it for the controller: relative ones start where the command was typed."""
+    return Path(text).expanduser().absolute()

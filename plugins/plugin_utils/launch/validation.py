@@ -1,0 +1,99 @@
+"""Ways to write a job that would go wrong without a clear error, and so are refused with the reason."""
+
+import re
+from collections.abc import Sequence
+
+from ...module_utils.common.errors import Refusal
+
+_SEPARATE = "If each node is meant to train by itself, say so with"
+
+# What the launchers need to be told by Muster, and would take from the user's arguments instead.
+_WORLD_OPTIONS = re.compile(
+    r"--?(nnodes|node.rank|nproc.per.node|master.(addr|port)|rdzv.(backend|endpoint|id)|standalone|max.restarts"
+    r"|num.(machines|processes)|machine.rank|main.process.(ip|port)|cpu|np|n|N|H|host|hostfile|machinefile)(=.*)?"
+)
+
+_ONE_GPU_EACH = "hides a node's other GPUs from each rank, and NCCL then crashes. Use launch_slurm_gpus"
+_SBATCH_OPTIONS = {
+    "gpus-per-task": _ONE_GPU_EACH,
+    "ntasks-per-gpu": _ONE_GPU_EACH,
+    "gpu-bind": _ONE_GPU_EACH,
+    "signal": "would kill the ranks. They get SIGTERM launch_save_grace before the time is up",
+    **dict.fromkeys(("ntasks", "ntasks-per-node"), "would start ranks that train alone. Use launch_nproc_per_node"),
+    **dict.fromkeys(("gres", "gpus", "gpus-per-node"), "is set by launch_slurm_gpus"),
+    **dict.fromkeys(("cpus-per-task", "cpus-per-gpu"), "is set by launch_slurm_cpus"),
+    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), "is set by launch_slurm_memory"),
+    **dict.fromkeys(("time", "time-min"), "is set by launch_time_limit"),
+    "nodes": "is set by launch_nodes",
+    "partition": "is set by launch_slurm_partition",
+    "account": "is set by launch_slurm_account",
+    "requeue": "would lose track of the job. Use launch_max_restarts",
+    **dict.fromkeys(
+        ("array", "chdir", "clusters", "error", "export", "job-name", "output", "wait", "wrap"),
+        "would lose track of the job",
+    ),
+}
+
+
+def check_command(command: str, nodes: int, under_slurm: bool) -> None:
+    """A shell line runs once per node, so a launcher in it must be told of the others."""
+    for line in re.split(r"[\n;&|]+", re.sub(r"(?m)\\\n|(^|\s)#.*", " ", command)):
+        if under_slurm and re.match(r"\s*(exec\s+)?(srun|sbatch)\s", line):
+            raise Refusal("launch_command already runs once on each node of the allocation. Take out srun or sbatch.")
+        if nodes == 1:
+            continue
+        if _calls(line, r"torchrun|\S*python\S*\s+-m\s+torch\.distributed\.run") and not (
+            "--nnodes" in line or "PET_NNODES" in command
+        ):
+            raise Refusal(
+                "torchrun in launch_command has no --nnodes, so each node would train alone. "
+                f"Use launch_script, which sets it. {_SEPARATE} --nnodes=1."
+            )
+        if _calls(line, r"accelerate\s+launch") and not re.search(r"--machine.rank|--num.machines[= ]1\b", line):
+            raise Refusal(
+                "accelerate launch in launch_command has no --machine_rank, so each node would train alone. "
+                f"Use launch_script with launch_launcher=accelerate. {_SEPARATE} --num_machines=1."
+            )
+
+
+def _calls(line: str, program: str) -> bool:
+    """Arguments in a variable of their own may hold what we look for."""
+    call = re.match(rf"\s*(\w+=\S*\s+|exec\s+|then\s+|uv run\s+)*(\S*/)?({program})\s(.*)", line)
+    return bool(call and not re.search(r"(^|\s)\"?\$(?!\{?@)\S*\s+\S", call[4]))
+
+
+def check_launcher_args(launcher: str, words: Sequence[str]) -> None:
+    if words and launcher in ("direct", "command"):
+        raise Refusal("launch_launcher_args is for the launchers torchrun, accelerate and mpirun. Leave it out.")
+    for word in words:
+        if _WORLD_OPTIONS.fullmatch(word):
+            raise Refusal(
+                f"launch_launcher_args has {word}, but Muster sets who meets where, so that one world forms. "
+                "See launch_nodes, launch_nproc_per_node, launch_port and launch_max_restarts."
+            )
+
+
+def check_preload(launcher: str, modules: Sequence[str]) -> None:
+    if modules and launcher == "command":
+        raise Refusal(
+            "launch_preload needs launch_script with launch_launcher=direct. "
+            "A launch_command or launch_task starts its own processes, so leave launch_preload out."
+        )
+    if modules and launcher != "direct":
+        raise Refusal(f"launch_preload needs launch_launcher=direct, not {launcher}. Set that, or leave it out.")
+    for module in modules:
+        if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py") or module == "__main__":
+            raise Refusal(
+                f"launch_preload has {module!r}. Write each module as after `import`, such as torch or "
+                "torch.distributed.fsdp, and not as a file or a package to install."
+            )
+
+
+def check_sbatch_options(words: Sequence[str]) -> None:
+    for word in words:
+        named = re.fullmatch(r"--([a-z][a-z-]+)(=[^\x00-\x1f\"'\\]*)?", word)
+        if not named:
+            raise Refusal(f"launch_slurm_options has {word!r}. Write each as --name or --name=value, with no quotes.")
+        # sbatch takes any start of a name for the name.
+        for option in [name for name in sorted(_SBATCH_OPTIONS, key=len) if name.startswith(named[1])][:1]:
+            raise Refusal(f"launch_slurm_options may not have --{option}, which {_SBATCH_OPTIONS[option]}.")

@@ -1,0 +1,147 @@
+"""A dstack fleet file, read as a request for Crusoe VMs."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...module_utils.common.errors import Refusal
+from ..config.dstack_files import read_dstack_file
+from ..text.names import listed
+
+HONOURED = {"type", "nodes", "placement", "backends", "regions", "instance_types", "resources", "spot_policy"}
+# These steer dstack's own scheduler, so the same VMs come of the file without them.
+WITHOUT_EFFECT = {"name", "blocks", "idle_duration", "retry", "tags", "resources.shm_size"}
+VENDORS = {"nvidia", "amd"}
+GIGABYTES = {"": 1, "mb": 1 / 1024, "gb": 1, "tb": 1024}
+
+KUBERNETES = (
+    "A Kubernetes fleet rents nothing: it picks nodes of a pool that is already there, and runs jobs in pods, where "
+    "Muster needs machines that it can log in to. Use a fleet with `backends: [crusoe]`, or list nodes that take SSH "
+    "logins with `source: hosts`."
+)
+
+
+@dataclass(frozen=True)
+class Range:
+    least: float = 0
+    most: float = math.inf
+
+    def admits(self, value: float | None) -> bool:
+        return self == Range() or (value is not None and self.least <= value <= self.most)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What one node must have. Memory is in GB, and names are in lower case."""
+
+    gpu_names: tuple[str, ...] = ()
+    gpu_vendor: str | None = None
+    gpus: Range = Range()
+    gpu_memory: Range = Range()
+    cpus: Range = Range()
+    memory: Range = Range()
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: int = 0  # to make at once
+    types: list[str] = field(default_factory=list)
+    locations: list[str] = field(default_factory=list)
+    hardware: Hardware = Hardware()
+    ignored: list[str] = field(default_factory=list)
+
+
+def read_fleet(path: Path) -> Fleet:
+    try:
+        return _fleet(read_dstack_file(path, "fleet"))
+    except Refusal as refusal:
+        raise Refusal(f"provision_fleet {path}: {refusal}") from None
+
+
+def _fleet(keys: dict[str, Any]) -> Fleet:
+    backends = [name.lower() for name in _names(keys.get("backends"))] or ["crusoe"]
+    if "crusoe" not in backends:
+        raise Refusal(
+            KUBERNETES
+            if "kubernetes" in backends
+            else f"Muster makes fleets on Crusoe alone, not on {listed(backends)}. Make this one with `dstack apply`, "
+            "and list it with `source: dstack`."
+        )
+    if "ssh_config" in keys:
+        raise Refusal(
+            "The hosts of an SSH fleet are already there. List them with `source: hosts` or `source: dstack`."
+        )
+    if "max_price" in keys:
+        raise Refusal(
+            "Crusoe's API gives no prices, so `max_price` cannot be enforced. Check the price, and remove it."
+        )
+    if keys.get("spot_policy", "auto") not in ("auto", "on-demand"):
+        raise Refusal("Muster makes on-demand VMs only. Remove `spot_policy`.")
+    resources = _mapping(keys.get("resources", {}), "`resources`")
+    extra = [*(keys.keys() - HONOURED), *(f"resources.{key}" for key in resources.keys() - {"gpu", "cpu", "memory"})]
+    if unknown := sorted(set(extra) - WITHOUT_EFFECT):
+        raise Refusal(
+            f"Muster cannot honour {listed(f'`{key}`' for key in unknown)}. Check the spelling, or remove it."
+        )
+    nodes = keys.get("nodes", 0)
+    if isinstance(nodes, dict):
+        nodes = nodes.get("target", nodes.get("min", 0))
+    if (count := _range(nodes, "nodes").least) % 1:
+        raise Refusal(f"`nodes` is {nodes!r}, but it must be a whole number.")
+    types, locations = _names(keys.get("instance_types")), _names(keys.get("regions"))
+    return Fleet(int(count), types, locations, _hardware(resources), sorted(extra))
+
+
+def _hardware(resources: dict[str, Any]) -> Hardware:
+    written = resources.get("gpu", {})
+    gpu = _mapping(written, "`gpu`") if isinstance(written, dict) else _gpu_parts(str(written))
+    if unknown := sorted(gpu.keys() - {"name", "vendor", "count", "memory"}):
+        raise Refusal(f"Muster cannot honour {listed(f'`gpu.{key}`' for key in unknown)}. Name the GPU instead.")
+    return Hardware(
+        tuple(name.lower() for name in _names(gpu.get("name"))),
+        str(gpu["vendor"]).lower() if "vendor" in gpu else None,
+        _range(gpu.get("count"), "gpu"),
+        _range(gpu.get("memory"), "gpu"),
+        _range(resources.get("cpu"), "cpu"),
+        _range(resources.get("memory"), "memory"),
+    )
+
+
+def _gpu_parts(text: str) -> dict[str, str]:
+    """`A100:80GB:8`, whose parts may come in any order."""
+    parts: dict[str, str] = {}
+    for part in text.replace(" ", "").lower().split(":"):
+        if part[:1].isalpha():
+            kind = "vendor" if part in VENDORS else "name"
+        else:
+            kind = "memory" if re.search("[a-z]", part) else "count"
+        if not part or kind in parts:
+            raise Refusal(f"`gpu` is {text!r}. Write a name, a memory size and a count, as in A100:80GB:8.")
+        parts[kind] = part
+    return parts
+
+
+def _range(value: Any, key: str) -> Range:
+    if value is None:
+        return Range()
+    if isinstance(value, dict) and value.keys() <= {"min", "max"}:
+        value = f"{value.get('min') or ''}..{value.get('max') or ''}"
+    low, dots, high = str(value).replace(" ", "").lower().partition("..")
+    amounts = [re.fullmatch(r"(?:([0-9]{1,9}(?:\.[0-9]+)?)([mgt]b|))?", end) for end in (low, high if dots else low)]
+    ends = [float(each[1]) * GIGABYTES[each[2]] if each[1] else None for each in amounts if each]
+    if len(ends) < 2 or ends == [None, None] or (ends[0] or 0) > (math.inf if ends[1] is None else ends[1]):
+        raise Refusal(f"`{key}` has {value!r}, which is not an amount or a range such as 2, 80GB or 2..8.")
+    return Range(ends[0] or 0, math.inf if ends[1] is None else ends[1])
+
+
+def _mapping(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Refusal(f"{what} must have keys and values, but it is {value!r}.")
+    return {str(key): item for key, item in value.items() if item is not None}
+
+
+def _names(value: Any) -> list[str]:
+    items = value if isinstance(value, list) else str(value or "").split(",")
+    return [name for item in items if (name := str(item).strip())]

@@ -1,0 +1,55 @@
+"""The user's public keys, and the script that lets them into a new node."""
+
+import re
+import shlex
+from pathlib import Path
+
+from ...module_utils.common.errors import Refusal
+from ..config.settings import controller_path
+
+# The private halves of these are the ones that ssh offers without being told.
+USUAL_FILES = ("id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub", "id_ed25519_sk.pub", "id_ecdsa_sk.pub")
+PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA[A-Za-z0-9+/]{60,}=*)(\s.*)?")
+
+SCRIPT = """#!/bin/bash
+set -e
+user={user}
+id "$user" >/dev/null 2>&1 || useradd --create-home --shell /bin/bash "$user"
+folder=$(getent passwd "$user" | cut -d: -f6)/.ssh
+mkdir -p -m 700 "$folder"
+for key in {keys}; do
+  grep -qsxF "$key" "$folder/authorized_keys" || printf '\\n%s\\n' "$key" >>"$folder/authorized_keys"
+done
+chmod 600 "$folder/authorized_keys"
+chown "$user" "$folder" "$folder/authorized_keys"
+"""
+
+
+def public_keys(files: list[str], also: str | None = None) -> list[str]:
+    """Those in `files`, or else the usual ones and the file that the vendor's own settings name."""
+    usual = [*([controller_path(also)] if also else []), *(Path.home() / ".ssh" / name for name in USUAL_FILES)]
+    paths = [controller_path(name) for name in files] or [path for path in usual if path.is_file()]
+    if not paths:
+        raise Refusal(
+            "There is no public key in ~/.ssh, so nothing could log in to new nodes. Make one with `ssh-keygen`, or "
+            "name yours with provision_ssh_keys."
+        )
+    return list(dict.fromkeys(key for path in paths for key in _read(path)))
+
+
+def startup_script(user: str, keys: list[str]) -> str:
+    return SCRIPT.format(user=shlex.quote(user), keys=shlex.join(keys))
+
+
+def _read(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise Refusal(f"The public key {path} cannot be read: {error.strerror}. Check provision_ssh_keys.") from None
+    keys = [PUBLIC_KEY.fullmatch(text) for line in lines if (text := line.strip()) and not text.startswith("#")]
+    if not keys or not all(keys):
+        raise Refusal(
+            f"{path} does not hold OpenSSH public keys, one to a line. In provision_ssh_keys, name the file that ends "
+            "in .pub, never the private key."
+        )
+    return [f"{key[1]} {key[2]}" for key in keys if key]

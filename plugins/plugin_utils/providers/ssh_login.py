@@ -1,0 +1,110 @@
+"""Build the SSH variables of a provider's machine, and pin its host key."""
+
+import functools
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from ansible import constants, context
+from ansible.plugins.connection import ConnectionBase
+from ansible.template import Templar
+
+from ...module_utils.common.errors import Refusal
+from ...module_utils.common.files import locked, write_atomic
+from ..ansible_ext.connections import open_connection
+from .base import Listing, Machine
+
+HOST_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/]+=*")
+
+
+def address_variables(machine: Machine, user: str | None, variables: dict[str, Any]) -> dict[str, Any]:
+    """Where to log in and as whom, as far as the user has not said."""
+    ours = {
+        "ansible_host": machine.host,
+        "ansible_port": machine.port,
+        "ansible_user": None if context.CLIARGS.get("remote_user") else machine.user or user,
+    }
+    return {name: value for name, value in ours.items() if value and name not in variables}
+
+
+def ssh_words(value: Any) -> list[str]:
+    """`ssh_args` as a string or a list. No shell sees it, so `~` is expanded here."""
+    words = []
+    for item in value if isinstance(value, list) else [value or ""]:
+        try:
+            # In a list, `-o A=b` is two words, but `ProxyCommand=ssh -W %h:%p gate` is one.
+            words += shlex.split(str(item)) if item is value or str(item).startswith("-") or not item else [str(item)]
+        except ValueError as error:
+            raise Refusal(f"`ssh_args` cannot be split into words: {error}.") from None
+    return [os.path.expanduser(word) for word in words]
+
+
+def ssh_variables(templar: Templar, machine: Machine, ssh_args: list[str], known_hosts: Path | None) -> dict[str, str]:
+    """Adds our arguments after the user's own, since ssh takes the first value that it gets for an option."""
+    if not ssh_args and not known_hosts:
+        return {}
+    connection = open_connection(templar)
+    if connection.transport != "ssh":
+        return {}
+    words = [*ssh_args, *machine.ssh_args]
+    if known_hosts and machine.instance_id:
+        words += _pinning(_own_ssh_settings(connection, ssh_args), machine, known_hosts)
+    # A variable from host_vars/ or -e would replace ours whole, so where the usual one is taken we use the others.
+    taken = "ansible_ssh_common_args" in templar.available_variables
+    options = ("ssh_extra_args", "scp_extra_args", "sftp_extra_args") if taken else ("ssh_common_args",)
+    return {f"ansible_{name}": f"{connection.get_option(name) or ''} {shlex.join(words)}".strip() for name in options}
+
+
+def write_known_hosts(listing: Listing) -> Path | None:
+    """The cluster's file, holding the provider's keys and those that ssh has learnt for the other instances."""
+    if not listing.cluster_id:
+        return None
+    path = Path(constants.ANSIBLE_HOME, "muster", "known_hosts", quote(listing.cluster_id, safe=""))
+    keys = {_alias(machine): machine.host_keys for machine in listing.machines if machine.host_keys}
+    for machine in listing.machines:
+        if not all(map(HOST_KEY.fullmatch, machine.host_keys)):
+            raise Refusal(f"The provider's host key for {machine.name} is not an SSH key. Report this to the provider.")
+    with locked(path.parent / ".lock"):
+        before = path.read_text().splitlines() if path.exists() else []
+        after = [line for line in before if line.partition(" ")[0] not in keys]
+        after += [f"{alias} {key}" for alias in keys for key in keys[alias]]
+        if sorted(after) != sorted(before):
+            write_atomic(path, "".join(f"{line}\n" for line in after), 0o600)
+    return path
+
+
+def _alias(machine: Machine) -> str:
+    return quote(str(machine.instance_id), safe="").lower()  # ssh lowers it too
+
+
+def _pinning(own: set[str], machine: Machine, known_hosts: Path) -> list[str]:
+    options = {}
+    if not own & {"userknownhostsfile", "hostkeyalias"}:
+        options = {
+            "UserKnownHostsFile": '"{}"'.format(str(known_hosts).replace("%", "%%")),
+            "HostKeyAlias": _alias(machine),
+            "HashKnownHosts": "no",  # so that a learnt key can give way to the provider's
+            "CheckHostIP": "no",
+        }
+    if "stricthostkeychecking" not in own:
+        options["StrictHostKeyChecking"] = "yes" if options and machine.host_keys else "accept-new"
+    return [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
+
+
+def _own_ssh_settings(connection: ConnectionBase, ssh_args: list[str]) -> set[str]:
+    """The options that the user sets for this host. Ours, on the command line, would beat those in ssh_config."""
+    program = connection.get_option("ssh_executable")
+    given = " ".join(connection.get_option(name) or "" for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
+    settings = _resolved(program, *shlex.split(given), *ssh_args, connection.get_option("host"))
+    return {line.partition(" ")[0] for line in settings - _resolved(program, "-F", "/dev/null", "localhost")}
+
+
+@functools.cache
+def _resolved(program: str, *arguments: str) -> frozenset[str]:
+    """`ssh -G` prints the settings and does not connect. If it fails, so will the probe, with ssh's own message."""
+    result = subprocess.run([program, "-G", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    return frozenset(result.stdout.splitlines())

@@ -1,0 +1,1 @@
+"""Provision and tear down cloud nodes."""

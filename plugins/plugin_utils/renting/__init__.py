@@ -1,1 +1,0 @@
-"""What provision.yml and teardown.yml do, whichever provider they ask."""

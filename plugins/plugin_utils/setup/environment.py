@@ -1,0 +1,76 @@
+"""From the venv_* variables to the step that builds their environment."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from ...module_utils.common.errors import Refusal
+from ...module_utils.environments.build import Request
+from ...module_utils.environments.indexes import machine_indexes, no_indexes, secrets_of
+from ...module_utils.environments.url_credentials import secrets_in, without_logins
+from ..config.settings import Settings, controller_path
+from ..config.setup_steps import SetupStep
+from .requirements import Requirements
+
+TORCH = ("torch==2.13.0", "numpy")
+TORCH_PYTHON = ">=3.10"
+
+
+def fingerprint(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def environment_step(settings: Settings, default_packages: Sequence[str]) -> SetupStep:
+    """The step for the user's requirements, or for `default_packages` where none are given."""
+    asked = Requirements()
+    by_default = settings["venv_packages"] is None and not settings["venv_requirements"]
+    asked.add_packages(list(default_packages) if by_default else settings["venv_packages"])
+    if settings["venv_requirements"]:
+        asked.add_file(controller_path(settings["venv_requirements"]))
+    request = Request(
+        python=_python(settings["venv_python"]) or asked.python or (TORCH_PYTHON if by_default else ""),
+        torch_backend=_torch_backend(settings["venv_torch_backend"]),
+        files={name: base64.b64encode(content).decode() for name, content in asked.files().items()},
+    )
+    folder = "envs/" + fingerprint(request["python"], request["torch_backend"], asked.identity())
+    indexes = [asked.indexes, machine_indexes(os.environ) if settings["venv_controller_index"] else no_indexes()]
+    secrets = [*asked.secrets, *(secret for place in indexes for secret in secrets_of(place))]
+    args = {"folder": folder, "request": request, "indexes": indexes, "check_cuda": settings["venv_check_cuda"]}
+    args |= login_args(asked.logins, secrets)
+    return SetupStep("the Python environment", folder, "environment", args, secret=bool(args["secrets"]))
+
+
+def login_args(logins: dict[str, str], secrets: Sequence[str] = ()) -> dict[str, Any]:
+    """A module's options for credentials. Ansible masks the strings of `secrets` wherever they turn up."""
+    passwords = secrets_in(site.replace("://", f"://{login}@") for site, login in logins.items())
+    return {"logins": logins, "secrets": sorted(filter(None, {*secrets, *passwords}))}
+
+
+def _python(given: object) -> str:
+    if given == 3.1:
+        raise Refusal('venv_python is 3.1, which is how YAML reads 3.10. Put it in quotes: "3.10".')
+    text = "" if given is None else str(given).strip()
+    if not text or text.startswith("/"):
+        return text
+    if version := re.fullmatch(r"(?:python ?)?(3(?:\.\d+){0,2}t?)", text, re.IGNORECASE):
+        return version[1]
+    try:
+        return str(SpecifierSet(text))
+    except InvalidSpecifier:
+        raise Refusal(
+            f'venv_python is {without_logins(text)!r}. Give a version such as "3.12", a range such as ">=3.11", '
+            "or the absolute path of a Python on the nodes."
+        ) from None
+
+
+def _torch_backend(given: str | None) -> str:
+    # uv's `auto` is left out: nodes with different drivers would get different builds under one name.
+    if given and not re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", given):
+        raise Refusal(f"venv_torch_backend is {given!r}. Name one of PyTorch's builds, such as cu126 or cpu.")
+    return given or ""

@@ -1,0 +1,1 @@
+"""Format names, tables, sizes and durations."""

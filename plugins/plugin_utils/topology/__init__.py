@@ -1,0 +1,1 @@
+"""Choose each node's rank, network address and RDMA ports."""

@@ -1,0 +1,79 @@
+"""The host variables that a user has set, checked and in one form."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils.common.errors import Refusal
+from ..config import parsing
+
+# The inventory plugin repeats here the values that it worked out itself, so that a play can tell them from the user's.
+PROBED = "muster_probed"
+
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@dataclass(frozen=True)
+class Stated:
+    node_rank: int | None = None
+    fabric_interface: str | None = None
+    fabric_address: Address | None = None
+    fabric_kind: str | None = None
+    gpu_count: int | None = None
+    ib_devices: list[str] | None = None  # each `device` or `device:port`
+    earlier_address: str | None = None  # the inventory plugin's choice, made with the whole cluster in view
+
+
+def set_by_user(variables: Mapping[str, Any]) -> dict[str, Any]:
+    probed = variables.get(PROBED) or {}
+    return {
+        name: variables[name]
+        for name in READERS
+        if variables.get(name) not in (None, "") and variables[name] != probed.get(name)
+    }
+
+
+def read_stated(node: str, variables: Mapping[str, Any]) -> Stated:
+    values = {}
+    for name, value in set_by_user(variables).items():
+        reader, wanted = READERS[name]
+        try:
+            values[name] = reader(value)
+        except ValueError:
+            raise Refusal(f"{node}: {name} is {value!r}, but it must be {wanted}.") from None
+    return Stated(**values, earlier_address=(variables.get(PROBED) or {}).get("fabric_address"))
+
+
+def _matching(pattern: str, value: Any) -> str:
+    if not isinstance(value, str | int | float) or not re.fullmatch(pattern, text := str(value).strip()):
+        raise ValueError(value)
+    return text
+
+
+def _count(value: Any) -> int:
+    return int(_matching(r"[0-9]{1,6}(\.0)?", value).removesuffix(".0"))
+
+
+def _address(value: Any) -> Address:
+    bare = str(value).strip().partition("/")[0].strip("[]")
+    return ipaddress.ip_address(bare.partition("%")[0])
+
+
+def _devices(value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError(value)
+    words = parsing.names(",".join(items).strip().removeprefix("="))  # as it is copied from NCCL_IB_HCA
+    return list(dict.fromkeys(_matching(r"[\w.-]+(:[0-9]+)?", word) for word in words))
+
+
+READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "node_rank": (_count, "a whole number from 0 up"),
+    "fabric_interface": (lambda value: _matching(r"[^\s,/]+", value), "the name of one interface, such as ib0"),
+    "fabric_address": (_address, "an IPv4 or IPv6 address, not a name"),
+    "fabric_kind": (lambda value: _matching("ipoib|ethernet", str(value).lower()), "ipoib or ethernet"),
+    "gpu_count": (_count, "a whole number from 0 up"),
+    "ib_devices": (_devices, "a list of RDMA devices to use, such as [mlx5_0, mlx5_1]"),
+}

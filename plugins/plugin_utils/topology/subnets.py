@@ -1,0 +1,195 @@
+"""Chooses the network over which nodes reach each other."""
+
+import ipaddress
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ...module_utils.common.errors import Refusal
+from ...module_utils.probe.facts import Facts, Interface
+from ..text.names import listed, natural_key
+from .overrides import Address, Stated
+
+ETHERNET, IPOIB = 1, 32
+
+# Tunnels such as WireGuard have link types of their own. These pass for Ethernet, and only their names or drivers
+# give them away. A veth alone proves nothing: it is also the uplink of a node that is a container.
+CONTAINER_OR_VPN = re.compile(
+    r"docker|podman|nerdctl|cni|flannel|cali|cilium|weave|kube-|nodelocaldns|vxlan\.calico|antrea|ovn-|virbr|lx[cd]br"
+    r"|incusbr|vboxnet|vmnet|tailscale|zt|wg|tun|tap|br-[0-9a-f]{12}$|veth[0-9a-f]{6,}$"
+)
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+@dataclass(frozen=True)
+class Link:
+    """One address of one node."""
+
+    interface: str
+    address: Address
+    network: Network
+    kind: str = "ethernet"
+    speed_mbps: int | None = None
+    bridge: bool = False
+    management: bool = False
+
+
+LOOPBACK = Link("lo", ipaddress.ip_address("127.0.0.1"), ipaddress.ip_network("127.0.0.0/8"))
+
+
+def choose_links(facts: dict[str, Facts], stated: dict[str, Stated]) -> dict[str, Link]:
+    """One link per node, all in one subnet unless the user has named each node's."""
+    options = {name: _options(name, facts[name], stated[name]) for name in facts}
+    subnets: dict[Network, dict[str, Link]] = defaultdict(dict)
+    for name, links in options.items():
+        for link in links:
+            subnets[link.network].setdefault(name, link)
+    shared = [links for links in subnets.values() if len(links) == len(facts) and not _clash(links, facts)]
+    if shared:
+        return _best(shared, stated)
+    if all(own.fabric_interface or own.fabric_address for own in stated.values()):
+        return _routed(options, facts)
+    if _one_machine(facts) and not any(options.values()):
+        return dict.fromkeys(facts, LOOPBACK)
+    raise Refusal(_nothing_shared(options, subnets, facts))
+
+
+def candidates(facts: Facts) -> list[Link]:
+    """The addresses at which peers might reach this node."""
+    return [
+        link
+        for interface in sorted(facts["interfaces"], key=lambda interface: natural_key(interface["name"]))
+        if interface["up"] and _joins_nodes(interface)
+        for link in _links(interface, facts)
+        if not link.address.is_loopback
+    ]
+
+
+def _joins_nodes(interface: Interface) -> bool:
+    if interface["link_type"] != ETHERNET:
+        return interface["link_type"] == IPOIB
+    return interface["driver_kind"] != "tun" and not CONTAINER_OR_VPN.match(interface["name"])
+
+
+def _links(interface: Interface, facts: Facts) -> list[Link]:
+    addresses = [ipaddress.ip_interface(text) for text in interface["addresses"]]
+    carries_login = any(str(address.ip) == facts["login_address"] for address in addresses)
+    return [
+        Link(
+            interface["name"],
+            address.ip,
+            address.network,
+            kind="ipoib" if interface["link_type"] == IPOIB else "ethernet",
+            speed_mbps=interface["speed_mbps"],
+            bridge=interface["driver_kind"] == "bridge",
+            management=interface["default_route"] or carries_login,
+        )
+        for address in addresses
+        if not address.ip.is_link_local
+    ]
+
+
+def _options(name: str, facts: Facts, own: Stated) -> list[Link]:
+    """The node's candidates, narrowed to what the user has set. The user may name any interface at all."""
+    if own.fabric_interface is None and own.fabric_address is None:
+        links = [link for link in candidates(facts) if own.fabric_kind in (None, link.kind)]
+        return links or candidates(facts)
+    interfaces = {interface["name"]: interface for interface in facts["interfaces"]}
+    links = everything = [link for interface in interfaces.values() for link in _links(interface, facts)]
+    if own.fabric_interface is not None:
+        links = [link for link in links if link.interface == own.fabric_interface]
+        if not links:
+            fault = (
+                "which has no address but link-local ones" if own.fabric_interface in interfaces else "which it lacks"
+            )
+            raise Refusal(
+                f"{name}: fabric_interface is {own.fabric_interface}, {fault}. It has {_describe(everything)}. "
+                "Names can differ between nodes: set the variable per host, or leave it out."
+            )
+    if (address := own.fabric_address) is not None:
+        if address.is_loopback and address.version == 4 and any(link.address.is_loopback for link in links):
+            return [Link("lo", address, LOOPBACK.network)]  # Linux answers at all of 127.0.0.0/8
+        links = [link for link in links if link.address == address]
+        if not links:
+            fault = "link-local" if address.is_link_local else f"not on {own.fabric_interface or 'this node'}"
+            raise Refusal(
+                f"{name}: fabric_address is {address}, which is {fault}. The node has {_describe(everything)}. "
+                "Set one of those, or leave the variable out."
+            )
+    if not interfaces[links[0].interface]["up"]:
+        raise Refusal(f"{name}: {links[0].interface} is down. Bring it up, or choose another with fabric_interface.")
+    return links
+
+
+def _one_machine(facts: dict[str, Facts]) -> bool:
+    return len({own["network_stack"] or name for name, own in facts.items()}) == 1
+
+
+def _clash(links: dict[str, Link], facts: dict[str, Facts]) -> str | None:
+    """Why these addresses cannot join these nodes. Bridges and NAT give separate machines the very same one."""
+    if not _one_machine(facts):
+        for name, link in links.items():
+            if link.address.is_loopback:
+                return f"{name} would be at {link.address}, where other machines cannot reach it"
+    holders: dict[Address, str] = {}
+    for name, link in links.items():
+        other = holders.setdefault(link.address, name)
+        if other != name and not _one_machine({name: facts[name], other: facts[other]}):
+            return f"{other} and {name} both have the address {link.address}"
+    return None
+
+
+def _best(shared: list[dict[str, Link]], stated: dict[str, Stated]) -> dict[str, Link]:
+    speeds_known = all(link.speed_mbps for links in shared for link in links.values())
+
+    def order(links: dict[str, Link]) -> tuple[object, ...]:
+        network = next(iter(links.values())).network
+        return (
+            any(link.kind != "ipoib" for link in links.values()),
+            # Under --limit, a few nodes may share a subnet that the whole cluster does not.
+            any(str(link.address) != stated[name].earlier_address for name, link in links.items()),
+            any(link.bridge for link in links.values()),
+            -min(link.speed_mbps or 0 for link in links.values()) if speeds_known else 0,
+            any(link.management for link in links.values()),
+            network.version,  # NCCL and gloo take an interface's IPv4 address when it has both
+            not network.is_private,
+            network,
+        )
+
+    return min(shared, key=order)
+
+
+def _routed(options: dict[str, list[Link]], facts: dict[str, Facts]) -> dict[str, Link]:
+    """Nodes in different subnets can have routers between them, and only the user knows."""
+    fault: str | None = "some have only IPv4 and others only IPv6"
+    for version in (4, 6):
+        links = {name: link for name in options for link in reversed(options[name]) if link.address.version == version}
+        if len(links) == len(options) and not (fault := _clash(links, facts)):
+            return links
+    raise Refusal(
+        f"The nodes cannot meet at the fabric_interface or fabric_address that you set: {fault}. "
+        "Set these variables per host, or leave them out."
+    )
+
+
+def _nothing_shared(
+    options: dict[str, list[Link]], subnets: dict[Network, dict[str, Link]], facts: dict[str, Facts]
+) -> str:
+    widest = max(subnets.values(), key=len, default={})
+    outside = [name for name in options if name not in widest]
+    lines = [f"The nodes share no subnet{'' if outside else f': {_clash(widest, facts)}'}."]
+    lines += [f"{name} has {_describe(options[name])}." for name in [*list(widest)[:1], *outside[:4]]]
+    if len(outside) > 4:
+        lines.append(f"Also outside the first node's subnet: {listed(outside[4:])}.")
+    lines.append(
+        "Bring up the missing link, leave those nodes out with --limit or, if routers join the subnets, "
+        "set fabric_interface for every node."
+    )
+    return " ".join(lines)
+
+
+def _describe(links: list[Link]) -> str:
+    return (
+        listed(f"{link.address}/{link.network.prefixlen} on {link.interface}" for link in links) or "no usable address"
+    )

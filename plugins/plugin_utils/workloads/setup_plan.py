@@ -1,0 +1,50 @@
+"""What the nodes need for the job that the settings describe."""
+
+from collections.abc import Container
+
+from ...module_utils.common.errors import Refusal
+from ..config.settings import Settings
+from ..config.setup_steps import SetupStep
+from ..setup.environment import TORCH, environment_step
+from .base import Workload
+from .table import WORKLOADS
+
+# The roles whose variables these functions read.
+ROLES = ("common", "launch", "venv", "nanogpt", "smoke")
+
+
+def check_job_is_named(settings: Settings, variables: Container[str]) -> None:
+    """Someone who sends a folder means to run what is in it, not the default workload."""
+    named = settings["launch_script"] or settings["launch_command"] or "train_workload" in variables
+    if settings["launch_src"] and not named:
+        raise Refusal(
+            "launch_src is set, but nothing says what to run. Set launch_script or launch_command. "
+            "To add the folder's files to a bundled workload, set train_workload."
+        )
+
+
+def chosen_workload(settings: Settings) -> Workload | None:
+    """The bundled workload to train, or None when the job is the user's own."""
+    if settings["launch_script"] or settings["launch_command"]:
+        return None
+    return WORKLOADS[settings["train_workload"]](settings)
+
+
+def environment_steps(settings: Settings) -> list[SetupStep]:
+    if settings["launch_venv"] or settings["launch_slurm_image"]:
+        return []
+    own_job = settings["launch_script"] or settings["launch_command"]
+    return [environment_step(settings, TORCH if own_job else WORKLOADS[settings["train_workload"]].packages)]
+
+
+def environment_folder(settings: Settings) -> str:
+    """Relative to muster_home, or launch_venv as it was given. Its bin/python runs the job."""
+    return settings["launch_venv"] or next((step.folder for step in environment_steps(settings)), "")
+
+
+def setup_steps(settings: Settings) -> list[SetupStep]:
+    """The environment, then whatever the workload builds with it."""
+    steps = environment_steps(settings)
+    if workload := chosen_workload(settings):
+        steps += workload.steps({"environment": steps[0].folder} if steps else {"venv": settings["launch_venv"]})
+    return steps
