@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from ..module_utils.benchmark.model import Bout, Kind, Orders
 from ..module_utils.benchmark.survey import Survey
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..module_utils.common.files import write_atomic
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
@@ -74,14 +74,14 @@ class ActionModule(NodeAction):
         try:
             for step in environment_steps(settings) if wanted and not entrant.survey["built"] else ():
                 changed = self._task.check_mode or self.build(step, home)
-        except Refusal as refusal:
+        except MusterError as refusal:
             entrant.unfit["torch"] = _one_line(refusal)
         if "nccl_tests" in wanted and not self._task.check_mode:
             args = build_args(settings)
             try:
                 built = self.call("nccl_build", home | args, secret=bool(args["secrets"]))
                 entrant.build, changed = built["build"], changed or built["changed"]
-            except Refusal as refusal:
+            except MusterError as refusal:
                 entrant.unfit["nccl_tests"] = _one_line(refusal)
         desk.put("entrant", entrant, self.host)
         return {"changed": changed}
@@ -154,14 +154,14 @@ class ActionModule(NodeAction):
         self._write_logs(tournament)
         result = publish(self, "benchmark", findings, measurements)
         if not measurements["curves"] and not any(cell["gbps"] for cell in measurements["rails"]):
-            raise Refusal("Nothing could be measured. The table above says why.")
+            raise MusterError("Nothing could be measured. The table above says why.")
         return result
 
     def _ask(self, module: str, args: dict[str, Any]) -> Result:
         """A node that cannot answer drops out with a finding, and the others go on."""
         try:
             return self.call(module, self.home_args(self.settings("common")) | args)
-        except Refusal as refusal:
+        except MusterError as refusal:
             desk.put("lost", _one_line(refusal), self.host)
             return {}
 
@@ -211,11 +211,11 @@ def _refuse_if_busy(surveys: dict[str, Survey]) -> None:
     if nodes:
         lines = [f"{what} on {listed(hosts)}." for what, hosts in nodes.items()]
         stop = f" stop the run with {next_command('stop')}," * any(survey["live"] for survey in surveys.values())
-        raise Refusal(
+        raise MusterError(
             f"{' '.join(lines[:10])} A benchmark would slow that, and read low itself, so nothing was started. "
             f"Wait,{stop} leave those nodes out with --limit, or add -e benchmark_allow_busy=true."
         )
 
 
-def _one_line(refusal: Refusal) -> str:
+def _one_line(refusal: MusterError) -> str:
     return " ".join(str(refusal).split())

@@ -1,6 +1,6 @@
 """The steps of the clean role."""
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..module_utils.operations.cleaning import Item
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import Result
@@ -15,7 +15,7 @@ class ActionModule(RunsAction):
     def step_choose(self) -> Result:
         catalog, name = self.catalog(), self.run_name
         if name and catalog.named_or_latest(name).live:
-            raise Refusal(f"{name} is live. Stop it first: {next_command('stop', '-e', f'launch_name={name}')}")
+            raise MusterError(f"{name} is live. Stop it first: {next_command('stop', '-e', f'launch_name={name}')}")
         live = {known.run["name"] for known in catalog.runs if known.live}
         ended = [known for known in catalog.runs if known.run["name"] not in live and name in (None, known.run["name"])]
         desk.put("wish", {"ended": [known.run["id"] for known in ended], "unused": name is None})

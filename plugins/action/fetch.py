@@ -3,7 +3,7 @@
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import Run
 from ..module_utils.storage.blobs import Blobs, Tree
 from ..plugin_utils.ansible_ext import desk
@@ -23,9 +23,9 @@ class ActionModule(RunsAction):
         known = catalog.named_or_latest(self.run_name)
         paths = self._paths()
         if paths is None and not known.run["checkpoint_dir"]:
-            raise Refusal(f"{known.run['name']} has no launch_checkpoint_dir. Say what to fetch with fetch_paths.")
+            raise MusterError(f"{known.run['name']} has no launch_checkpoint_dir. Say what to fetch with fetch_paths.")
         if paths and self.settings("fetch")["fetch_latest"]:
-            raise Refusal("fetch_latest and fetch_paths are both set. Keep one of them.")
+            raise MusterError("fetch_latest and fetch_paths are both set. Keep one of them.")
         self.choose(known)
         nodes = catalog.record(known)["nodes"]
         desk.put("seats", {node["node_rank"]: node["name"] for node in nodes if node["node_rank"] is not None})
@@ -54,12 +54,12 @@ class ActionModule(RunsAction):
         run: Run = desk.get("chosen")
         offers = self._by_rank("offer")
         if not offers:
-            raise Refusal(f"No node of {run['name']} could list its files.")
+            raise MusterError(f"No node of {run['name']} could list its files.")
         from_login = offers.keys().isdisjoint(run["nodes"])
         selection = fetching.select(offers, desk.get("saves plan"), desk.get("seats"))
         if not (selection.files or self._paths()):
             nothing = f"The run has saved nothing in {run['checkpoint_dir']} on the nodes that can be reached."
-            raise Refusal(" ".join([nothing, *selection.notes]))
+            raise MusterError(" ".join([nothing, *selection.notes]))
         if self._paths() and not from_login and (absent := [node for node in run["nodes"] if node not in offers]):
             selection.notes.append(f"Files that only {listed(absent)} holds are not among these.")
         if not self._task.check_mode:
@@ -79,7 +79,9 @@ class ActionModule(RunsAction):
     def step_report(self) -> Result:
         selection, senders = desk.get("selection")
         if failed := set(senders) - set(self.hosts):
-            raise Refusal(f"The files from {listed(sorted(failed))} did not arrive. Fetch again; what is here stays.")
+            raise MusterError(
+                f"The files from {listed(sorted(failed))} did not arrive. Fetch again; what is here stays."
+            )
         total = size(sum(entry.get("size", 0) for entry in selection.files.values()))
         what = f"{counted(len(selection.files), 'file')} ({total})"
         for note in selection.notes:
@@ -110,7 +112,9 @@ class ActionModule(RunsAction):
         paths = self.settings("fetch")["fetch_paths"] or []
         for path in paths:
             if path.startswith(("/", "~")) or ".." in PurePosixPath(path).parts:
-                raise Refusal(f"fetch_paths holds {path}. Give paths inside the run's working folder, relative to it.")
+                raise MusterError(
+                    f"fetch_paths holds {path}. Give paths inside the run's working folder, relative to it."
+                )
         return paths or None
 
     def _target(self) -> Path:

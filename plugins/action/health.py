@@ -6,11 +6,11 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.checks import health
-from ..plugin_utils.checks.node_data import Reading
+from ..plugin_utils.checks.node_data import NodeHealthData
 from ..plugin_utils.checks.options import read_wishes
 from ..plugin_utils.checks.reach import neighbours_of
 from ..plugin_utils.config.settings import Settings
@@ -21,7 +21,7 @@ from ..plugin_utils.topology.overrides import read_stated
 from ..plugin_utils.topology.placement import HOST_VARIABLES
 
 SWEPT = {"ib_hosts_seen", "ib_switch_links"}
-LONGEST_REASON = 500
+MAX_REASON_LENGTH = 500
 
 
 class ActionModule(NodeAction):
@@ -48,12 +48,12 @@ class ActionModule(NodeAction):
             "neighbours": list(neighbours.values()),
         }
         sent = time.time()
-        reading: Reading | str
+        reading: NodeHealthData | str
         try:
             answer = self._probe(settings, args)
             asked, errors = (sent, time.time()), dict(zip(neighbours, answer.get("neighbours", ()), strict=True))
-            reading = Reading(answer["facts"], answer["deep"], given, wishes, asked, address, errors)
-        except Refusal as refusal:
+            reading = NodeHealthData(answer["facts"], answer["deep"], given, wishes, asked, address, errors)
+        except MusterError as refusal:
             reading = _reason(refusal)
         desk.put("health", reading, self.host)
         return {}
@@ -80,7 +80,7 @@ class ActionModule(NodeAction):
             args = {"address": address, "neighbours": list(neighbours.values())}
             errors = self._probe(self.settings("health"), args)["neighbours"]
             reading = replace(reading, address=address, neighbours=dict(zip(neighbours, errors, strict=True)))
-        except Refusal as refusal:
+        except MusterError as refusal:
             reading = _reason(refusal)
         desk.put("health", reading, self.host)
         return {}
@@ -104,7 +104,7 @@ class ActionModule(NodeAction):
         """As the inventory gives it. A bad one is refused on its own host."""
         try:
             stated = read_stated(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
-        except (Refusal, AnsibleError):
+        except (MusterError, AnsibleError):
             return None
         return str(stated.fabric_address) if stated.fabric_address else None
 
@@ -112,14 +112,14 @@ class ActionModule(NodeAction):
         timeout = settings["health_timeout"]
         return self.call("probe", {"timeout": timeout, **args}, timeout=5 * timeout + 30)
 
-    def _collect(self) -> tuple[dict[str, Reading], dict[str, str]]:
+    def _collect(self) -> tuple[dict[str, NodeHealthData], dict[str, str]]:
         """The nodes' readings, and why the other nodes have none."""
         read = {host: desk.get("health", host) for host in self.hosts}
         read |= dict.fromkeys(self.failed_hosts, "it left the play at an earlier error, which is shown above")
-        readings = {host: own for host, own in read.items() if isinstance(own, Reading)}
+        readings = {host: own for host, own in read.items() if isinstance(own, NodeHealthData)}
         return readings, {host: own for host, own in read.items() if isinstance(own, str)}
 
 
-def _reason(refusal: Refusal) -> str:
+def _reason(refusal: MusterError) -> str:
     """The end of a long one, which is where a traceback says what happened."""
-    return " ".join(str(refusal).split())[-LONGEST_REASON:]
+    return " ".join(str(refusal).split())[-MAX_REASON_LENGTH:]

@@ -5,7 +5,7 @@ import io
 import os
 from typing import Any
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..module_utils.common.files import write_atomic
 from ..module_utils.common.run_model import BATCH, cause
 from ..module_utils.operations.slurm_submit import SCRIPT
@@ -16,9 +16,9 @@ from ..plugin_utils.config.settings import options
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.launch import commands, preview
 from ..plugin_utils.launch.job import Job, read_job
-from ..plugin_utils.launch.model import MOST_NODES, Candidate, Plan, Seat
+from ..plugin_utils.launch.model import MAX_NODES, NodeAssignment, Plan, ProbedHost
 from ..plugin_utils.launch.plan import make_plan
-from ..plugin_utils.launch.request import Request, make_request
+from ..plugin_utils.launch.request import LaunchRequest, make_request
 from ..plugin_utils.launch.secrets import read_secrets
 from ..plugin_utils.launch.sources import Sources
 from ..plugin_utils.launch.supervisor_spec import make_orders
@@ -47,16 +47,16 @@ class ActionModule(RunsAction):
     def step_request(self) -> Result:
         check_spelling("launch", self.variables)
         if absent := set(self.variables["ansible_play_hosts_all"]) - set(self.hosts):
-            raise Refusal(
+            raise MusterError(
                 f"The job would start without {listed(sorted(absent))}, which failed earlier in this play or which "
                 "`serial` holds back. To train without them, leave them out with --limit."
             )
-        if len(self.hosts) > MOST_NODES:
-            raise Refusal(f"The play has {len(self.hosts)} nodes, and a job may have {MOST_NODES}. Use --limit.")
+        if len(self.hosts) > MAX_NODES:
+            raise MusterError(f"The play has {len(self.hosts)} nodes, and a job may have {MAX_NODES}. Use --limit.")
         job = self._job()
         check_job_is_named(job.settings, self.variables)
         if job.under_slurm and len(self.hosts) > 1:
-            raise Refusal(
+            raise MusterError(
                 f"With launch_backend slurm, the play's one host must be a login node. It has {listed(self.hosts)}. "
                 "Use an inventory with `source: slurm`, or one whose group cluster holds the login node alone."
             )
@@ -70,7 +70,7 @@ class ActionModule(RunsAction):
         return {}
 
     def step_survey(self) -> Result:
-        request: Request = desk.get("request")
+        request: LaunchRequest = desk.get("request")
         job = self._job()
         steps = setup_steps(job.settings)
         wish = {
@@ -88,28 +88,30 @@ class ActionModule(RunsAction):
             desk.put("candidate", str(error), self.host)
             return {}
         needed = [step for step in steps if step.folder in survey["unbuilt"]]
-        desk.put("candidate", Candidate(job, self.given(HOST_VARIABLES), survey, needed), self.host)
+        desk.put("candidate", ProbedHost(job, self.given(HOST_VARIABLES), survey, needed), self.host)
         return {}
 
     def step_plan(self) -> Result:
         answers = {host: desk.get("candidate", host) for host in self.hosts}
-        plan, seats, warnings = make_plan(desk.get("request").name, answers)
+        plan, assignments, warnings = make_plan(desk.get("request").name, answers)
         desk.put("plan", plan)
         desk.put("token", os.urandom(32).hex())
-        for host, seat in (dict.fromkeys(self.hosts) | {seat.host: seat for seat in seats}).items():
-            desk.put("seat", seat, host)  # None where launch_nodes leaves the host out
+        for host, assignment in (
+            dict.fromkeys(self.hosts) | {assignment.host: assignment for assignment in assignments}
+        ).items():
+            desk.put("assignment", assignment, host)  # None where launch_nodes leaves the host out
             desk.put("refused", None, host)
-        for seat in seats:  # here, so that the templates are compiled once
-            desk.put("scripts", commands.render(plan, seat), seat.host)
+        for assignment in assignments:  # here, so that the templates are compiled once
+            desk.put("scripts", commands.render(plan, assignment), assignment.host)
         for warning in warnings:
             self.warn(warning)
-        self.say(preview.in_full(plan, seats) if self._task.check_mode else preview.in_short(plan, seats))
+        self.say(preview.in_full(plan, assignments) if self._task.check_mode else preview.in_short(plan, assignments))
         return {"node_0": plan.head, "name": plan.run["name"]}
 
     def step_setup(self) -> Result:
-        if not (seat := self._seat()):
+        if not (assignment := self._assignment()):
             return {}
-        candidate = seat.candidate
+        candidate = assignment.candidate
         home = self._home(candidate.job)
         missing = candidate.survey["missing_blobs"]
         sources: Sources = desk.get("sources") if missing else Sources()
@@ -132,16 +134,16 @@ class ActionModule(RunsAction):
         return {"changed": bool(candidate.setup) or large}
 
     def step_start(self) -> Result:
-        seat = self._seat()
-        if self._task.check_mode or not seat:
-            return {"changed": bool(seat)}
+        assignment = self._assignment()
+        if self._task.check_mode or not assignment:
+            return {"changed": bool(assignment)}
         plan: Plan = desk.get("plan")
-        request: Request = desk.get("request")
-        job, scripts = seat.candidate.job, desk.get("scripts", self.host)
+        request: LaunchRequest = desk.get("request")
+        job, scripts = assignment.candidate.job, desk.get("scripts", self.host)
         workload, secrets = chosen_workload(job.settings), read_secrets(job, self.variable)
         args: dict[str, Any] = {
             **self._home(job),
-            "orders": make_orders(plan, seat, desk.get("token"), secrets),
+            "orders": make_orders(plan, assignment, desk.get("token"), secrets),
             "layout": {
                 "library": node_bundle.VERSION,
                 "parcel": desk.get("inline", self.host),
@@ -155,7 +157,7 @@ class ActionModule(RunsAction):
         try:
             for note in self.call("run_start", args, secret=bool(secrets))["notes"]:
                 self.warn(f"{self.host}: {note}")
-        except Refusal as error:  # not this task's failure, or Ansible would leave the other nodes waiting
+        except MusterError as error:  # not this task's failure, or Ansible would leave the other nodes waiting
             desk.put("refused", str(error), self.host)
             return {}
         return {"changed": True}
@@ -170,7 +172,7 @@ class ActionModule(RunsAction):
         desk.put("detached", None)
         if refused:
             return {}
-        candidate: Candidate = desk.get("seat", self.host).candidate
+        candidate: ProbedHost = desk.get("assignment", self.host).candidate
         detach = candidate.job.settings["launch_detach"]
         if not detach:
             stop = next_command("stop", "-e", f"launch_name={plan.run['name']}")
@@ -185,8 +187,8 @@ class ActionModule(RunsAction):
         if self._task.check_mode:
             return {}
         plan: Plan = desk.get("plan")
-        if (seat := self._seat()) and not desk.get("detached"):
-            folder = seat.candidate.survey["paths"]["run"]
+        if (assignment := self._assignment()) and not desk.get("detached"):
+            folder = assignment.candidate.survey["paths"]["run"]
             self.collect(plan.run, folder, stop=bool(desk.get("aborted")), settle=plan.limits["grace"] + 10)
         else:  # node 0 has just said all that there is to say
             self.keep_view(desk.get("detached") if self.host == plan.head else None)
@@ -199,10 +201,10 @@ class ActionModule(RunsAction):
         self.say(summary.of_run(record, folder), summary.color(record))
         if record["state"] == "succeeded" or (desk.get("detached") and record["state"] in LIVE):
             return {"record": str(folder / "run.json")}
-        raise Refusal(summary.one_line(record))
+        raise MusterError(summary.one_line(record))
 
-    def _seat(self) -> Seat | None:
-        return desk.get("seat", self.host)
+    def _assignment(self) -> NodeAssignment | None:
+        return desk.get("assignment", self.host)
 
     def _home(self, job: Job) -> dict[str, Any]:
         return self.home_args(job.settings) | ({"node": BATCH} if job.under_slurm else {})

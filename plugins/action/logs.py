@@ -1,8 +1,8 @@
 """The steps of the logs role."""
 
-from ..module_utils.common.errors import Refusal
-from ..module_utils.common.run_model import BATCH, Run, View, is_live
-from ..module_utils.operations.control import MOST_BYTES
+from ..module_utils.common.errors import MusterError
+from ..module_utils.common.run_model import BATCH, NodeStatus, Run, is_live
+from ..module_utils.operations.control import MAX_BYTES
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result, Unreachable
 from ..plugin_utils.runs import screen
@@ -16,17 +16,17 @@ class ActionModule(RunsAction):
     def step_choose(self) -> Result:
         settings = self.settings("logs")
         if settings["logs_lines"] < 0:
-            raise Refusal(f"logs_lines must be 0 or more, not {settings['logs_lines']}.")
+            raise MusterError(f"logs_lines must be 0 or more, not {settings['logs_lines']}.")
         known = self.catalog().named_or_latest(self.run_name)
         nodes = [*known.run["nodes"], *known.places.keys() & {BATCH}]
         asked = settings["logs_nodes"] or ["all"]
         if strangers := set(asked) - {*nodes, "all"}:
-            raise Refusal(f"logs_nodes names {listed(sorted(strangers))}, but the run's nodes are {listed(nodes)}.")
+            raise MusterError(f"logs_nodes names {listed(sorted(strangers))}, but the run's nodes are {listed(nodes)}.")
         shown = {node: host for node, (host, _) in known.places.items() if node in asked or "all" in asked}
         if not shown:
-            raise Refusal("None of the nodes in logs_nodes can be reached.")
+            raise MusterError("None of the nodes in logs_nodes can be reached.")
         if settings["logs_follow"] and known.live and list(known.places) == [BATCH]:
-            raise Refusal(f"{known.run['name']} is still in Slurm's queue. status says why.")
+            raise MusterError(f"{known.run['name']} is still in Slurm's queue. status says why.")
         self.choose(known)
         desk.put("shown", shown)
         return {}
@@ -38,10 +38,10 @@ class ActionModule(RunsAction):
                 desk.put("tail", self._last_lines(each), each["state"]["node"])
         return {}
 
-    def _last_lines(self, view: View) -> tuple[Tail | None, list[str]]:
+    def _last_lines(self, view: NodeStatus) -> tuple[Tail | None, list[str]]:
         """Also returns where to go on from, if there may be more."""
         count, own = self.settings("logs")["logs_lines"], view["state"]
-        for newest in (screen.MOST_BYTES, MOST_BYTES):
+        for newest in (screen.MAX_BYTES, MAX_BYTES):
             tail = Tail(self.host, own["node"], view["folder"], own["run"]["id"])
             try:
                 news = self.call("run_read", tail.request(newest), timeout=CALL_TIMEOUT)["news"]

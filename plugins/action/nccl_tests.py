@@ -1,6 +1,6 @@
 """The step of the nccl_tests role."""
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.benchmark.options import build_args
 from ..plugin_utils.workloads.setup_plan import ROLES, environment_steps
@@ -18,6 +18,6 @@ class ActionModule(NodeAction):
             if changed and self._task.check_mode:
                 return {"changed": True}
             built = self.call("nccl_build", home | args, secret=bool(args["secrets"]))
-        except Refusal as refusal:
-            raise Refusal(f"{self.host}: {refusal}") from None
+        except MusterError as refusal:
+            raise MusterError(f"{self.host}: {refusal}") from None
         return {"changed": changed or built["changed"], "program": built["build"]["program"]}

@@ -1,6 +1,6 @@
 """The steps of setup.yml and of the roles venv, nanogpt and smoke."""
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..plugin_utils.ansible_ext import desk, node_bundle
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.ansible_ext.next_command import same_command
@@ -46,15 +46,17 @@ class ActionModule(NodeAction):
             changed = bool(missing and self._task.check_mode)
             for step in [] if self._task.check_mode else missing:
                 changed |= self.build(step, home)
-        except Refusal as refusal:
-            raise Refusal(f"{self.host}: {refusal}") from None
+        except MusterError as refusal:
+            raise MusterError(f"{self.host}: {refusal}") from None
         return {"changed": changed, "folders": found["paths"]}
 
     def step_report(self) -> Result:
         if self._task.check_mode:
             return {}
         if failed := self.failed_hosts:
-            raise Refusal(f"{listed(failed)} could not be set up, as is shown above. The others keep what they built.")
+            raise MusterError(
+                f"{listed(failed)} could not be set up, as is shown above. The others keep what they built."
+            )
         built = listed(step.what for step in desk.get("setup")) or "nothing to build, since launch_venv is set"
         self.say(f"Ready on {counted(len(self.hosts), 'node')}: {built}.\nNext: {same_command('train')}")
         return {}

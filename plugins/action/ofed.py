@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.checks.model import Finding
@@ -24,7 +24,7 @@ class ActionModule(NodeAction):
         # Asking dpkg spares a finished node `apt-get update`, and works in check mode without package lists.
         listing = self._low_level_execute_command(INSTALLED_PACKAGES)
         if listing["rc"]:
-            raise Refusal(
+            raise MusterError(
                 f"{self.host} has no working dpkg, and ofed_install is for Debian and Ubuntu. "
                 "Install rdma-core with the node's own package manager."
             )
@@ -58,7 +58,7 @@ class ActionModule(NodeAction):
             else:
                 (self.warn if verdict == "warn" else self.say)(line)
         if failures:
-            raise Refusal("\n".join(failures))
+            raise MusterError("\n".join(failures))
         return {"changed": False}
 
 

@@ -3,7 +3,7 @@
 from ansible import context
 from ansible.template import Templar
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.inventory.populate import UNAVAILABLE
@@ -35,8 +35,8 @@ class ActionModule(RentalAction):
                     flow.carry_out(plan, waiter)
                 waiting = list(plan.nodes)
                 waiter.until("SSH", lambda: self._try_logins(waiting, provider))
-            except Refusal as refusal:
-                raise Refusal(
+            except MusterError as refusal:
+                raise MusterError(
                     f"{refusal}\nWhat was made or started stays, and may cost money. Run this again to go on from "
                     f"here, or remove it: {next_command('teardown')}"
                 ) from None

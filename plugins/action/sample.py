@@ -1,6 +1,6 @@
 """The steps of the sample role."""
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import NodeState, is_live
 from ..module_utils.runs.log import readable
 from ..plugin_utils.ansible_ext import desk
@@ -10,22 +10,24 @@ from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.workloads.setup_plan import ROLES
 from ..plugin_utils.workloads.table import WORKLOADS
 
-LONGEST = 100_000
+MAX_LENGTH = 100_000
 
 
 class ActionModule(RunsAction):
     def step_choose(self) -> Result:
-        if not 1 <= self.settings("sample")["sample_length"] <= LONGEST:
-            raise Refusal(f"sample_length must be from 1 to {LONGEST}.")
+        if not 1 <= self.settings("sample")["sample_length"] <= MAX_LENGTH:
+            raise MusterError(f"sample_length must be from 1 to {MAX_LENGTH}.")
         catalog = self.catalog()
         bundled = [known.run["name"] for known in catalog.current if known.run["workload"]]
         known = catalog.named_or_latest(self.run_name or (bundled[-1] if bundled else None))
         ranked = (node["name"] for node in catalog.record(known)["nodes"] if node["node_rank"] == 0)
         name, head = known.run["name"], next(ranked, "Node 0")
         if not known.run["workload"]:
-            raise Refusal(f"{name} ran a job of your own. Only the nanogpt and smoke workloads can be sampled.")
+            raise MusterError(f"{name} ran a job of your own. Only the nanogpt and smoke workloads can be sampled.")
         if head not in known.places:
-            raise Refusal(f"{head} holds the checkpoint of {name} and cannot be reached. fetch can bring a copy home.")
+            raise MusterError(
+                f"{head} holds the checkpoint of {name} and cannot be reached. fetch can bring a copy home."
+            )
         host, view = known.places[head]
         desk.put("sampled", (view["state"], known.run["on_gpus"] and host == head and not is_live(view)))
         return {"node_0": host}

@@ -1,6 +1,6 @@
 """The steps of the stop role."""
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import is_live
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import Result
@@ -15,7 +15,7 @@ class ActionModule(RunsAction):
         catalog = self.catalog()
         known = catalog.to_stop(self.run_name)
         if known is None and catalog.unreachable:
-            raise Refusal(
+            raise MusterError(
                 f"No run is live on the nodes that answered, but {listed(catalog.unreachable)} could not be asked."
             )
         self.choose(known)
@@ -39,7 +39,7 @@ class ActionModule(RunsAction):
         record, folder = self.save_record(run)
         self.say(summary.of_run(record, folder), summary.color(record))
         if record["state"] in LIVE:
-            raise Refusal(f"{record['name']} is still {record['state']}. Run stop again.")
+            raise MusterError(f"{record['name']} is still {record['state']}. Run stop again.")
         if absent := [node["name"] for node in record["nodes"] if node["state"] == "unreachable"]:
             self.warn(f"{listed(absent)} could not be checked. A node stops by itself within launch_peer_timeout.")
         return {}

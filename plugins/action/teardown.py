@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ansible.errors import AnsibleError
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import is_live
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result
@@ -29,7 +29,7 @@ class ActionModule(RentalAction):
         if GROUP in self.variables["group_names"]:
             try:
                 found = self._at_stake()
-            except (Refusal, AnsibleError) as error:
+            except (MusterError, AnsibleError) as error:
                 found = AtStake([], [], str(error))
             desk.put("at stake", tuple(found), self.host)
         return {}
@@ -46,8 +46,8 @@ class ActionModule(RentalAction):
             try:
                 with known_shapes(provider.SERVICE):
                     flow.carry_out(plan, waiter)
-            except Refusal as refusal:
-                raise Refusal(f"{refusal}\nWhat is left may still cost money. Run this again to finish.") from None
+            except MusterError as refusal:
+                raise MusterError(f"{refusal}\nWhat is left may still cost money. Run this again to finish.") from None
             if plan.steps:
                 self.say(f"The cluster is down. To bring it up again: {next_command('provision')}")
         for line in plan.closing:

@@ -11,10 +11,10 @@ from ansible.inventory.data import InventoryData
 from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
-from ..module_utils.common.errors import Refusal
+from ..module_utils.common.errors import MusterError
 from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider
-from ..plugin_utils.inventory.populate import Survey, fingerprint
-from ..plugin_utils.inventory.staging import Preview
+from ..plugin_utils.inventory.populate import InventoryBuilder, fingerprint
+from ..plugin_utils.inventory.staging import StagedInventory
 from ..plugin_utils.providers.base import Listing
 from ..plugin_utils.providers.ssh_login import ssh_words
 from ..plugin_utils.provisioning import sources
@@ -133,14 +133,14 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     def parse(self, inventory: InventoryData, loader: DataLoader, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
         written = self._read_config_data(path)
-        self.inventory = preview = Preview(inventory, loader, path)  # Constructable writes to it too
+        self.inventory = preview = StagedInventory(inventory, loader, path)  # Constructable writes to it too
         try:
             self._populate(preview, written, path, cache)
-        except (Refusal, OSError) as error:
+        except (MusterError, OSError) as error:
             raise AnsibleParserError(str(error)) from None
         preview.commit()
 
-    def _populate(self, preview: Preview, written: dict[str, Any], path: str, use_cache: bool) -> None:
+    def _populate(self, preview: StagedInventory, written: dict[str, Any], path: str, use_cache: bool) -> None:
         options = {name: self.templar.template(self.get_option(name)) for name in ("user", "ssh_args", *SOURCE_OPTIONS)}
         provider = choose_provider(self.get_option("source"), written, self._options)(
             json.loads(json.dumps(options, default=str))  # without Ansible's tags
@@ -156,7 +156,9 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         else:
             listing = provider.listing(preview.manager)
 
-        survey = Survey(preview, replace(listing, warnings=[]) if changing else listing, options["user"], ssh_args)
+        survey = InventoryBuilder(
+            preview, replace(listing, warnings=[]) if changing else listing, options["user"], ssh_args
+        )
         left_to_compose = {host: self._compose_login(survey, host) for host in survey.hosts}
         probing = self.get_option("probe") and provider.PROBE
         if not changing:
@@ -174,7 +176,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         if self.get_option("cache"):
             self.cache[cache_key] = {} if changing else survey.cache_entry(stamp)
 
-    def _compose_login(self, survey: Survey, host: str) -> dict[str, str]:
+    def _compose_login(self, survey: InventoryBuilder, host: str) -> dict[str, str]:
         """Compose the connection variables early, so that the probe has them. Returns what is left of `compose`."""
         left = dict(self.get_option("compose"))
         for name in [name for name in left if name.startswith("ansible_")]:

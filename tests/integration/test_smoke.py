@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import chosen_workload
 from support.workloads import settings
 
@@ -70,5 +70,5 @@ def test_one_process_without_numpy_learns_to_write(tmp_path, torch_env):
 
 
 def test_a_run_of_no_steps_is_refused():
-    with pytest.raises(Refusal, match="smoke_steps is 0"):
+    with pytest.raises(MusterError, match="smoke_steps is 0"):
         smoke(smoke_steps=0)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.ports import COUNTERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks import health
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.node_data import Reading
+from ansible_collections.muster.cluster.plugins.plugin_utils.checks.node_data import NodeHealthData
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.options import read_wishes
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.reach import neighbours_of
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
@@ -94,7 +94,7 @@ def _reading(number, gpus, rails, asked):
         "gpus": gpu_detail if gpus else None,
         "jobs": {},
     }
-    return Reading(hardware.facts(link, adapters=adapters, gpus=gpus), deep, {}, asked, (NOW - 1, NOW), address)
+    return NodeHealthData(hardware.facts(link, adapters=adapters, gpus=gpus), deep, {}, asked, (NOW - 1, NOW), address)
 
 
 def _port(number, rail):

@@ -18,7 +18,7 @@ from types import SimpleNamespace
 
 from ansible_collections.muster.cluster.plugins.module_utils.common.ports import free_ports
 from ansible_collections.muster.cluster.plugins.module_utils.common.run_model import cause
-from ansible_collections.muster.cluster.plugins.module_utils.supervisor.follower import Member
+from ansible_collections.muster.cluster.plugins.module_utils.supervisor.follower import Follower
 from ansible_collections.muster.cluster.plugins.module_utils.supervisor.main import lead
 
 from . import ROOT
@@ -37,10 +37,10 @@ class Node:
     def report(self, summary):
         self.summary = summary
 
-    def pulse(self):
+    def heartbeat(self):
         return {"attempt": 1, "idle": 0, "transport": "ib"}
 
-    async def on_introduce(self):
+    async def on_register(self):
         return {}
 
     async def on_run(self, **_):
@@ -64,24 +64,24 @@ class Node:
 
 def member_of(name, names, port):
     run = {"nodes": names, "spares": 0, "checkpoint_dir": None, "launcher": "torchrun"}
-    orders = {"run": run, "node": name, "limits": LIMITS, "token": "t", "deadline": None}
-    orders |= {"head_address": "127.0.0.1", "head_port": port}
-    return orders, Member(orders, lambda _: Node(name, fails=name == names[-1]))
+    spec = {"run": run, "node": name, "limits": LIMITS, "token": "t", "deadline": None}
+    spec |= {"head_address": "127.0.0.1", "head_port": port}
+    return spec, Follower(spec, lambda _: Node(name, fails=name == names[-1]))
 
 
 async def others(names, port):
     members = [member_of(name, names, port)[1] for name in names[1:]]
-    await asyncio.gather(*(member.run() for member in members))
-    return all(member.node.ending["agreed"] for member in members)
+    await asyncio.gather(*(follower.run() for follower in members))
+    return all(follower.node.ending["agreed"] for follower in members)
 
 
 async def head(names, port):
-    orders, member = member_of(names[0], names, port)
-    leader = await lead(orders, member)
-    work, files = [asyncio.ensure_future(each.run()) for each in (leader, member)], 0
+    spec, follower = member_of(names[0], names, port)
+    leader = await lead(spec, follower)
+    work, files = [asyncio.ensure_future(each.run()) for each in (leader, follower)], 0
     while not (await asyncio.wait(work, timeout=0.01, return_when=asyncio.FIRST_COMPLETED))[0]:
         files = max(files, len(os.listdir("/proc/self/fd")))
-    return {"summary": member.node.summary, "files": files}
+    return {"summary": follower.node.summary, "files": files}
 
 
 def megabytes(field):

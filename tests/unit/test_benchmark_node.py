@@ -5,7 +5,7 @@ import socket
 import threading
 
 from ansible_collections.muster.cluster.plugins.module_utils.benchmark import lines, topology
-from ansible_collections.muster.cluster.plugins.module_utils.common.ports import open_door
+from ansible_collections.muster.cluster.plugins.module_utils.common.ports import listen
 from ansible_collections.muster.cluster.plugins.module_utils.mpi import installs
 
 
@@ -54,14 +54,14 @@ def test_hpcx_is_found_off_the_path_and_gets_its_libraries(tmp_path, monkeypatch
 
 
 def test_a_caller_without_the_token_takes_no_members_place():
-    listener = open_door("127.0.0.1", 0)
+    listener = listen("127.0.0.1", 0)
     address, port = listener.getsockname()
     bout = {"members": [{"name": name, "address": address, "port": port} for name in "ab"]}
     leader, member = lines.Meeting(bout, "a"), lines.Meeting(bout, "b")
     for greeting in (b"GET / HTTP/1.1\n", json.dumps({"proof": "old", "bout": 0, "node": "b"}).encode() + b"\n"):
         with socket.create_connection((address, port)) as stranger:
             stranger.sendall(greeting)
-    lines.convene(open_door("127.0.0.1", 0), {0: member}, "b", "token", lambda: False)
+    lines.convene(listen("127.0.0.1", 0), {0: member}, "b", "token", lambda: False)
     lines.convene(listener, {0: leader}, "a", "token", lambda: False)
     other = threading.Thread(target=member.agree, args=["from b"])
     other.start()

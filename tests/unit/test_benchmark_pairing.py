@@ -38,7 +38,7 @@ def test_however_many_are_bad_no_good_node_is_accused_and_no_bad_one_cleared(cas
     bad, standings, again = two_rounds(*case)
     assert len(standings) == case[0]
     assert all(standing != ("cleared" if node in bad else "accused") for node, standing in standings.items())
-    assert max(Counter(node for pair in again for node in pair).values(), default=0) <= pairing.MOST_RETESTS
+    assert max(Counter(node for pair in again for node in pair).values(), default=0) <= pairing.MAX_RETESTS
 
 
 def test_of_two_nodes_neither_is_accused():

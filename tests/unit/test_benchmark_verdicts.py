@@ -1,7 +1,7 @@
 """Whole benchmarks on made-up clusters: the real planning, reading and judging, with the programs' output composed."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.transport import nccl_transport
 from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark import options
 from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark.entrants import enter
@@ -257,5 +257,5 @@ def test_a_lone_node_without_gpus_is_not_passed():
     ],
 )
 def test_a_bad_setting_is_refused(variables, words):
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(MusterError, match=words):
         read_options(**variables)

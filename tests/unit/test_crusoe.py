@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.probe.crusoe_image import discover
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.crusoe.api import signature
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.fleet_file import read_fleet
@@ -47,24 +47,24 @@ def test_the_vendors_file_gives_the_key_the_project_and_the_public_key(account, 
     assert PUBLIC_KEY in account.api.created[0]["startup_script"]
 
     account.options["profile"] = "play"
-    with pytest.raises(Refusal, match=r"no profile play\. It has default and work"):
+    with pytest.raises(MusterError, match=r"no profile play\. It has default and work"):
         account.listing()
     config.write_text(f"[default]\nsecret_key={SECRET}\n")
-    with pytest.raises(Refusal, match="not TOML in UTF-8: see line 2") as refusal:
+    with pytest.raises(MusterError, match="not TOML in UTF-8: see line 2") as refusal:
         account.listing()
     assert SECRET not in str(refusal.value)
 
 
 def test_a_creation_is_never_sent_twice(account):
     account.api.fail("POST .*/instances", HANG_UP)
-    with pytest.raises(Refusal, match="did not answer"):
+    with pytest.raises(MusterError, match="did not answer"):
         account.provision()
     assert [own.body["name"] for own in account.writes()] == ["training", "training-0"]
 
 
 def test_capacity_for_one_of_two(account):
     account.api.stock = 1
-    with pytest.raises(Refusal, match=r"training-1 could not be created: .*\(out_of_stock\)"):
+    with pytest.raises(MusterError, match=r"training-1 could not be created: .*\(out_of_stock\)"):
         account.provision()
     account.api.stock = 1
     account.provision()
@@ -99,7 +99,7 @@ def test_states_and_addresses(account):
     ],
 )
 def test_wishes_that_cannot_be_met(account, variables, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         account.provision(**variables)
     assert account.writes() == []
 
@@ -144,7 +144,7 @@ def test_fleet_files(account, tmp_path, text, variables, outcome):
     ],
 )
 def test_fleet_files_that_cannot_be_honoured(account, tmp_path, text, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         from_fleet(account, tmp_path, text)
 
 
@@ -156,7 +156,7 @@ def test_the_guides_own_fleet_files(account, tmp_path):
         [A100] * 2,
         ["name"],
     )
-    with pytest.raises(Refusal, match="Kubernetes"):
+    with pytest.raises(MusterError, match="Kubernetes"):
         from_fleet(account, tmp_path, on_kubernetes)
 
 

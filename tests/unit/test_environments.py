@@ -5,7 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.common.files import read_json
 from ansible_collections.muster.cluster.plugins.module_utils.common.home import READY, Home
 from ansible_collections.muster.cluster.plugins.module_utils.environments import build, indexes, uv
@@ -133,7 +133,7 @@ def test_a_pyproject_gives_its_dependencies_and_not_itself(node, tmp_path):
     ],
 )
 def test_a_failure_gives_uvs_reason_and_leaves_no_environment(node, variables, reason):
-    with pytest.raises(Refusal, match=reason):
+    with pytest.raises(MusterError, match=reason):
         node.build(**variables)
     assert not node.env.exists()
 
@@ -173,7 +173,7 @@ def test_a_refused_login_is_not_shown(node, tmp_path, monkeypatch):
     with Site(tmp_path, "me:other") as index:
         monkeypatch.setenv("UV_DEFAULT_INDEX", index.url.replace("://", "://lone-token@") + "/simple")
         monkeypatch.delenv("PIP_NO_INDEX")
-        with pytest.raises(Refusal, match="401") as refusal:
+        with pytest.raises(MusterError, match="401") as refusal:
             node.build(venv_packages=["gamma"])
     assert "lone-token" not in str(refusal.value)
 
@@ -203,7 +203,7 @@ def test_uv_and_packages_come_from_an_index_with_a_private_authority(node, tmp_p
         site.stumbles = 1
         monkeypatch.delenv("PIP_NO_INDEX")
         monkeypatch.setenv("PIP_INDEX_URL", f"{site.url_with_login}/simple/")
-        with pytest.raises(Refusal, match="CERTIFICATE_VERIFY_FAILED"):
+        with pytest.raises(MusterError, match="CERTIFICATE_VERIFY_FAILED"):
             node.build(venv_packages=["gamma"])
         monkeypatch.setenv("PIP_CERT", str(tmp_path / "ca.pem"))
         node.build(venv_packages=["gamma"])
@@ -228,7 +228,7 @@ def test_a_private_git_repository_gets_its_login_out_of_sight(node, tmp_path):
 def test_a_uv_that_is_not_the_published_one_is_refused(tmp_path, uv_wheel):
     (tmp_path / uv_wheel.name).write_bytes(b"cut short")
     place = indexes.no_indexes() | {"find_links": [tmp_path.as_uri()], "no_index": True}
-    with pytest.raises(Refusal, match=r"SHA-256(.|\n)*pip download uv=="):
+    with pytest.raises(MusterError, match=r"SHA-256(.|\n)*pip download uv=="):
         uv.pinned_uv(tmp_path / "tools", [place])
     assert not list(tmp_path.glob("tools/uv-*"))
 
@@ -242,7 +242,7 @@ def with_gpus(tmp_path, monkeypatch, driver):
 def test_a_torch_that_does_not_import_is_refused_even_as_a_dependency(node):
     wheel(node.wheels, "torch", code="raise ImportError('libcudnn.so.9: cannot open')")
     wheel(node.wheels, "trainer", requires=["torch"])
-    with pytest.raises(Refusal, match=r"does not import(.|\n)*libcudnn"):
+    with pytest.raises(MusterError, match=r"does not import(.|\n)*libcudnn"):
         node.build(venv_packages=["trainer"])
 
 
@@ -257,7 +257,7 @@ def test_a_torch_that_does_not_import_is_refused_even_as_a_dependency(node):
 def test_a_torch_that_cannot_use_the_gpus_is_refused(node, tmp_path, monkeypatch, cuda, error, driver, advice):
     wheel(node.wheels, "torch", code=TORCH.format(cuda=cuda, error=error))
     with_gpus(tmp_path, monkeypatch, driver)
-    with pytest.raises(Refusal, match=advice):
+    with pytest.raises(MusterError, match=advice):
         node.build(venv_packages=["torch"])
     assert node.build(venv_packages=["torch"], venv_check_cuda=False)
 

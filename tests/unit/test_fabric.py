@@ -1,7 +1,7 @@
 """Ranks, the choice of a network and the choice of RDMA ports."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import place_nodes
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,7 +89,7 @@ def test_the_link_that_we_logged_in_over_comes_last():
 
 def test_without_a_shared_subnet_the_refusal_names_the_odd_node():
     nodes = pair(rented) | {"odd": facts(interface("eth0", "10.9.0.1/24"))}
-    with pytest.raises(Refusal, match=r"share no subnet.*odd has 10.9.0.1/24 on eth0.*fabric_interface"):
+    with pytest.raises(MusterError, match=r"share no subnet.*odd has 10.9.0.1/24 on eth0.*fabric_interface"):
         place_nodes(nodes, {})
     assert links(nodes, {name: {"fabric_interface": "eth0"} for name in nodes})[2] == ("eth0", "10.9.0.1")
 
@@ -100,7 +100,7 @@ def test_one_machine_needs_no_network():
     assert links({"a": alone, "b": alone}) == [("lo", "127.0.0.1")] * 2
     pinned = {"fabric_interface": "lo", "fabric_address": "127.0.0.1"}
     assert links({"a": alone, "b": alone}, {"a": pinned, "b": pinned}) == [("lo", "127.0.0.1")] * 2
-    with pytest.raises(Refusal, match="other machines cannot reach"):
+    with pytest.raises(MusterError, match="other machines cannot reach"):
         place_nodes(pair(rented), {"a": pinned, "b": pinned})
 
 
@@ -142,7 +142,7 @@ def test_devices_and_numbers_as_people_type_them(value):
     ],
 )
 def test_a_bad_value_is_refused_by_node_and_variable(variables, message):
-    with pytest.raises(Refusal, match=f"^a: .*{message}"):
+    with pytest.raises(MusterError, match=f"^a: .*{message}"):
         place_nodes(pair(rented), {"a": variables})
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.xids import read_xids
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks import counters, health, options, xids
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling
@@ -335,13 +335,13 @@ def test_checks_are_picked_and_skipped_and_one_that_was_named_is_never_silent():
     ],
 )
 def test_bad_variables_are_refused(variables, words):
-    with pytest.raises(Refusal, match=words):
+    with pytest.raises(MusterError, match=words):
         readings.wishes(**variables)
 
 
 def test_a_misspelt_variable_is_refused_but_not_the_users_own():
     check_spelling("health", ["health_check_url", "health_port"])
-    with pytest.raises(Refusal, match="health_thresholds"):
+    with pytest.raises(MusterError, match="health_thresholds"):
         check_spelling("health", ["health_threshold"])
 
 

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import ROLES as ROLE_FOLDERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import options, read_settings
-from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling, doubts
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling, near_misses
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.secrets import read_secrets
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.validation import check_command
@@ -91,39 +91,39 @@ def test_a_boolean_in_the_environment_is_spelt_as_its_reader_needs():
     ],
 )
 def test_a_refusal_names_the_cause(variables, message):
-    with pytest.raises(Refusal, match=re.escape(message)):
+    with pytest.raises(MusterError, match=re.escape(message)):
         job(**variables)
 
 
 def test_a_near_miss_is_refused_and_the_user_s_own_names_are_not():
     check_spelling("launch", ["launch_template_id", "launch_date", "launch_script"])
-    with pytest.raises(Refusal, match="Did you mean launch_script"):
+    with pytest.raises(MusterError, match="Did you mean launch_script"):
         check_spelling("launch", ["launch_scirpt"])
 
 
 @pytest.mark.parametrize("meant", ["launch_script", "venv_requirements", "muster_output", "train_workload"])
 def test_a_slip_anywhere_in_a_name_is_warned_of_unless_the_name_is_set_too(meant):
     for slip in (meant[1:], meant[:-1], meant.upper(), meant.replace("_", "-")):
-        (warning,) = doubts(ROLES, [slip, "venv_path", "train_data", "launch_name"])
+        (warning,) = near_misses(ROLES, [slip, "venv_path", "train_data", "launch_name"])
         assert warning.startswith(slip) and warning.endswith(f"Did you mean {meant}?")
-        assert not doubts(ROLES, [slip, meant])
+        assert not near_misses(ROLES, [slip, meant])
 
 
 def test_no_role_takes_another_role_s_variable_for_a_slip():
     roles = [folder.name for folder in ROLE_FOLDERS.iterdir()]
     for role in roles:
         others = {name for other in roles for name in options(other)} - options(role).keys()
-        assert not doubts([role], others)
+        assert not near_misses([role], others)
 
 
 def test_a_folder_with_nothing_to_run_is_refused_unless_a_workload_is_named():
-    with pytest.raises(Refusal, match="nothing says what to run"):
+    with pytest.raises(MusterError, match="nothing says what to run"):
         check_job_is_named(job(launch_src=".").settings, ["launch_src"])
     assert check_job_is_named(job(launch_src=".").settings, ["launch_src", "train_workload"]) is None
 
 
 def test_a_secret_s_value_may_not_go_into_an_argument_or_a_message():
-    with pytest.raises(Refusal, match="launch_args holds the value of the secret KEY") as refusal:
+    with pytest.raises(MusterError, match="launch_args holds the value of the secret KEY") as refusal:
         read_secrets(job(launch_secrets=["KEY"], launch_args="--key=hunter22"), {"KEY": "hunter22"}.get)
     assert "hunter22" not in str(refusal.value)
 
@@ -138,7 +138,7 @@ def test_a_secret_s_value_may_not_go_into_an_argument_or_a_message():
     ],
 )
 def test_a_command_that_would_train_alone_is_refused(command, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         check_command(command, nodes=2, under_slurm=True)
 
 
@@ -172,5 +172,5 @@ def test_a_task_file_gives_our_variables_and_the_user_s_win(tmp_path):
     ],
 )
 def test_what_would_change_a_task_s_result_is_refused(tmp_path, line, message):
-    with pytest.raises(Refusal, match=re.escape(message)):
+    with pytest.raises(MusterError, match=re.escape(message)):
         task(tmp_path, f"type: task\ncommands: ['true']\n{line}\n")

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.workloads.nanogpt import ensure_tree
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads import nanogpt
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import chosen_workload, setup_steps
@@ -102,7 +102,7 @@ def test_a_fork_may_have_settings_of_its_own():
     ],
 )
 def test_what_nanogpt_would_fail_on_is_refused(variables, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         values(**variables)
 
 
@@ -133,7 +133,7 @@ def test_a_ref_is_a_commit_a_tag_or_a_branch_that_moves(tmp_path, build, scheme)
     assert version("main") == "1"
     commit(repository, {"version": "2"})
     assert [version(ref) for ref in ("main", None, first, first[:8], "v1")] == ["2", "2", "1", "1", "1"]
-    with pytest.raises(Refusal, match="nanogpt_ref"):
+    with pytest.raises(MusterError, match="nanogpt_ref"):
         version("absent")
 
 
@@ -165,11 +165,11 @@ def test_a_download_is_checked_and_a_failed_one_leaves_nothing(tmp_path, build, 
     right = hashlib.sha256(TEXT.encode()).hexdigest()
     with Site(tmp_path, "me:hush-hush") as server:
         url = server.url_with_login + "/"
-        with pytest.raises(Refusal, match="404") as refusal:
+        with pytest.raises(MusterError, match="404") as refusal:
             build(nanogpt_data=url + "absent.txt")
         assert "hush" not in str(refusal.value)
         monkeypatch.setattr(nanogpt, "TEXT", url + "text.txt")
-        with pytest.raises(Refusal, match=f"SHA-256 {right}, not 86c4e6aa"):
+        with pytest.raises(MusterError, match=f"SHA-256 {right}, not 86c4e6aa"):
             build(nanogpt_data=url + "text.txt")
         assert not list(tmp_path.glob("home/trees/nanogpt-*"))
         assert (build(nanogpt_data=url + "text.txt", nanogpt_data_sha256=right.upper()) / TRAIN_BIN).exists()
@@ -180,13 +180,13 @@ def test_a_download_is_checked_and_a_failed_one_leaves_nothing(tmp_path, build, 
 )
 def test_an_unusable_text_is_refused_on_the_controller(tmp_path, content, message):
     (tmp_path / "bad.txt").write_bytes(content)
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         values(nanogpt_data=str(tmp_path / "bad.txt"))
 
 
 def test_a_failing_prepare_script_gives_its_reason(tmp_path, build):
     commit(tmp_path / "repo", {"data/shakespeare_char/prepare.py": "import pandas_too"})
-    with pytest.raises(Refusal, match=r"prepare.py failed(.|\n)*pandas_too"):
+    with pytest.raises(MusterError, match=r"prepare.py failed(.|\n)*pandas_too"):
         build()
 
 

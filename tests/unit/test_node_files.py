@@ -3,7 +3,7 @@
 import io
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.common.files import read_versioned
 from ansible_collections.muster.cluster.plugins.module_utils.runs import log, metrics
 from ansible_collections.muster.cluster.plugins.module_utils.slurm.partitions import read_partitions
@@ -55,9 +55,9 @@ def test_a_sync_never_destroys_what_was_changed_on_the_node(tmp_path):
 
 def test_names_and_contents_from_another_machine_are_checked(tmp_path):
     blobs = Blobs(tmp_path / "blobs")
-    with pytest.raises(Refusal, match="not a path inside"):
+    with pytest.raises(MusterError, match="not a path inside"):
         place({"../escape": tree_of(blobs, file=b"1")["file"]}, blobs, tmp_path / "work")
-    with pytest.raises(Refusal, match="not a digest"):
+    with pytest.raises(MusterError, match="not a digest"):
         blobs.path("../../etc/passwd")
     with pytest.raises(Damaged):
         blobs.add(io.BytesIO(b"other"), expected="0" * 64)
@@ -87,7 +87,7 @@ def test_sinfo_s_lines():
 @pytest.mark.parametrize("text", ['{"status": "COMPLETED"}', "[]"])
 def test_another_tool_s_file_of_the_same_name_is_refused(tmp_path, text):
     (tmp_path / "run.json").write_text(text)
-    with pytest.raises(Refusal, match="Muster did not write it"):
+    with pytest.raises(MusterError, match="Muster did not write it"):
         read_versioned(tmp_path / "run.json", 1)
 
 

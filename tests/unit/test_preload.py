@@ -1,7 +1,7 @@
 """Reading launch_preload."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES
@@ -18,11 +18,11 @@ def test_modules_are_a_list_or_a_string(given):
 
 @pytest.mark.parametrize("name", ["flash-attn", "model.py", "src/model", "torch==2.13", ".model", "a..b", "__main__"])
 def test_what_is_not_a_module_s_name_is_refused(name):
-    with pytest.raises(Refusal, match="Write each module as after `import`"):
+    with pytest.raises(MusterError, match="Write each module as after `import`"):
         job(launch_preload=["torch", name])
 
 
 @pytest.mark.parametrize("variables", [{"launch_launcher": "torchrun"}, {"launch_command": "python train.py"}])
 def test_other_launchers_are_refused(variables):
-    with pytest.raises(Refusal, match="launch_launcher=direct"):
+    with pytest.raises(MusterError, match="launch_launcher=direct"):
         job(launch_preload="torch", **variables)

@@ -1,7 +1,7 @@
 """The sources of nodes, and the HTTP helper that they share."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers import http
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.hosts import Hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.api import connect
@@ -54,7 +54,7 @@ def test_users_and_ports():
     ],
 )
 def test_bad_hosts(value, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         hosts(value)
 
 
@@ -63,7 +63,7 @@ def test_ssh_args_as_a_string_or_a_list(monkeypatch):
     words = ["-F", "/home/me/config", "-o", "ProxyCommand=ssh -W %h:%p gate"]
     assert ssh_words("-F ~/config -o 'ProxyCommand=ssh -W %h:%p gate'") == words
     assert ssh_words(["-F ~/config", "-o", "ProxyCommand=ssh -W %h:%p gate"]) == words
-    with pytest.raises(Refusal, match="closing quotation"):
+    with pytest.raises(MusterError, match="closing quotation"):
         ssh_words("-o 'A")
 
 
@@ -121,7 +121,7 @@ def test_instances_with_one_name_or_none_stay_apart(api):
 def test_a_partitions_name_may_be_missing_or_repeat(api):
     assert "no InfiniBand partition trainig. It has training." in listing(api, "trainig").warnings[0]
     other = api.add_partition("training", "research")
-    with pytest.raises(Refusal, match=r"default and research.*`workspace`"):
+    with pytest.raises(MusterError, match=r"default and research.*`workspace`"):
         listing(api)
     chosen = listing(api, workspace="research"), listing(api, other["id"]), listing(api, other["resource_path"])
     assert {own.cluster_id for own in chosen} == {f"sfcompute-{other['id']}"}
@@ -133,7 +133,7 @@ def test_a_partitions_name_may_be_missing_or_repeat(api):
 )
 def test_a_bad_token_is_explained_and_never_shown(api, monkeypatch, token, message):
     monkeypatch.setenv("SF_API_KEY", token)
-    with pytest.raises(Refusal, match=message) as refusal:
+    with pytest.raises(MusterError, match=message) as refusal:
         listing(api)
     assert "s3cret" not in str(refusal.value)
     assert len(api.requests) <= 1
@@ -167,21 +167,21 @@ def test_passing_faults_are_retried(api, waits):
 )
 def test_lasting_faults_never_give_a_shorter_list(api, reply, message):
     api.fail("/instances$", reply, times=http.ATTEMPTS)
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         listing(api)
 
 
 def test_a_redirect_does_not_take_the_token_elsewhere(api):
     with ApiServer() as elsewhere:
         api.fail("partitions", Reply(307, headers={"Location": elsewhere.url}))
-        with pytest.raises(Refusal, match="Redirects are not followed"):
+        with pytest.raises(MusterError, match="Redirects are not followed"):
             listing(api)
         assert elsewhere.requests == []
 
 
 @pytest.mark.parametrize("url", ["http://api.invalid", "api.invalid", "file:///tmp", "https://me:pw@api.invalid"])
 def test_an_address_that_would_expose_the_token_is_refused(api, url):
-    with pytest.raises(Refusal, match="api_url"):
+    with pytest.raises(MusterError, match="api_url"):
         connect(url)
 
 

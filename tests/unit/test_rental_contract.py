@@ -4,15 +4,15 @@ import contextlib
 import itertools
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
-from ansible_collections.muster.cluster.plugins.plugin_utils.providers.base import Rental
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.base import CloudProvider
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.http import Api
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
 from support.api_server import HANG_UP, Reply
 from support.rentals import NAMES, TWENTY_PAST
 
 
-@pytest.fixture(params=[name for name, kind in PROVIDERS.items() if issubclass(kind, Rental)])
+@pytest.fixture(params=[name for name, kind in PROVIDERS.items() if issubclass(kind, CloudProvider)])
 def source(request):
     return request.param
 
@@ -53,14 +53,14 @@ def test_planning_changes_nothing(account):
 
 
 def test_a_cap_is_enforced_or_refused(account):
-    with pytest.raises(Refusal, match="provision_max_price"):
+    with pytest.raises(MusterError, match="provision_max_price"):
         account.provision(provision_max_price=1)
     assert account.writes() == []
 
 
 def test_no_capacity(account):
     account.sell_out()
-    with pytest.raises(Refusal, match=r"no capacity|`dstack fleet` gives the reason"):
+    with pytest.raises(MusterError, match=r"no capacity|`dstack fleet` gives the reason"):
         account.provision()
     assert account.outcome()[1] == []
 
@@ -69,7 +69,7 @@ def test_no_capacity(account):
 def test_bad_or_missing_credentials(account, monkeypatch, secret, message):
     monkeypatch.setenv(account.SECRET_VARIABLE, secret)
     for act in (account.listing, account.provision, account.teardown):
-        with pytest.raises(Refusal, match=message) as refusal:
+        with pytest.raises(MusterError, match=message) as refusal:
             act()
         assert "d3Jvbmc" not in str(refusal.value)
     assert len(account.api.requests) == (3 if secret else 0)
@@ -97,13 +97,13 @@ def test_an_unknown_state_stays_in_the_cluster_and_goes_with_it(account):
 
 def test_an_answer_of_another_shape_is_no_empty_cluster(account):
     account.api.fail(".", Reply(body={"hello": 1}))
-    with pytest.raises(Refusal, match="not of the form"):
+    with pytest.raises(MusterError, match="not of the form"):
         account.listing()
 
 
 def test_a_wait_has_an_end_and_the_next_run_goes_on(account):
     account.api.hold_back(900)
-    with pytest.raises(Refusal, match=r"Gave up waiting .* 600 s \(provision_timeout\)"):
+    with pytest.raises(MusterError, match=r"Gave up waiting .* 600 s \(provision_timeout\)"):
         account.provision()
     account.api.delay = 1
     account.provision()
@@ -148,7 +148,7 @@ def cut_off_runs(rent, source, play, cut, at):
             account.outcome()
         sent = account.writes if at == "writes" else account.api.requests.copy
         before = len(sent())
-        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed, Refusal):
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed, MusterError):
             cut(before + count, account, patch, sent)
             getattr(account, play)()
         if len(sent()) - before < count:

@@ -1,7 +1,7 @@
 """Elice, dstack, and the keys and variables that all providers take."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.keys import public_keys
 from support import dstack, elice
@@ -31,7 +31,7 @@ def test_an_allocated_vm_is_not_yet_a_running_one(rent):
 def test_building_a_virtual_cluster_is_left_to_the_portal(rent, cluster, message):
     account = rent("elice")
     account.options["cluster"] = cluster
-    with pytest.raises(Refusal, match=f"{message}.*In the portal"):
+    with pytest.raises(MusterError, match=f"{message}.*In the portal"):
         account.provision()
     assert account.writes() == []
 
@@ -66,7 +66,7 @@ def test_the_vendors_files(rent, empty_home, monkeypatch):
         path.write_text(text.replace("URL", f"'{account.api.url}'" if source == "dstack" else account.api.url))
         assert len(account.listing().machines) == 2
         path.write_text('token: "s3cret\nnext: [')
-        with pytest.raises(Refusal, match="not YAML") as refusal:
+        with pytest.raises(MusterError, match="not YAML") as refusal:
             account.listing()
         assert "s3cret" not in str(refusal.value)
 
@@ -80,7 +80,7 @@ def test_an_ssh_fleet_gives_each_hosts_login_and_nothing_else(rent):
     listing = account.listing()
     assert [(own.user, own.port, own.ssh_args) for own in listing.machines] == [("amy", None, []), ("bob", 2200, [])]
     assert ("hush" in str(listing), "runs jobs on rack-0 and rack-1" in listing.warnings[0]) == (False, True)
-    with pytest.raises(Refusal, match="dstack stop"):
+    with pytest.raises(MusterError, match="dstack stop"):
         account.teardown()
 
 
@@ -94,7 +94,7 @@ def test_fleets_that_have_no_machine_to_log_in_to(rent, hostnames, backend, mess
     account.options["fleet"] = "pods"
     listing = account.listing()
     assert message in (listing.machines[0].unavailable if hostnames else listing.warnings[0])
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         account.provision()
 
 
@@ -103,15 +103,15 @@ def test_public_keys_as_people_save_them(empty_home):
     (empty_home / "team").write_bytes(f"\ufeff# us\r\n{PUBLIC_KEY}\tJosé's $laptop\r\n\r\n {other}\r\n{other}".encode())
     assert public_keys(["~/team"]) == [PUBLIC_KEY, other]
     (empty_home / "private").write_text("-----BEGIN OPENSSH PRIVATE KEY-----\nhush\n")
-    with pytest.raises(Refusal, match="never the private key") as refusal:
+    with pytest.raises(MusterError, match="never the private key") as refusal:
         public_keys(["~/private"])
     assert "hush" not in str(refusal.value)
     (empty_home / ".ssh/id_ed25519.pub").unlink()
-    with pytest.raises(Refusal, match="ssh-keygen"):
+    with pytest.raises(MusterError, match="ssh-keygen"):
         public_keys([])
 
 
 def test_a_misspelt_variable_is_refused():
     check_spelling("provision", ["provision_nodes", "provision_owner_email", "launch_name"])
-    with pytest.raises(Refusal, match="Did you mean provision_max_price"):
+    with pytest.raises(MusterError, match="Did you mean provision_max_price"):
         check_spelling("provision", ["provision_maxprice"])

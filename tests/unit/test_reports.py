@@ -5,7 +5,7 @@ import shlex
 from html.parser import HTMLParser
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.model import Finding
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports import history
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports.publish import publish
@@ -30,7 +30,7 @@ class Play:
     def publish(self, findings, measurements=None):
         try:
             publish(self, "kind", findings, measurements)
-        except Refusal as refusal:
+        except MusterError as refusal:
             self.refusal = str(refusal)
 
     def read(self, name):
@@ -152,5 +152,5 @@ def test_a_newer_history_is_refused_and_a_torn_one_is_none(tmp_path):
     (tmp_path / history.NAME).write_text('{"format_ver')
     assert history.load(tmp_path) == {}
     (tmp_path / history.NAME).write_text('{"format_version": 2}')
-    with pytest.raises(Refusal, match="Upgrade"):
+    with pytest.raises(MusterError, match="Upgrade"):
         history.load(tmp_path)

@@ -4,7 +4,7 @@ import base64
 import json
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import environment_folder, setup_steps
 from support.workloads import settings
 
@@ -118,7 +118,7 @@ def test_the_controllers_index_can_be_kept_back(monkeypatch):
     ],
 )
 def test_bad_variables_are_refused(variables, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         step(**variables)
 
 
@@ -136,12 +136,12 @@ def test_bad_variables_are_refused(variables, message):
     ],
 )
 def test_bad_files_are_refused(tmp_path, name, content, message):
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         from_file(tmp_path, content, name)
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "big-1-py3-none-any.whl").open("wb") as file:
         file.truncate(10**10)
-    with pytest.raises(Refusal, match="over the 50 MB"):
+    with pytest.raises(MusterError, match="over the 50 MB"):
         step(venv_packages=["./big-1-py3-none-any.whl"])

@@ -22,7 +22,7 @@ def test_node_0_uploads_a_checkpoint_about_ten_times_for_1024_nodes():
         lost = None
 
         def __init__(self, number):
-            self.introduction = {"source": number}
+            self.registration = {"source": number}
 
         async def call(self, method, part, source):
             uploads[source] += 1

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.common.errors import Refusal
+from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.schedules import lacking
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,9 +40,9 @@ def test_the_total_is_shown_first_and_is_what_is_paid(account):
 
 
 def test_the_cap_includes_the_fees(account):
-    with pytest.raises(Refusal, match=r"costs \$18\.38 per node-hour with fees"):
+    with pytest.raises(MusterError, match=r"costs \$18\.38 per node-hour with fees"):
         account.provision(provision_max_price=18.37)
-    with pytest.raises(Refusal, match=r"at most \$171\.55.*set provision_max_price"):
+    with pytest.raises(MusterError, match=r"at most \$171\.55.*set provision_max_price"):
         account.provision(provision_max_price=None)
     assert account.writes() == []
     account.provision(provision_max_price=18.38)
@@ -52,7 +52,7 @@ def test_the_cap_includes_the_fees(account):
 def test_a_price_that_rises_after_the_quote_is_not_paid(account):
     plan = account.plan(provision_max_price=100)
     account.api.price += 1
-    with pytest.raises(Refusal, match="accepted, then cancelled"):
+    with pytest.raises(MusterError, match="accepted, then cancelled"):
         account.carry_out(plan)
     assert (account.api.balance, account.outcome()[1]) == (10_000, [])
     account.provision()
@@ -62,7 +62,7 @@ def test_a_price_that_rises_after_the_quote_is_not_paid(account):
 def test_a_yes_that_comes_late_buys_from_then_or_not_at_all(account, fake_clock):
     plan = account.plan()
     fake_clock.sleep(3600)
-    with pytest.raises(Refusal, match="quote is more than 10 minutes old"):
+    with pytest.raises(MusterError, match="quote is more than 10 minutes old"):
         account.carry_out(plan)
     plan = account.plan()
     fake_clock.sleep(540)
@@ -75,7 +75,7 @@ def test_two_runs_at_once_place_one_order(account, fake_clock):
     first, second = account.plan(), account.plan()
     account.carry_out(first)
     fake_clock.sleep(60)
-    with pytest.raises(Refusal, match=r"409.*Someone else"):
+    with pytest.raises(MusterError, match=r"409.*Someone else"):
         account.carry_out(second)
     assert account.outcome() == account.UP
 
@@ -87,14 +87,14 @@ def test_two_runs_at_once_place_one_order(account, fake_clock):
 def test_an_order_that_is_not_filled_is_an_error(account, outcome, message):
     account.api.order_outcome = outcome
     for _ in range(1 if outcome == "rejected" else 2):
-        with pytest.raises(Refusal, match=message):
+        with pytest.raises(MusterError, match=message):
             account.provision()
     assert (len(account.api.orders), account.outcome()[1]) == (1, [])
 
 
 def test_too_little_balance(account):
     account.api.balance = 100
-    with pytest.raises(Refusal, match="balance is too low"):
+    with pytest.raises(MusterError, match="balance is too low"):
         account.provision()
     assert account.api.orders == []
 
@@ -140,7 +140,7 @@ def test_teardown_says_what_is_left_and_the_next_cluster_uses_it(account):
 def test_a_failed_instance_is_replaced_only_once_the_user_has_ended_it(account):
     account.provision()
     account.api.instances[1]["state"] = "failed"
-    with pytest.raises(Refusal, match="sf instances terminate training-0"):
+    with pytest.raises(MusterError, match="sf instances terminate training-0"):
         account.provision()
     account.api.instances[1].update(state="terminated", _preview_infiniband_partition=None)
     account.provision()
@@ -167,7 +167,7 @@ def test_a_failed_instance_is_replaced_only_once_the_user_has_ended_it(account):
 def test_what_would_fail_later_is_refused_before_any_money_is_spent(account, arrange, variables, message):
     if arrange:
         arrange(account)
-    with pytest.raises(Refusal, match=message):
+    with pytest.raises(MusterError, match=message):
         account.provision(**variables)
     assert account.writes() == []
 

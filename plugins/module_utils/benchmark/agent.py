@@ -17,9 +17,9 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import read_json, write_json
-from ..common.ports import open_door
+from ..common.ports import listen
 from ..mpi import access
 from . import lines
 from .model import Account, Bout, Orders
@@ -48,7 +48,7 @@ def introduce(folder: Path, address: str | None) -> dict[str, Any]:
             return {"login": access.describe_login(address)}
         make_folder(folder)
         return {"public_key": access.make_key(folder)}
-    except (Refusal, OSError) as error:  # the node can still take the other tests
+    except (MusterError, OSError) as error:  # the node can still take the other tests
         return {"problem": str(error)}
 
 
@@ -57,9 +57,9 @@ def start(folder: Path, orders: Orders, token: str) -> None:
     make_folder(folder)
     own = next(member for member in orders["bouts"][0]["members"] if member["name"] == orders["node"])
     try:
-        listener = open_door(own["address"], own["port"])
+        listener = listen(own["address"], own["port"])
     except OSError as error:
-        raise Refusal(f"Cannot listen on {own['address']} port {own['port']}: {error.strerror}") from None
+        raise MusterError(f"Cannot listen on {own['address']} port {own['port']}: {error.strerror}") from None
     with listener, open(folder / LOCK, "w") as lock, open(folder / "agent.log", "w") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if os.fork() == 0:
@@ -74,7 +74,7 @@ def start(folder: Path, orders: Orders, token: str) -> None:
 def collect(folder: Path, node: str, all_listened_for: float) -> list[Account]:
     """Wait for the round to end, and leave nothing of it."""
     if not folder.is_dir():
-        raise Refusal(f"{folder} has gone.")
+        raise MusterError(f"{folder} has gone.")
     write_json(folder / "last-call.json", time.monotonic() - all_listened_for + LAST_CALL)
     while is_playing(folder):
         time.sleep(0.05)
@@ -83,7 +83,7 @@ def collect(folder: Path, node: str, all_listened_for: float) -> list[Account]:
     _clear_up(folder, node)  # again, in case the guard was killed
     shutil.rmtree(folder, ignore_errors=True)
     if accounts is None:
-        raise Refusal(f"The benchmark's agent ended early: {crash or 'it was killed, or the node restarted'}.")
+        raise MusterError(f"The benchmark's agent ended early: {crash or 'it was killed, or the node restarted'}.")
     return accounts
 
 
@@ -131,7 +131,7 @@ def _play(orders: Orders, bout: Bout, meeting: lines.Meeting, folder: Path) -> A
         PLAYS[bout["kind"]](stage)
     except lines.Unmet as error:
         account["unmet"] = str(error)
-    except (Refusal, OSError) as error:
+    except (MusterError, OSError) as error:
         account["trouble"] = str(error)
     meeting.close()
     sweep(folder)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.home import Home, is_ready, node_path
 from ..environments.folders import build_once, output_of
 from ..environments.repositories import check_out
@@ -57,11 +57,13 @@ def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, chec
     if found := _named(wish["path"], env) if wish["path"] else _already_there(env):
         return result(found, False)
     if cuda is None:
-        raise Refusal("nvcc was not found. Install the CUDA toolkit, or set nccl_tests_cuda_home or nccl_tests_path.")
+        raise MusterError(
+            "nvcc was not found. Install the CUDA toolkit, or set nccl_tests_cuda_home or nccl_tests_path."
+        )
     if mpi is None:
-        raise Refusal("Open MPI was not found. Install openmpi-bin and libopenmpi-dev, or set nccl_tests_mpi_home.")
+        raise MusterError("Open MPI was not found. Install openmpi-bin and libopenmpi-dev, or set nccl_tests_mpi_home.")
     if nccl is None:
-        raise Refusal(
+        raise MusterError(
             f"Neither {environment} nor the system has NCCL with its header. Use a CUDA build of torch, add "
             "nvidia-nccl-cu12 or nvidia-nccl-cu13 to venv_packages, or install libnccl-dev."
         )
@@ -75,7 +77,7 @@ def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, chec
 
     def fill() -> dict[str, Any]:
         if absent := [tool for tool in ("git", "make", "g++") if not shutil.which(tool)]:
-            raise Refusal(f"Building nccl-tests needs {', '.join(absent)}. Install git and build-essential.")
+            raise MusterError(f"Building nccl-tests needs {', '.join(absent)}. Install git and build-essential.")
         # make cannot take a space in a path, so it works in a plain folder with links to all that it needs.
         with tempfile.TemporaryDirectory() as name:
             advice = "Set nccl_tests_repo to a copy that the node can reach, and nccl_tests_ref to a revision of it."
@@ -101,7 +103,7 @@ def _named(path: str, env: dict[str, str]) -> Path:
         if program.is_file():
             output_of([program, "--help"], f"{program} (nccl_tests_path) does not start", env=env)
             return program
-    raise Refusal(f"nccl_tests_path is {path}, and this node has no {PROGRAM} there.")
+    raise MusterError(f"nccl_tests_path is {path}, and this node has no {PROGRAM} there.")
 
 
 def _already_there(env: dict[str, str]) -> Path | None:
@@ -111,7 +113,7 @@ def _already_there(env: dict[str, str]) -> Path | None:
             if program.is_file() and b"MPI_Init" in program.read_bytes():
                 output_of([program, "--help"], "", env=env)
                 return program
-        except (Refusal, OSError):
+        except (MusterError, OSError):
             continue
     return None
 
@@ -135,7 +137,7 @@ def _job_nccl(environment: Path) -> Nccl | None:
 def _cuda_home(given: str | None) -> Path | None:
     if given:
         if not (node_path(given) / "bin" / "nvcc").exists():
-            raise Refusal(f"nccl_tests_cuda_home is {given}, and this node has no bin/nvcc there.")
+            raise MusterError(f"nccl_tests_cuda_home is {given}, and this node has no bin/nvcc there.")
         return node_path(given).resolve()
     places = [
         "/usr/local/cuda/bin/nvcc",
@@ -151,7 +153,7 @@ def _architectures(given: str | None) -> str:
         _, listing = Program(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], 60).result()
         given = " ".join(re.findall(r"^\d+\.\d$", listing, re.MULTILINE))
         if not given:
-            raise Refusal(
+            raise MusterError(
                 f"The GPU to build for is not known: {' '.join(listing.split())[:200]}. "
                 "Set nccl_tests_arch, to 90 for an H100."
             )

@@ -12,12 +12,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.ports import is_free
 from .model import Bout, Peer
 
 GREETING_TIMEOUT = 5
-LONGEST_GREETING = 4096
+MAX_GREETING_LENGTH = 4096
 
 
 class Unmet(Exception):
@@ -28,7 +28,7 @@ def free_port() -> int:
     """From below the range that Linux gives to outgoing connections, and apart from that of jobs."""
     for port in filter(is_free, random.sample(range(15000, 20000), 200)):
         return port
-    raise Refusal("No TCP port from 15000 to 19999 is free.")
+    raise MusterError("No TCP port from 15000 to 19999 is free.")
 
 
 class Line:
@@ -141,7 +141,7 @@ def _proof(token: str, bout: int, node: str) -> str:
 def _greeting(line: Line, token: str) -> tuple[int, str]:
     with contextlib.suppress(Unmet, ValueError, LookupError, TypeError):
         line.connection.settimeout(GREETING_TIMEOUT)
-        line.fill(LONGEST_GREETING)
+        line.fill(MAX_GREETING_LENGTH)
         line.connection.settimeout(None)
         greeting = line.inbox.pop(0)
         if hmac.compare_digest(greeting["proof"], _proof(token, greeting["bout"], greeting["node"])):

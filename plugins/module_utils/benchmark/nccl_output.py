@@ -8,7 +8,7 @@ import re
 import statistics
 from typing import TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from .printouts import first_match, is_number, last_words, plain_lines, quoted, without_prefix
 
 # A row is printed in pieces, and NCCL's own lines can land between them.
@@ -55,19 +55,19 @@ def read_nccl_tests(text: str) -> Reading:
     try:
         if footer := first_match(lines, r"Out of bounds values *: *(?:[1-9]|\d+ FAILED)"):
             reading["checked"] = reading["wrong"] = True
-            raise Refusal(f"Some results were wrong: {footer}")
+            raise MusterError(f"Some results were wrong: {footer}")
         if failure := first_match(lines, *_FAILURES, r"Avg bus bandwidth.*FAILED"):
-            raise Refusal(failure)
+            raise MusterError(failure)
         rows, reading["checked"] = _last_table(lines)
         size = max(row["size_bytes"] for row in rows)
         busbw = statistics.median(row["busbw"] for row in rows if row["size_bytes"] == size)
         if reading["ranks"] == 1 or (not busbw and any(row["algbw"] for row in rows)):
-            raise Refusal(
+            raise MusterError(
                 "The test had one rank, so nothing crossed a link. Under mpirun, that means a build without MPI=1."
             )
         if not busbw:
-            raise Refusal(f"The bus bandwidth at the largest size, {size} bytes, rounds to 0.")
-    except Refusal as problem:
+            raise MusterError(f"The bus bandwidth at the largest size, {size} bytes, rounds to 0.")
+    except MusterError as problem:
         reading["reason"] = str(problem)
     else:
         reading.update({"ok": True, "rows": rows, "size_bytes": size, "busbw": busbw})
@@ -100,7 +100,7 @@ def _last_table(lines: list[str]) -> tuple[list[Row], bool]:
             checked, closed = checked or compared, False
     if not rows or not closed:
         problem = "is cut off before the end of the table" if rows or headings else "has no table of nccl-tests"
-        raise Refusal(f"The output {problem}. {first_match(lines, *_CRASHES) or last_words(lines)}")
+        raise MusterError(f"The output {problem}. {first_match(lines, *_CRASHES) or last_words(lines)}")
     return rows, checked
 
 
@@ -111,10 +111,10 @@ def _row(found: re.Match[str], headings: list[str]) -> tuple[Row, bool]:
     starts = [index for index, heading in enumerate(headings) if heading == "busbw"]
     width = starts[1] - starts[0] if len(starts) == 2 else 4
     if len(cells) < 2 * width and len(cells) != width:  # one half alone, where only one placement was run
-        raise Refusal(f"The output is cut off in this row: {quoted(found[0])}")
+        raise MusterError(f"The output is cut off in this row: {quoted(found[0])}")
     figures = [math.nan if cell == "N/A" else float(cell) for cell in cells]
     if len(figures) < 4 or not all(map(math.isfinite, figures[:3])):
-        raise Refusal(f"This row holds no measurement: {quoted(found[0])}")
+        raise MusterError(f"This row holds no measurement: {quoted(found[0])}")
     in_place = figures[width + 2] if len(figures) > width + 2 else math.nan
     row: Row = {
         "size_bytes": int(found[1]),

@@ -7,7 +7,7 @@ import re
 import statistics
 from typing import TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from .printouts import NUMBER, first_match, is_number, last_words, plain_lines, quoted, without_prefix
 
 # A timed test on a link that drops everything can end before the adapter gives up. It then prints zeros and succeeds.
@@ -50,16 +50,16 @@ def read_perftest(text: str) -> Reading:
     lines = plain_lines(text)
     try:
         if failure := first_match(lines, *_FAILURES):
-            raise Refusal(failure)
+            raise MusterError(failure)
         rows = _table(lines) or _report_file(text)
         if not rows:
-            raise Refusal(_no_table(lines))
+            raise MusterError(_no_table(lines))
         size = max(row["size_bytes"] for row in rows)
         largest = [row for row in rows if row["size_bytes"] == size]
         gbps, latency = _middle([row["gbps"] for row in largest]), _middle([row["latency_us"] for row in largest])
         if not gbps and not latency:
-            raise Refusal(NOTHING_ARRIVED)
-    except Refusal as problem:
+            raise MusterError(NOTHING_ARRIVED)
+    except MusterError as problem:
         return {"ok": False, "reason": str(problem), "rows": [], "size_bytes": None, "gbps": None, "latency_us": None}
     return {"ok": True, "reason": None, "rows": rows, "size_bytes": size, "gbps": gbps, "latency_us": latency}
 
@@ -83,19 +83,19 @@ def _table(lines: list[str]) -> list[Row]:
             unclosed = None
         elif headings and cells and cells[0].isdecimal() and all(map(is_number, cells[:2])):
             if len(cells) < len(headings) or not all(map(is_number, cells[: len(headings)])):
-                raise Refusal(f"The output is cut off in this row: {quoted(line)}")
+                raise MusterError(f"The output is cut off in this row: {quoted(line)}")
             rows.append(_row(dict(zip(headings, map(float, cells))), line))
             unclosed = [*(unclosed or [])[-1:], rows[-1]["size_bytes"]]
     # --run_infinitely repeats one size and never closes its table.
     endless = unclosed and len(unclosed) == 2 and unclosed[0] == unclosed[1]
     if unclosed is not None and not endless:
-        raise Refusal(f"The output is cut off before the end of the table. {last_words(lines)}")
+        raise MusterError(f"The output is cut off before the end of the table. {last_words(lines)}")
     return rows
 
 
 def _row(cells: dict[str, float], line: str) -> Row:
     if not all(map(math.isfinite, cells.values())):
-        raise Refusal(f"This row holds no measurement: {quoted(line)}")
+        raise MusterError(f"This row holds no measurement: {quoted(line)}")
 
     def bandwidth(kind: str) -> float | None:
         found = (cells[key] * gbps for unit, gbps in _GBPS.items() if (key := f"BW {kind}[{unit}]") in cells)
@@ -124,7 +124,9 @@ def _report_file(text: str) -> list[Row]:
     if average := values.get("BW_average"):
         # The file names no unit, but the message rate shows it, since the two differ by a factor of 119.
         if not (implied := values.get("MsgRate", 0) * values["MsgSize"] * 8 / 1000):
-            raise Refusal("The JSON report names no unit, and has no message rate to show it. Use the printed table.")
+            raise MusterError(
+                "The JSON report names no unit, and has no message rate to show it. Use the printed table."
+            )
         unit = "Gb/sec" if average / implied < 11 else "MiB/sec"
         cells.update({f"BW average[{unit}]": average, f"BW peak[{unit}]": values.get("BW_peak", 0)})
     return [_row(cells, text)]

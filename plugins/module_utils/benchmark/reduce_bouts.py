@@ -6,7 +6,7 @@ import os
 import shlex
 from pathlib import Path
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import write_atomic
 from ..diagnosis.transport import Transport, nccl_transport
 from ..mpi import access, mpirun
@@ -52,7 +52,7 @@ def play_nccl_tests(stage: Stage) -> None:
         return
 
     if problem := stage.orders["cannot_mpirun"]:
-        raise Refusal(problem)
+        raise MusterError(problem)
     script = stage.folder / "rank.sh"
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in {**stage.env, **env}.items())
     text = f"#!/bin/bash\nulimit -S -n hard -l hard\n{exports}exec {shlex.join([*argv, '-g', '1'])}\n"
@@ -64,7 +64,7 @@ def play_nccl_tests(stage: Stage) -> None:
         parts = stage.meeting.agree([[str(script)], {MARKER: stage.env[MARKER]}])
         if stage.meeting.leads:
             if mpi is None:
-                raise Refusal("mpirun was not found")
+                raise MusterError("mpirun was not found")
             logins = [None, *stage.orders["logins"]]
             hosts = [
                 mpirun.Host(member["address"], member["interface"], member["ranks"], login, *part)

@@ -25,7 +25,7 @@ def sweep(folder: Path) -> None:
     """End every program of this node's round. The marker also finds the ranks that mpirun started through sshd."""
 
     def marked() -> list[processes.Process]:
-        living = (each for each in processes.everything() if not each.ended)
+        living = (each for each in processes.all_processes() if not each.ended)
         return [each for each in living if processes.variable(each.pid, MARKER) == str(folder)]
 
     processes.terminate(marked, 0)

@@ -10,7 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import IO, Any
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..storage.blobs import Damaged, Entry, Tree, measure
 from .model import File, Kind, stamp
 from .store import NoRoom, Store
@@ -34,7 +34,7 @@ class _Cancellable:
 
     def read(self, size: int) -> bytes:
         if self._cancelled.is_set():
-            raise Refusal("the copy was cancelled")
+            raise MusterError("the copy was cancelled")
         return self._source.read(size)
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import write_atomic
-from ..storage.backup import SET_ASIDE, Aside
+from ..storage.backup import SET_ASIDE, Backup
 from ..storage.blobs import Entry, Tree, inside
 from ..storage.trees import walk
 from .ledger import Ledger
@@ -33,9 +33,9 @@ class Placement:
         self._workdir, self._store, self._ledger = workdir, store, ledger
         self._folder = store.folder
 
-    def set_aside(self, paths: Iterable[str], folders: Iterable[str]) -> Aside:
+    def set_aside(self, paths: Iterable[str], folders: Iterable[str]) -> Backup:
         """The job's own files are moved. Muster's copies of other nodes' files are removed."""
-        aside = Aside(self._workdir)
+        aside = Backup(self._workdir)
         for folder in (inside(self._folder, folder) for folder in folders):
             self.remove_copies(f"{folder.relative_to(self._folder)}/{path}" for path, _ in list(walk(folder)))
             if next(walk(folder), None):
@@ -80,13 +80,13 @@ class Placement:
         for path in sorted(absent, key=lambda path: "link" in absent[path]):
             entry, target = absent[path], inside(self._folder, path)
             if any(parent.is_symlink() for parent in list(target.parents)[: path.count("/")]):
-                raise Refusal(f"{path} of the save lies behind a symbolic link.")
+                raise MusterError(f"{path} of the save lies behind a symbolic link.")
             if os.path.lexists(target) and not self._is_copy(path):
                 if keep_own_files:
                     del tree[path]
                     continue
                 if not any(self._store.is_in_folder(path, version) for version in versions[path]):
-                    Aside(self._workdir).move(target)
+                    Backup(self._workdir).move(target)
             uses[entry.get("digest")] -= 1
             keeps_copy = uses[entry.get("digest")] > 0 or (overwritten and owners[path] is None)
             self._put(entry, target, keeps_copy, is_last_use=not uses[entry.get("digest")])

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import locked, read_versioned, write_json
 from ..storage.blobs import Blobs, Damaged, Entry, Tree, digest_of, digests_in, encode_tree, inside
 from .model import SNAPSHOT_VERSION, Snapshot
@@ -23,7 +23,7 @@ from .model import SNAPSHOT_VERSION, Snapshot
 STAGING = ".muster-restoring"
 
 
-class NoRoom(Refusal):
+class NoRoom(MusterError):
     """A copy would leave too little space for the job's next save."""
 
 

@@ -9,7 +9,7 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import Collection
 from typing import IO, NamedTuple
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..rpc import protocol
 from ..storage.blobs import CHUNK, Blobs, Tree, encode_tree
 from .store import Store
@@ -32,7 +32,7 @@ async def serve(store: Store, reader: StreamReader, writer: StreamWriter) -> Non
     part = str((await protocol.receive(reader, protocol.GREETING_LIMIT)).get("part"))
     try:
         tree = await asyncio.to_thread(store.tree, part)
-    except (Refusal, OSError):
+    except (MusterError, OSError):
         writer.write(protocol.frame({"size": None}))
         return
     data = encode_tree(tree)
@@ -87,7 +87,7 @@ async def pull(store: Store, part: str, source: Source, restoring: bool, expenda
     async def next_size() -> int:
         size = (await asyncio.wait_for(protocol.receive(reader), source.timeout))["size"]
         if size is None:
-            raise Refusal("the other node no longer has its copy")
+            raise MusterError("the other node no longer has its copy")
         return size
 
     async def read(size: int) -> bytes:
@@ -115,7 +115,7 @@ async def pull(store: Store, part: str, source: Source, restoring: bool, expenda
                 batch, batch_size = {}, 0
         await asyncio.to_thread(_add_batch, blobs, batch)
     except EOFError:
-        raise Refusal("the other node's copy changed, or the connection broke") from None
+        raise MusterError("the other node's copy changed, or the connection broke") from None
     finally:
         writer.close()
 
@@ -125,7 +125,7 @@ def _check_room(store: Store, missing: Tree, restoring: bool, expendable: Collec
     if not restoring:
         store.make_room(size, expendable)
     elif (free := shutil.disk_usage(store.staging.folder.parent).free) < size:
-        raise Refusal(f"{size / 1e9:.3g} GB does not fit in the working folder, which has {free / 1e9:.3g} GB free")
+        raise MusterError(f"{size / 1e9:.3g} GB does not fit in the working folder, which has {free / 1e9:.3g} GB free")
 
 
 def _add_batch(blobs: Blobs, batch: dict[str, bytes]) -> None:

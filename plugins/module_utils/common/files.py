@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from .errors import Refusal
+from .errors import MusterError
 
 
 @contextlib.contextmanager
@@ -49,9 +49,9 @@ def read_versioned(path: Path, newest: int) -> Any:
     if value is None:
         return None
     if not (isinstance(value, dict) and isinstance(value.get("format_version"), int)):
-        raise Refusal(f"{path} has no format version, so Muster did not write it. Move it away.")
+        raise MusterError(f"{path} has no format version, so Muster did not write it. Move it away.")
     if value["format_version"] > newest:
-        raise Refusal(
+        raise MusterError(
             f"{path} has format version {value['format_version']}, and this Muster reads up to {newest}. "
             "Upgrade Muster."
         )

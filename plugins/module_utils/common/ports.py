@@ -17,7 +17,7 @@ def free_ports(asked: int | None) -> list[int]:
     return list(itertools.islice(filter(is_free, [asked, *candidates] if asked else candidates), 2))
 
 
-def open_door(address: str, port: int = 0) -> socket.socket:
+def listen(address: str, port: int = 0) -> socket.socket:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     return socket.create_server((address, port), family=family, backlog=socket.SOMAXCONN)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .run_model import Identity
 
 # A process stuck in a driver survives SIGKILL. We wait this long for it, and then report it.
-KILL_PATIENCE = 30
+KILL_TIMEOUT = 30
 
 
 class Process(NamedTuple):
@@ -36,14 +36,14 @@ def read(pid: int) -> Process | None:
     return Process(pid, int(fields[1]), int(fields[19]), ended, int(fields[49]))
 
 
-def everything() -> list[Process]:
+def all_processes() -> list[Process]:
     return [process for name in os.listdir("/proc") if name.isdigit() and (process := read(int(name)))]
 
 
-def below(roots: Iterable[int], processes: list[Process] | None = None) -> list[Process]:
+def descendants(roots: Iterable[int], processes: list[Process] | None = None) -> list[Process]:
     """The living descendants of `roots`, parents before their children."""
     children: dict[int, list[Process]] = {}
-    for process in everything() if processes is None else processes:
+    for process in all_processes() if processes is None else processes:
         children.setdefault(process.parent, []).append(process)
     found = [child for root in roots for child in children.pop(root, [])]
     for process in found:
@@ -98,7 +98,7 @@ def terminate(find: Callable[[], list[Process]], grace: float) -> list[Process]:
     if grace:
         send(find(), signal.SIGTERM, signal.SIGCONT)
     deadline = time.monotonic() + grace
-    while (left := find()) and time.monotonic() < deadline + KILL_PATIENCE:
+    while (left := find()) and time.monotonic() < deadline + KILL_TIMEOUT:
         if time.monotonic() >= deadline:
             send(left, signal.SIGKILL)
         time.sleep(0.02)

@@ -31,7 +31,7 @@ class Run(TypedDict):
     checkpoint_dir: str | None
 
 
-class Limits(TypedDict):
+class RunPolicy(TypedDict):
     """The `launch_*` variables of the same names."""
 
     start_timeout: float
@@ -112,7 +112,7 @@ class NodeState(TypedDict):
     format_version: int
     run: Run
     node: str
-    limits: Limits
+    limits: RunPolicy
     workdir: str
     environment: str
     store: str  # the folder of its checkpoint snapshots
@@ -140,7 +140,7 @@ class Metrics(TypedDict):
     values: dict[str, float]
 
 
-class View(TypedDict):
+class NodeStatus(TypedDict):
     """A node's state, with what only a look at the node can add."""
 
     state: NodeState
@@ -151,15 +151,15 @@ class View(TypedDict):
     last_line: str
     metrics: Metrics | None
     slurm: SlurmJob | None
-    members: list[View]  # in the view of a batch folder, those of the job's nodes
+    members: list[NodeStatus]  # in the view of a batch folder, those of the job's nodes
 
 
-class Orders(TypedDict):
+class SupervisorSpec(TypedDict):
     """All that a supervisor is told. It arrives on standard input, since it holds secrets."""
 
     run: Run
     node: str
-    limits: Limits
+    limits: RunPolicy
     address: str
     interface: str
     head_address: str
@@ -175,7 +175,7 @@ class Orders(TypedDict):
     deadline: float | None  # seconds from the supervisor's start until the job must stop, to save before Slurm kills it
 
 
-def first_state(orders: Orders, log_start: int) -> NodeState:
+def first_state(orders: SupervisorSpec, log_start: int) -> NodeState:
     nobody: Identity = {"boot": "", "pid": 0, "started": -1}
     return {
         "format_version": STATE_VERSION,
@@ -222,7 +222,7 @@ def cause(id: str, node: str | None, evidence: str, advice: str, rank: int | Non
     return {"id": id, "node": node, "rank": rank, "evidence": evidence, "advice": advice}
 
 
-def is_live(view: View) -> bool:
+def is_live(view: NodeStatus) -> bool:
     return bool(view["strays"]) or (view["supervised"] and view["state"]["ending"] is None)
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import TypedDict
 
 from . import table_job, table_network, table_node
-from .rules import Remedy, Row
+from .rules import Remedy, Rule
 
 # A line that fits several rows belongs to the first: a full /dev/shm comes before a full disk.
-TABLE: dict[str, Row] = {row.id: row for row in (*table_node.ROWS, *table_network.ROWS, *table_job.ROWS)}
+TABLE: dict[str, Rule] = {row.id: row for row in (*table_node.ROWS, *table_network.ROWS, *table_job.ROWS)}
 
 
 class _Remarks(TypedDict, total=False):
     weak: bool  # it rests on a warning or, for `unknown`, on a log that just ends, as that of a stopped node does
 
 
-class Cause(_Remarks):
+class Diagnosis(_Remarks):
     id: str
     evidence: str
     advice: str

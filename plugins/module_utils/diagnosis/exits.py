@@ -46,7 +46,7 @@ class Exit(NamedTuple):
     line: str
 
 
-class Exits:
+class ExitReader:
     def __init__(self) -> None:
         self.first: dict[str, Exit] = {}  # by cause id
         self._stopping = False  # from here on, workers end because they were told to

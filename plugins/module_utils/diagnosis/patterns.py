@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from . import stream
 from .causes import TABLE
-from .rules import Row
+from .rules import Rule
 
 
-class Sign(NamedTuple):
-    row: Row
+class Pattern(NamedTuple):
+    row: Rule
     kind: str  # the field of the row that holds it
     pattern: str
     start: str  # plain lower-case text that every match starts with
@@ -30,22 +30,22 @@ def plain_start(pattern: str) -> str:
 
 
 @cache
-def all_signs() -> tuple[Sign, ...]:
+def all_signs() -> tuple[Pattern, ...]:
     return tuple(
-        Sign(row, kind, pattern, plain_start(pattern))
+        Pattern(row, kind, pattern, plain_start(pattern))
         for row in TABLE.values()
         for kind in ("proofs", "raised", "hints")
         for pattern in filter(None, map(str.strip, getattr(row, kind).splitlines()))
     )
 
 
-def present(shaped: bytes) -> list[Sign]:
+def present(shaped: bytes) -> list[Pattern]:
     """The signs worth looking for in the block with these shapes."""
     starts = set(stream.among({sign.start.encode() for sign in all_signs()}, shaped))
     return [sign for sign in all_signs() if sign.start.encode() in starts]
 
 
-def matches(signs: Iterable[Sign], line: str, exception: str | None) -> Iterable[tuple[Sign, int]]:
+def matches(signs: Iterable[Pattern], line: str, exception: str | None) -> Iterable[tuple[Pattern, int]]:
     """Each sign that the line shows, and where."""
     lowered = line.lower()
     for sign in signs:

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from . import exits, patterns, stream, tracebacks, transport
-from .causes import TABLE, Cause
-from .patterns import Sign, compiled
-from .rules import Row, Standing
+from .causes import TABLE, Diagnosis
+from .patterns import Pattern, compiled
+from .rules import Priority, Rule
 from .tracebacks import Raised
 
 _LAST_LINES = 5
@@ -37,39 +37,39 @@ _HARMLESS = r"libibverbs|ibv_open_device|NET/(OFI|Plugin)|\b(0|no|none) (\w+ )?(
 
 
 class _Finding(NamedTuple):
-    row: Row
+    row: Rule
     evidence: str
     rank: int | None
     final: bool = False  # the process certainly ended here
 
 
-def diagnose(lines: Iterable[str], failed: bool = False) -> Cause:
+def diagnose(lines: Iterable[str], failed: bool = False) -> Diagnosis:
     """The first cause that a log shows. With `failed`, the job is known to have failed and the id is never `none`."""
     return _read(stream.encoded(lines), failed)
 
 
-def diagnose_file(path: str | os.PathLike[str], failed: bool = False) -> Cause:
+def diagnose_file(path: str | os.PathLike[str], failed: bool = False) -> Diagnosis:
     with open(path, "rb") as log:
         return _read(iter(lambda: log.read(stream.BLOCK), b""), failed)
 
 
-def first_cause(causes: Sequence[Cause]) -> int:
+def first_cause(causes: Sequence[Diagnosis]) -> int:
     """The index of the cause to blame. Of equals the earliest wins, so put nodes that ended by themselves first."""
 
     def weight(index: int) -> float:
         cause = causes[index]
         if cause.get("weak") and index > 0:
-            return Standing.PEER + 0.5
-        standing = TABLE[cause["id"]].standing if cause["id"] in TABLE else Standing.CAUSE
+            return Priority.PEER + 0.5
+        standing = TABLE[cause["id"]].standing if cause["id"] in TABLE else Priority.CAUSE
         if cause.get("weak"):
-            return min(standing, Standing.UNEXPLAINED - 0.5)
+            return min(standing, Priority.UNEXPLAINED - 0.5)
         # A kill is as much a start as an exception is. Only inside one log does a message say more than a signal.
-        return Standing.CAUSE if standing == Standing.KILLED else standing
+        return Priority.CAUSE if standing == Priority.KILLED else standing
 
     return max(range(len(causes)), key=weight)
 
 
-def _read(chunks: Iterable[bytes], failed: bool) -> Cause:
+def _read(chunks: Iterable[bytes], failed: bool) -> Diagnosis:
     log = _Log()
     for block in stream.blocks(chunks):
         log.read(block)
@@ -95,7 +95,7 @@ class _Log:
         self.tail: deque[str] = deque(maxlen=_LAST_LINES)
         self.tail_closed = False
         self.tracebacks = tracebacks.Tracebacks()
-        self.exits = exits.Exits()
+        self.exits = exits.ExitReader()
         self.transport = transport.TransportReader()
 
     def read(self, block: bytes) -> None:
@@ -139,7 +139,7 @@ class _Log:
             self.findings = {key: finding for key, finding in self.findings.items() if finding.final}
             self.vague = None
 
-    def _read_line(self, line: str, present: list[Sign]) -> None:
+    def _read_line(self, line: str, present: list[Pattern]) -> None:
         if line.startswith("[muster] ") and " ended with exit code " not in line:
             return
         rank = tracebacks.rank_of(line)
@@ -153,7 +153,7 @@ class _Log:
         for sign, at in patterns.matches(present, line, None):
             finding = _Finding(sign.row, stream.excerpt(line, at), rank)
             # Launchers report a lost peer or a signal as a warning.
-            echo = sign.row.standing <= Standing.WAITED and not compiled("retry|NCCL INFO").search(line)
+            echo = sign.row.standing <= Priority.WAITED and not compiled("retry|NCCL INFO").search(line)
             if sign.kind == "proofs" and (echo or not warning):
                 self._add(finding)
                 break
@@ -164,7 +164,7 @@ class _Log:
             # What stood when a worker ended stays, whatever the others go on to print.
             self.findings = {key: finding._replace(final=True) for key, finding in self.findings.items()}
 
-    def _read_exception(self, line: str, rank: int | None, raised: Raised, present: list[Sign]) -> None:
+    def _read_exception(self, line: str, rank: int | None, raised: Raised, present: list[Pattern]) -> None:
         if raised.survived:
             return
         found = patterns.matches(present, line, f"{raised.text}\n{raised.frames}")
@@ -180,7 +180,7 @@ class _Log:
                 self.previous = previous  # a handler that fails as well adds nothing
                 return
             # The outer exception names what the inner one only suffered, unless it is a clean-up that met no peer.
-            outer = row.standing >= Standing.KILLED or raised.launcher
+            outer = row.standing >= Priority.KILLED or raised.launcher
             if outer and self.findings.get("user_exception") == previous:
                 del self.findings["user_exception"]
         self._add(finding)
@@ -191,10 +191,10 @@ class _Log:
             self.vague = self.vague or finding
             return
         self.findings.setdefault(finding.row.id, finding)
-        if finding.row.standing <= Standing.LINK and finding.rank is not None and len(self.echo_ranks) < 100_000:
+        if finding.row.standing <= Priority.LINK and finding.rank is not None and len(self.echo_ranks) < 100_000:
             self.echo_ranks.add(finding.rank)
 
-    def verdict(self, failed: bool) -> Cause:
+    def verdict(self, failed: bool) -> Diagnosis:
         finding = self._ending(failed)
         died = self.exits.first.get("unknown")
         vague = " ".join(filter(None, (self.vague and self.vague.evidence, died and died.line)))
@@ -208,7 +208,7 @@ class _Log:
             ended = self.exits.first.get(finding.row.id) or died
             rank = ended.rank if finding.rank is None and ended else finding.rank
             cause = _cause(finding.row.id, finding.evidence, rank)
-            if finding in self.hints.values() and finding.row.standing < Standing.MACHINE:
+            if finding in self.hints.values() and finding.row.standing < Priority.MACHINE:
                 cause["weak"] = True
             return cause
         troubled = self._ends_badly()
@@ -239,9 +239,9 @@ class _Log:
             if ended is not died
         )
         best = _strongest((*self.findings.values(), *signalled))
-        if best and best.row.standing > Standing.UNEXPLAINED:
+        if best and best.row.standing > Priority.UNEXPLAINED:
             return best
-        if best and best.row.standing == Standing.STOPPED and (died or self.vague):
+        if best and best.row.standing == Priority.STOPPED and (died or self.vague):
             best = None
         if best and died and self._died_first(died):
             best = None
@@ -260,7 +260,7 @@ class _Log:
             return False
         return bool(self.echo_ranks) or died.code not in _CRASHED
 
-    def _unknown(self, silent: bool) -> Cause:
+    def _unknown(self, silent: bool) -> Diagnosis:
         died = self.exits.first.get("unknown")
         lines = [stream.excerpt(line, limit=200) for line in self.tail]
         for proof in (self.vague and self.vague.evidence, died and died.line):
@@ -278,5 +278,5 @@ def _worth_showing(line: str) -> bool:
     return bool(line.strip(" \t=-*")) and not note and not transport.is_chatter(line)
 
 
-def _cause(cause_id: str, evidence: str, rank: int | None) -> Cause:
+def _cause(cause_id: str, evidence: str, rank: int | None) -> Diagnosis:
     return {"id": cause_id, "evidence": evidence, "advice": TABLE[cause_id].advice, "rank": rank}

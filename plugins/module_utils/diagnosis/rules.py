@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 Remedy = Literal["retry", "replace", "none"]
 
 
-class Standing(IntEnum):
+class Priority(IntEnum):
     """How near a finding lies to the start of a failure. The higher one is blamed."""
 
     HEALTHY = 0
@@ -23,7 +23,7 @@ class Standing(IntEnum):
     MACHINE = 9  # makes the software above it fail in many ways
 
 
-class Row(NamedTuple):
+class Rule(NamedTuple):
     """One cause. `proofs`, `raised` and `hints` hold signs, one to a line.
 
     A sign is a regular expression that ignores case. It starts with plain text and has no `|` outside brackets,
@@ -31,7 +31,7 @@ class Row(NamedTuple):
     """
 
     id: str
-    standing: Standing
+    standing: Priority
     remedy: Remedy
     advice: str
     # Count on any line but a warning.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .rules import Row, Standing
+from .rules import Priority, Rule
 
 ROWS = (
-    Row(
+    Rule(
         "duplicate_gpu",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "Ranks and GPUs do not pair up. Start no more processes than the node has GPUs (launch_nproc_per_node), and "
         "have each call torch.cuda.set_device with its LOCAL_RANK.",
@@ -24,26 +24,26 @@ ROWS = (
             device_id cuda:\d+ is out of range
         """,
     ),
-    Row(
+    Rule(
         "missing_rank_env",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "The script needs the variables that a launcher sets, such as RANK. Start it with launch_script, or call "
         "torchrun in launch_command.",
         proofs=r"environment variable \w+ expected, but not set",
         raised=r"KeyError: b?['\"](?-i:(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))['\"]",
     ),
-    Row(
+    Rule(
         "split_world",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "The launcher did not join the nodes into one job, so each would have trained alone. Check "
         "launch_launcher_args, and the distributed_type of an accelerate config file.",
         proofs=r"This worker was started in a world of",
     ),
-    Row(
+    Rule(
         "missing_module",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "A package, library or program is missing on this node, or has the wrong version. Add it to venv_packages or "
         "venv_requirements; if it is your own code, check launch_src.",
@@ -73,9 +73,9 @@ ROWS = (
         """,
         explains=r"code:? 127",
     ),
-    Row(
+    Rule(
         "wrong_build",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "PyTorch, NCCL or an extension was not built for these GPUs, or differs between nodes. Install one CUDA build "
         "that supports them on every node, with venv_packages.",
@@ -90,9 +90,9 @@ ROWS = (
             has no attribute '_cuda_setDevice'
         """,
     ),
-    Row(
+    Rule(
         "script_not_found",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "Python cannot open the script. Check launch_script, which is relative to the working folder, and launch_src.",
         proofs=r"""
@@ -100,9 +100,9 @@ ROWS = (
             can't find '__main__' module in
         """,
     ),
-    Row(
+    Rule(
         "bad_arguments",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "The script or its launcher refused its arguments. Correct launch_args or launch_resume_args.",
         proofs=r"""
@@ -115,9 +115,9 @@ ROWS = (
         """,
         raised=r"Some specified arguments are not used by the HfArgumentParser",
     ),
-    Row(
+    Rule(
         "syntax_error",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "Python cannot parse a file. Correct it, or choose the Python that it was written for with venv_python.",
         raised=r"""
@@ -126,9 +126,9 @@ ROWS = (
             TabError:
         """,
     ),
-    Row(
+    Rule(
         "bad_checkpoint",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "A checkpoint cannot be loaded: it is cut short, damaged or incomplete. Resume from an earlier one, and save "
         "to a temporary name that is renamed when whole.",
@@ -148,9 +148,9 @@ ROWS = (
             Can't find a valid checkpoint at
         """,
     ),
-    Row(
+    Rule(
         "device_assert",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "A GPU kernel failed an assertion, most often on a token or label that is out of range. Set "
         "CUDA_LAUNCH_BLOCKING=1 in launch_env to get the true line.",
@@ -159,9 +159,9 @@ ROWS = (
             ], thread: \[[\d,]+\] Assertion .* failed
         """,
     ),
-    Row(
+    Rule(
         "cuda_fault",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "A GPU kernel crashed. Set CUDA_LAUNCH_BLOCKING=1 in launch_env to find it. If it is always the same GPU, "
         "suspect the hardware and run the health playbook.",
@@ -173,9 +173,9 @@ ROWS = (
             NVRM: Xid \([^)]*\): (13|31|43|109),
         """,
     ),
-    Row(
+    Rule(
         "collective_mismatch",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "Ranks made different collective calls, or passed tensors of different sizes. Set "
         "TORCH_DISTRIBUTED_DEBUG=DETAIL in launch_env to see which.",
@@ -186,15 +186,15 @@ ROWS = (
             op.preamble.length <= op.nbytes
         """,
     ),
-    Row(
+    Rule(
         "user_exception",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "The job's code raised an exception. Its traceback is in this node's log.",
     ),
-    Row(
+    Rule(
         "unknown",
-        Standing.UNEXPLAINED,
+        Priority.UNEXPLAINED,
         "retry",
         "The job failed in a way that Muster does not recognise. Read this node's log from the end.",
         # These say that something failed and leave the reason to another line.
@@ -216,5 +216,5 @@ ROWS = (
             DataLoader worker \(pid.*exited unexpectedly
         """,
     ),
-    Row("none", Standing.HEALTHY, "retry", "The log shows no failure."),
+    Rule("none", Priority.HEALTHY, "retry", "The log shows no failure."),
 )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .rules import Row, Standing
+from .rules import Priority, Rule
 
 ROWS = (
-    Row(
+    Rule(
         "port_in_use",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "Another process holds the port, often an earlier job. Find it with `ss -ltnp`, or leave launch_port unset so "
         "that a free port is chosen.",
@@ -18,9 +18,9 @@ ROWS = (
         """,
         explains=r"server socket",
     ),
-    Row(
+    Rule(
         "wrong_interface",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",  # a node that is unplugged while the others connect to it looks the same
         "NCCL or Gloo chose a network interface that is missing or that the other nodes cannot reach. Set "
         "fabric_interface for this node, and remove any NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME that disagrees.",
@@ -48,9 +48,9 @@ ROWS = (
         """,
         explains=r"system error|ncclSystemError|DistBackendError|closed by remote peer",
     ),
-    Row(
+    Rule(
         "name_resolution",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "A host name does not resolve on this node. Use a literal address for the rendezvous (fabric_address), or add "
         "the name to DNS or /etc/hosts on every node.",
@@ -68,9 +68,9 @@ ROWS = (
         """,
         explains=r"client socket|C10d store",
     ),
-    Row(
+    Rule(
         "ib_transport_error",
-        Standing.LINK,
+        Priority.LINK,
         "retry",
         "An RDMA transfer or connection failed. Status 12 means that the peer did not answer: if it was alive, run the "
         "health and benchmark playbooks on both nodes, and on RoCE check NCCL_IB_GID_INDEX. Status 4 is a local memory "
@@ -93,9 +93,9 @@ ROWS = (
         hints=r"Got async (error )?event ?: (port error|.*catastrophic|.*fatal)",
         explains=r"Watchdog caught",
     ),
-    Row(
+    Rule(
         "rendezvous_timeout",
-        Standing.WAITED,
+        Priority.WAITED,
         "retry",
         "The nodes did not all meet at the start. Check that every node started, with the same node count, and that "
         "each can reach node 0's address and port through any firewall.",
@@ -117,9 +117,9 @@ ROWS = (
             Connection refused(?s:.*)in (_create_(c10d|tcp)_store|_env_rendezvous_handler)
         """,
     ),
-    Row(
+    Rule(
         "collective_timeout",
-        Standing.WAITED,
+        Priority.WAITED,
         "retry",
         "Ranks waited in vain for the others in a collective. The rank at fault is usually one that reports no "
         "time-out: look for a rank that skips a call, or that saves or loads for too long. With launch_hang_timeout "
@@ -141,9 +141,9 @@ ROWS = (
             wait timeout after \d+ ?ms
         """,
     ),
-    Row(
+    Rule(
         "peer_lost",
-        Standing.PEER,
+        Priority.PEER,
         "retry",
         "Another process of the job went away, and this one only noticed. Read the other nodes' logs; if none shows a "
         "cause, check whether a node rebooted or lost its network.",
@@ -179,9 +179,9 @@ ROWS = (
             failed on SocketImpl.*(Broken pipe|Connection reset)
         """,
     ),
-    Row(
+    Rule(
         "terminated",
-        Standing.STOPPED,
+        Priority.STOPPED,
         "retry",
         "A signal from outside stopped the job: a person, a scheduler, a closed terminal, or the launcher after a "
         "failure elsewhere. Read the other nodes' logs.",
@@ -194,9 +194,9 @@ ROWS = (
         """,
         raised=r"KeyboardInterrupt",
     ),
-    Row(
+    Rule(
         "socket_fallback",
-        Standing.WARNING,
+        Priority.WARNING,
         "none",
         "NCCL sends its data over TCP, which is far slower than RDMA. If the nodes have InfiniBand or RoCE, run the "
         "health playbook, and check libibverbs, NCCL_IB_DISABLE and NCCL_IB_HCA.",

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from .rules import Row, Standing
+from .rules import Priority, Rule
 
 # PyTorch gives the driver's real complaint as a warning, and then fails with one of these.
 _NO_CUDA = r"no GPUs found|No CUDA GPUs|cuda\.is_available|CUDA.{0,20}(not |un)available|driver initialization"
 
 ROWS = (
-    Row(
+    Rule(
         "gpu_hardware",
-        Standing.MACHINE,
+        Priority.MACHINE,
         "replace",
         "A GPU or NVLink on this node is faulty. Run the health playbook, leave the node out, and send the provider "
         "the Xid lines of its kernel log.",
@@ -37,9 +37,9 @@ ROWS = (
         """,
         explains=_NO_CUDA,
     ),
-    Row(
+    Rule(
         "fabric_manager",
-        Standing.MACHINE,
+        Priority.MACHINE,
         "replace",
         "The NVSwitch fabric is not ready. Start nvidia-fabricmanager in the driver's exact version, and reset the "
         "GPUs or reboot if it was restarted. NCCL_NVLS_ENABLE=0 gets round NVLS errors at some cost in speed.",
@@ -58,9 +58,9 @@ ROWS = (
         """,
         explains=_NO_CUDA,
     ),
-    Row(
+    Rule(
         "driver_mismatch",
-        Standing.MACHINE,
+        Priority.MACHINE,
         "replace",
         "The NVIDIA driver does not fit the CUDA libraries. Reboot if the driver was just upgraded; otherwise install "
         "a newer driver, or a PyTorch build for the CUDA version that nvidia-smi shows.",
@@ -82,9 +82,9 @@ ROWS = (
         """,
         explains=_NO_CUDA,
     ),
-    Row(
+    Rule(
         "no_gpu",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "replace",
         "The job found no GPU that it may use. Check nvidia-smi on this node, launch_gpus and CUDA_VISIBLE_DEVICES.",
         proofs=r"""
@@ -99,9 +99,9 @@ ROWS = (
         """,
         explains=r"cuda\.is_available",
     ),
-    Row(
+    Rule(
         "cuda_oom",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "retry",
         "A GPU ran out of memory. Lower the batch size or sequence length, checkpoint activations or shard the model, "
         "and check that no other process holds the GPU. If much is reserved but unallocated, set "
@@ -127,9 +127,9 @@ ROWS = (
             OOM when allocating tensor
         """,
     ),
-    Row(
+    Rule(
         "memlock_limit",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "RDMA could not pin memory. Set memlock to unlimited in /etc/security/limits.conf (in a container, "
         "--ulimit memlock=-1) and check that `ulimit -l` says so over SSH.",
@@ -144,9 +144,9 @@ ROWS = (
         """,
         explains=r"ibv_|system error|ncclSystemError",
     ),
-    Row(
+    Rule(
         "shm_too_small",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "Shared memory ran out. Enlarge or empty /dev/shm (in a container, --shm-size or --ipc=host), or use fewer "
         "DataLoader workers.",
@@ -167,9 +167,9 @@ ROWS = (
         """,
         raised=r"No space left on device(?s:.*)multiprocessing/(synchronize|shared_memory|heap).py",
     ),
-    Row(
+    Rule(
         "disk_full",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "replace",
         "A write failed, most likely on a full disk or quota. Check `df -h` and `df -i` on this node, free space with "
         "the clean playbook, or put muster_scratch and the outputs on a larger disk.",
@@ -186,9 +186,9 @@ ROWS = (
             No usable temporary directory found
         """,
     ),
-    Row(
+    Rule(
         "open_files_limit",
-        Standing.CAUSE,
+        Priority.CAUSE,
         "none",
         "A process ran out of file descriptors. Raise `ulimit -n` (nofile in /etc/security/limits.conf), use fewer "
         "DataLoader workers, or look for files that are never closed.",
@@ -198,9 +198,9 @@ ROWS = (
             unable to open shared memory object \S+ in read-write mode$
         """,
     ),
-    Row(
+    Rule(
         "host_oom",
-        Standing.KILLED,
+        Priority.KILLED,
         "retry",
         "A process was killed with SIGKILL or refused memory, which usually means that the node ran out of RAM; "
         "`dmesg -T | grep -i oom` confirms it. Use fewer DataLoader workers, or load less at once.",
@@ -222,9 +222,9 @@ ROWS = (
             Cannot allocate memory
         """,
     ),
-    Row(
+    Rule(
         "segfault",
-        Standing.KILLED,
+        Priority.KILLED,
         "retry",
         "Native code crashed. Set PYTHONFAULTHANDLER=1 in launch_env to see where, and check that compiled extensions "
         "were built for this PyTorch and CPU.",

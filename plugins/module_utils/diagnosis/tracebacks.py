@@ -10,7 +10,7 @@ from .patterns import compiled
 # A line with one of these may begin a traceback or name an exception.
 NEEDLES = (b"Traceback (most", b'File "', b"Error", b"Exception", b"Interrupt", b"Logging error", b"gaierror")
 
-_PATIENCE = 40  # lines without a frame before open tracebacks are given up
+_MAX_GAP = 40  # lines without a frame before open tracebacks are given up
 _MAX_OPEN = 256
 _OPENING = r'(?-i:(Original |\+ Exception Group )?Traceback \(most recent call last\)|(  )?File "[^"]*", line \d+.*)'
 _USUAL = r"(?-i:(?:[A-Za-z_]\w{0,60}\.){0,9}(?:[A-Z_]\w{0,60})?(?:Error|Exception|Interrupt|gaierror)(?:: |:?$))"
@@ -70,7 +70,7 @@ class Tracebacks:
             self._announced.clear()
         if found := compiled(f"(?P<survived>{_SURVIVED})|(?P<chained>{_CHAINED})").search(line):
             self._announced[rank] = str(found.lastgroup)
-            self._patience = _PATIENCE
+            self._patience = _MAX_GAP
             return True
         # A traceback quoted inside JSON has "\n" written out, and is read as the one line that it is.
         if "\\n" not in line and (found := compiled(_OPENING).search(line)):
@@ -90,7 +90,7 @@ class Tracebacks:
         return self._outside(line, rank)
 
     def _enter(self, prefix: str, opening: re.Match[str], rank: int | None) -> None:
-        self._patience = _PATIENCE
+        self._patience = _MAX_GAP
         header = "Traceback" in opening[0][:40]
         # A header may follow an unfinished progress bar, or another process's half line.
         key = ("" if "%|" in prefix else prefix.translate(_ZEROS), rank)

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.home import Home
 from .folders import build_once, output_of
 from .indexes import Indexes, machine_indexes, merged, secrets_of, usable_here, uv_variables
@@ -26,7 +26,7 @@ ADVICE = {
 }
 
 
-class Request(TypedDict):
+class EnvironmentSpec(TypedDict):
     """What was asked for. It holds no credentials."""
 
     python: str  # as `uv venv --python` takes it, or empty for the node's own
@@ -35,7 +35,7 @@ class Request(TypedDict):
 
 
 def ensure_environment(
-    home: Home, folder: Path, request: Request, sent: list[Indexes], logins: Logins, check_cuda: bool
+    home: Home, folder: Path, request: EnvironmentSpec, sent: list[Indexes], logins: Logins, check_cuda: bool
 ) -> dict[str, Any]:
     """Build the environment unless it is ready. `sent` holds the requirements' index settings and the controller's."""
     places = [usable_here(place) for place in [*sent, machine_indexes(os.environ)]]
@@ -53,7 +53,9 @@ def ensure_environment(
     return {"changed": built, "path": str(folder)}
 
 
-def _install(uv: Path, home: Home, folder: Path, request: Request, indexes: Indexes, logins: Logins) -> list[str]:
+def _install(
+    uv: Path, home: Home, folder: Path, request: EnvironmentSpec, indexes: Indexes, logins: Logins
+) -> list[str]:
     """Make the environment and return what it holds, as `name==version`."""
     with tempfile.TemporaryDirectory(dir=folder.parent / ".locks") as name, netrc_in_memory(logins) as netrc:
         asked = Path(name)
@@ -64,9 +66,9 @@ def _install(uv: Path, home: Home, folder: Path, request: Request, indexes: Inde
         def run(failure: str, *words: str | Path) -> str:
             try:
                 return output_of([uv, *words], failure, cwd=asked, env=env)
-            except Refusal as refusal:
+            except MusterError as refusal:
                 advice = [text for phrase, text in ADVICE.items() if phrase in str(refusal)]
-                raise Refusal("\n".join([str(refusal), *advice])) from None
+                raise MusterError("\n".join([str(refusal), *advice])) from None
 
         wanted = request["python"] or sys.executable
         run(f"uv found no Python {wanted} (venv_python)", "venv", "--quiet", "--no-project", "--python", wanted, folder)

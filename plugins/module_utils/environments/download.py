@@ -12,7 +12,7 @@ import urllib.request
 from collections.abc import Sequence
 from urllib.parse import quote, urlsplit
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from .url_credentials import Logins, basic_auth, origin, own_netrc, without_logins
 
 ATTEMPTS = 3
@@ -40,7 +40,7 @@ def download(url: str, logins: Logins, certificates: str = "", trusted_hosts: Se
             if attempt == ATTEMPTS or not _may_pass(reason):
                 break
             time.sleep(attempt / 2)
-    raise Refusal(f"{url}: {reason}")
+    raise MusterError(f"{url}: {reason}")
 
 
 def _may_pass(reason: object) -> bool:

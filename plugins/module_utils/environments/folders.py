@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import locked, write_json
 from ..common.home import HOME_OPTIONS, READY, is_ready
 
@@ -54,5 +54,5 @@ def output_of(
     )
     if done.returncode:
         reason = (done.stderr.strip() or done.stdout.strip()).splitlines()[-SHOWN_LINES:]
-        raise Refusal("\n".join([f"{failure}:", *(reason or [f"it ended with status {done.returncode}"])]))
+        raise MusterError("\n".join([f"{failure}:", *(reason or [f"it ended with status {done.returncode}"])]))
     return done.stdout

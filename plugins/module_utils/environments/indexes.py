@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import quote, unquote, urlsplit
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from .url_credentials import secrets_in
 
 # uv's variables that say how to reach an index. The others would change what is built, unseen by the hash.
@@ -81,7 +81,7 @@ def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
             parser.read(file, "utf-8-sig")
         except (configparser.Error, UnicodeDecodeError):
             # The parser's message quotes the line, which may hold a password.
-            raise Refusal(f"{file} is not a valid pip configuration. `pip config list` shows the fault.") from None
+            raise MusterError(f"{file} is not a valid pip configuration. `pip config list` shows the fault.") from None
     found = [item for section in ("global", "install") if parser.has_section(section) for item in parser.items(section)]
     found += [(name[4:], value) for name, value in env.items() if name.startswith("PIP_") and value]
     return {key.lower().replace("_", "-"): value.strip() for key, value in found}

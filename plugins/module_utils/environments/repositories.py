@@ -6,7 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.home import node_path
 from .folders import output_of
 from .url_credentials import Logins, git_environment
@@ -25,7 +25,7 @@ def check_out(place: str, revision: str, folder: Path, logins: Logins, advice: s
     try:
         git("fetch", "--quiet", "--depth=1", "--", place, revision)
         revision = "FETCH_HEAD"
-    except Refusal:  # a short commit id, or a server that hands out only branches and tags
+    except MusterError:  # a short commit id, or a server that hands out only branches and tags
         git("fetch", "--quiet", "--tags", "--", place, "+refs/heads/*:refs/remotes/origin/*")
     git("checkout", "--quiet", revision, "--")
     shutil.rmtree(folder / ".git")

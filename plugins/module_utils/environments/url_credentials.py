@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 
 # From `https://host:port` to `user:password`, percent-encoded as in a URL.
 Logins = dict[str, str]
@@ -78,8 +78,8 @@ def masking(secrets: Iterable[str]) -> Iterator[None]:
     """Keep the secrets, and any login in a URL, out of a refusal that quotes another program."""
     try:
         yield
-    except Refusal as refusal:
+    except MusterError as refusal:
         text = without_logins(str(refusal))
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "********")
-        raise Refusal(text) from None
+        raise MusterError(text) from None

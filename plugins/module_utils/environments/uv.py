@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from .download import download
 from .folders import build_once
 from .indexes import Indexes, index_url, local_path, merged
@@ -55,7 +55,7 @@ def pinned_uv(tools: Path, places: Sequence[Indexes]) -> Path:
 
 def _wheel(places: Sequence[Indexes]) -> bytes:
     if platform.system() != "Linux" or platform.machine() not in WHEELS:
-        raise Refusal(
+        raise MusterError(
             f"Muster builds environments on Linux for {' and '.join(WHEELS)}, and this node is "
             f"{platform.system()} on {platform.machine()}. Make one yourself and name it in launch_venv."
         )
@@ -68,11 +68,11 @@ def _wheel(places: Sequence[Indexes]) -> bytes:
             links = _links(listing, access)
             name = next((name for name in checksums if name in links), None)
             if name is None:
-                raise Refusal(f"{listing}: does not have it")
+                raise MusterError(f"{listing}: does not have it")
             wheel, _ = download(links[name], *access)
             if hashlib.sha256(wheel).hexdigest() != checksums[name]:
-                raise Refusal(f"{links[name]}: its SHA-256 is not that of the published wheel, so it was not used")
-        except Refusal as problem:
+                raise MusterError(f"{links[name]}: its SHA-256 is not that of the published wheel, so it was not used")
+        except MusterError as problem:
             problems.append(f"  {without_logins(str(problem))}")
         else:
             return wheel
@@ -80,7 +80,7 @@ def _wheel(places: Sequence[Indexes]) -> bytes:
         f"Set PIP_INDEX_URL to an index that the node reaches, or put the wheel from `pip download uv=={VERSION}` "
         "in a folder on the node and name that in PIP_FIND_LINKS."
     )
-    raise Refusal("\n".join([f"Could not get uv {VERSION}.", *problems, advice]))
+    raise MusterError("\n".join([f"Could not get uv {VERSION}.", *problems, advice]))
 
 
 def _listings(places: Sequence[Indexes]) -> list[str]:

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from .folders import output_of
 
 # The oldest driver for each major release of CUDA, and a build of torch for that release.
@@ -42,7 +42,7 @@ def prove_torch(python: Path, check_cuda: bool) -> str | None:
     answer = output_of([python, "-I", "-c", ASK_TORCH, driver], "torch was installed but does not import", env=env)
     torch: Torch | None = json.loads(answer.splitlines()[-1])
     if torch and torch["error"]:
-        raise Refusal(f"{_cuda_advice(torch, driver)} To skip this check, set venv_check_cuda=false.")
+        raise MusterError(f"{_cuda_advice(torch, driver)} To skip this check, set venv_check_cuda=false.")
     return torch["version"] if torch else None
 
 

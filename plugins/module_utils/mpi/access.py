@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import quote
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import locked, replacing
 from ..environments.folders import output_of
 
@@ -39,7 +39,7 @@ def describe_login(address: str) -> Login:
     listing = output_of(["ssh-keyscan", "-T", "30", "-p", str(port), address], failure)
     keys = [line.partition(" ")[2] for line in listing.splitlines() if not line.startswith("#")]
     if not keys:
-        raise Refusal(failure)
+        raise MusterError(failure)
     return {"user": pwd.getpwuid(os.getuid()).pw_name, "port": port, "host_keys": keys}
 
 

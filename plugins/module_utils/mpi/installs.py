@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.home import node_path
 from ..probe.programs import Program
 
@@ -46,7 +46,7 @@ class Mpi(NamedTuple):
         for home in (self.prefix, *self.prefix.glob("lib/*/openmpi")):
             if (home / "include" / "mpi.h").exists():
                 return home
-        raise Refusal(f"The Open MPI in {self.prefix} has no mpi.h. Install libopenmpi-dev.")
+        raise MusterError(f"The Open MPI in {self.prefix} has no mpi.h. Install libopenmpi-dev.")
 
     def speaks_ipv6(self) -> bool:
         """It is an option of the build, and off by default."""
@@ -69,5 +69,5 @@ def find_mpi(home: str | None = None) -> Mpi | None:
             if os.access(prefix / "bin" / name, os.X_OK):
                 return Mpi(prefix, prefix / "bin" / name)
     if home:
-        raise Refusal(f"{home} has no bin/mpirun on this node. Name the folder of Open MPI or of HPC-X.")
+        raise MusterError(f"{home} has no bin/mpirun on this node. Name the folder of Open MPI or of HPC-X.")
     return None

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import write_atomic
 from .access import KEY, Login
 from .installs import Mpi
@@ -45,7 +45,7 @@ def prepare(mpi: Mpi, hosts: Sequence[Host], folder: Path, base: Mapping[str, st
     `folder` holds the key from `access.make_key`, and gets the hostfile and SSH's settings.
     """
     if any(":" in host.address for host in hosts) and not mpi.speaks_ipv6():
-        raise Refusal(f"The nodes share only IPv6, and the Open MPI in {mpi.prefix} was built without it.")
+        raise MusterError(f"The nodes share only IPv6, and the Open MPI in {mpi.prefix} was built without it.")
     # Names of our own: Open MPI takes no IPv6 address for a host, and nodes often cannot resolve each other's names.
     names = [f"muster-peer-{index}" if host.login else "localhost" for index, host in enumerate(hosts)]
     write_atomic(folder / "hostfile", "".join(f"{name} slots={host.slots}\n" for name, host in zip(names, hosts)))
@@ -72,7 +72,7 @@ def _write_ssh(folder: Path, hosts: Mapping[str, Host]) -> None:
     """An `ssh` to put first on the PATH. Open MPI's own setting for it cannot hold a path with a space."""
     ssh = shutil.which("ssh")
     if ssh is None:
-        raise Refusal("mpirun needs ssh on this node. Install openssh-client.")
+        raise MusterError("mpirun needs ssh on this node. Install openssh-client.")
     config, known, cases = [], [], []
     for name, host in hosts.items():
         if login := host.login:

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from ..common import processes
-from ..common.run_model import View, is_live
+from ..common.run_model import NodeStatus, is_live
 from ..runs import log, state
 from ..slurm import queue
 
-MOST_BYTES = 8 << 20
+MAX_BYTES = 8 << 20
 
 
-class News(TypedDict):
-    view: View
+class LogChunk(TypedDict):
+    view: NodeStatus
     offset: int  # of the first byte of `text`
     text: str  # compressed, in base 64
     end: int  # of the log
@@ -31,7 +31,7 @@ class Wait(TypedDict):
     most: float
 
 
-def attend(folder: Path, run_id: str, offset: int, stop: bool, wait: Wait | None) -> bool:
+def stop_and_wait(folder: Path, run_id: str, offset: int, stop: bool, wait: Wait | None) -> bool:
     """Ask the run to stop, wait for it, or both. Returns whether there was anything to stop."""
     stopping = stop and _stop(folder, run_id)
     if wait:
@@ -72,7 +72,7 @@ def _wait_for_slurm(folder: Path, most: float) -> None:
         time.sleep(0.3)
 
 
-def news(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> News | None:
+def news(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> LogChunk | None:
     """The log from `offset` on, or no more than its `newest` bytes. None if the node does not have this run.
 
     A `brief` view leaves out what grows with the number of nodes.
@@ -83,7 +83,7 @@ def news(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> Ne
     if brief:
         view["state"]["run"]["nodes"], view["state"]["summary"], view["members"] = [], None, []
     end = log.end(folder)
-    first, data = log.read(folder, max(offset, view["state"]["log_start"], end - newest if newest else 0), MOST_BYTES)
+    first, data = log.read(folder, max(offset, view["state"]["log_start"], end - newest if newest else 0), MAX_BYTES)
     return {"view": view, "offset": first, "text": base64.b64encode(zlib.compress(data, 1)).decode(), "end": end}
 
 
@@ -109,7 +109,7 @@ def _stop(folder: Path, run_id: str) -> bool:
 
 def dumps(folder: Path) -> dict[str, str]:
     """Stacks and flight-recorder dumps in base 64, the smallest first, as many as fit in one answer."""
-    found, room = {}, 4 * MOST_BYTES
+    found, room = {}, 4 * MAX_BYTES
     for path in sorted(folder.glob("dumps/*"), key=lambda path: path.stat().st_size):
         room -= path.stat().st_size
         if room >= 0 and path.is_file():

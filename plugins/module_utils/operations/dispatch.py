@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import locked
 from ..common.home import READY, Home, is_ready
 
@@ -49,7 +49,7 @@ def run_read(args: Args) -> Args:
     from . import control
 
     folder, offset = Path(args["folder"]), args.get("offset", 0)
-    changed = control.attend(folder, args["id"], offset, args.get("stop", False), args.get("wait"))
+    changed = control.stop_and_wait(folder, args["id"], offset, args.get("stop", False), args.get("wait"))
     news = control.news(folder, args["id"], offset, args.get("newest", 0), args.get("brief", False))
     ended = news and news["view"]["state"]["ending"]
     return {"changed": changed, "news": news, "dumps": control.dumps(folder) if ended and args.get("dumps") else {}}
@@ -142,5 +142,5 @@ CALLS: dict[str, Callable[[Args], Args]] = {function.__name__: function for func
 def answer(name: str, args: Args) -> Args:
     try:
         return CALLS[name](args)
-    except (Refusal, OSError) as error:
+    except (MusterError, OSError) as error:
         return {"failed": True, "msg": str(error)}

@@ -37,13 +37,13 @@ class OpenMpi(TypedDict):
     speaks_ipv6: bool
 
 
-class Slurm(TypedDict):
+class SlurmFacts(TypedDict):
     partitions: list[Partition]
     has_containers: bool
     python: str
 
 
-class Survey(TypedDict):
+class LaunchFacts(TypedDict):
     facts: Facts
     image: Image
     paths: Paths
@@ -54,10 +54,10 @@ class Survey(TypedDict):
     missing_blobs: list[str]
     free_ports: list[int]  # the one asked for comes first, if it is free
     mpi: OpenMpi | None  # only if the job needs it
-    slurm: Slurm | None  # likewise
+    slurm: SlurmFacts | None  # likewise
 
 
-def survey(home: Home, wish: dict[str, Any]) -> Survey:
+def survey(home: Home, wish: dict[str, Any]) -> LaunchFacts:
     name = wish["name"]
     environment = home.environment(wish)
     present = set(os.listdir(home.sources)) if home.sources.is_dir() else set()
@@ -97,7 +97,7 @@ def _mpi() -> OpenMpi | None:
     }
 
 
-def _slurm() -> Slurm:
+def _slurm() -> SlurmFacts:
     return {
         "partitions": read_partitions(slurm(*SINFO)),
         "has_containers": "--container-image" in slurm("srun", "--help"),

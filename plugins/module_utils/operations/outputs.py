@@ -13,7 +13,7 @@ from ..checkpoints.formats import DOCUMENT_SUFFIXES
 from ..checkpoints.model import File
 from ..checkpoints.scanner import ID_PREFIX, Scanner
 from ..checkpoints.store import Store
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import read_json, write_json
 from ..common.run_model import NodeState
 from ..runs import state
@@ -32,7 +32,7 @@ class SavesReport(TypedDict):
     mark: str
 
 
-class Offer(TypedDict):
+class FileManifest(TypedDict):
     files: Tree  # by path in the working folder
     sources: dict[str, str]  # by digest: where the contents lie on the node
     unmatched: list[str]  # of the patterns asked for
@@ -57,11 +57,11 @@ def report_saves(folder: Path) -> SavesReport:
     }
 
 
-def offer(folder: Path, patterns: list[str], paths: list[str], parts: list[str]) -> Offer:
+def offer(folder: Path, patterns: list[str], paths: list[str], parts: list[str]) -> FileManifest:
     """Hash the files that match `patterns` and those at `paths`, and say where this node has the files of `parts`."""
     run = _state(folder)
     workdir = Path(run["workdir"])
-    found: Offer = {"files": {}, "sources": {}, "unmatched": [], "mark": _mark(run)}
+    found: FileManifest = {"files": {}, "sources": {}, "unmatched": [], "mark": _mark(run)}
     for part in parts:
         store = _store(run)
         for path, entry in store.tree(part).items() if store.holds(part) else ():
@@ -138,4 +138,4 @@ def _store(run: NodeState) -> Store:
 def _state(folder: Path) -> NodeState:
     if run := state.load(folder):
         return run
-    raise Refusal(f"{folder} no longer holds a run.")
+    raise MusterError(f"{folder} no longer holds a run.")

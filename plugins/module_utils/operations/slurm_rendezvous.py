@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import write_json
 from ..common.ports import free_ports
 from ..probe import rdma
@@ -23,7 +23,7 @@ from .slurm_submit import ORDERS
 VARIABLE = "MUSTER_MEETING"
 
 
-class Meeting(TypedDict):
+class SlurmRendezvous(TypedDict):
     nodes: list[str]
     address: str
     supervisor_port: int
@@ -42,7 +42,7 @@ def address_towards(host: str) -> str:
         return route.getsockname()[0]
 
 
-def meet(folder: Path) -> Meeting:
+def meet(folder: Path) -> SlurmRendezvous:
     orders = json.loads((folder / ORDERS).read_bytes())
     me = os.environ["SLURMD_NODENAME"]
     others = [name for name in slurm("scontrol", "show", "hostnames").split() if name != me]
@@ -68,5 +68,5 @@ def meet(folder: Path) -> Meeting:
 if __name__ == "__main__":
     try:
         print(json.dumps(meet(Path(sys.argv[1]))))
-    except (Refusal, OSError) as error:
+    except (MusterError, OSError) as error:
         sys.exit(f"The nodes cannot meet: {error}. muster_home must be a folder that they share with the login node.")

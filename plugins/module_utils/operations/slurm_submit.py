@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import write_json
-from ..common.run_model import Orders, first_state
+from ..common.run_model import SupervisorSpec, first_state
 from ..runs import log, state
 from ..slurm import queue, sealing
 from ..slurm.commands import slurm
@@ -21,7 +21,7 @@ _NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _DEFAULTS = {"SBATCH_ACCOUNT": "--account", "SBATCH_QOS": "--qos", "SBATCH_RESERVATION": "--reservation"}
 
 
-def submit(folder: Path, orders: Orders) -> None:
+def submit(folder: Path, orders: SupervisorSpec) -> None:
     script = (folder / SCRIPT).read_text()
     kept = {*_NEEDED, *(name for name, option in _DEFAULTS.items() if f"#SBATCH {option}" not in script)}
     environment = {
@@ -35,8 +35,8 @@ def submit(folder: Path, orders: Orders) -> None:
     log_start = log.end(folder)
     try:
         answer = slurm("sbatch", "--parsable", SCRIPT, cwd=folder, env=environment)
-    except Refusal as error:
+    except MusterError as error:
         (folder / sealing.PAD).unlink(missing_ok=True)
-        raise Refusal(f"Slurm refused {folder / SCRIPT}: {error}") from None
+        raise MusterError(f"Slurm refused {folder / SCRIPT}: {error}") from None
     job_id = answer.split()[-1].partition(";")[0]
     state.save(folder, first_state({**orders, "slurm_job": job_id}, log_start))

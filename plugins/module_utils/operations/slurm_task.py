@@ -12,31 +12,31 @@ import time
 from pathlib import Path
 
 from ..common import processes
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import write_atomic
-from ..common.run_model import NodeState, Orders
+from ..common.run_model import NodeState, SupervisorSpec
 from ..probe.network import interfaces
 from ..runs import state
 from ..slurm import queue, sealing
 from . import slurm_rendezvous, start
-from .slurm_rendezvous import Meeting
+from .slurm_rendezvous import SlurmRendezvous
 from .slurm_submit import ORDERS
 
 # After a stop, how long node 0 waits for the scancel that makes Slurm's accounts say CANCELLED.
-CANCEL_PATIENCE = 15
+CANCEL_TIMEOUT = 15
 
 
-def complete_orders(batch: Path, meeting: Meeting, node: str) -> Orders:
-    orders: Orders = json.loads((batch / ORDERS).read_bytes())
+def complete_orders(batch: Path, meeting: SlurmRendezvous, node: str) -> SupervisorSpec:
+    spec: SupervisorSpec = json.loads((batch / ORDERS).read_bytes())
     address = (
         meeting["address"] if node == meeting["nodes"][0] else slurm_rendezvous.address_towards(meeting["address"])
     )
     owners = (each["name"] for each in interfaces() if any(own.startswith(f"{address}/") for own in each["addresses"]))
-    orders["run"]["nodes"] = meeting["nodes"]
-    if orders["limits"]["require_rdma"] is None:
-        orders["limits"]["require_rdma"] = meeting["has_rdma"] and len(meeting["nodes"]) > 1
+    spec["run"]["nodes"] = meeting["nodes"]
+    if spec["limits"]["require_rdma"] is None:
+        spec["limits"]["require_rdma"] = meeting["has_rdma"] and len(meeting["nodes"]) > 1
     return {
-        **orders,
+        **spec,
         "node": node,
         "address": address,
         "interface": next(owners),
@@ -45,19 +45,19 @@ def complete_orders(batch: Path, meeting: Meeting, node: str) -> Orders:
         "token": meeting["token"],
         "secrets": meeting["secrets"],
         # Importing a container image can take minutes of the job's time.
-        "deadline": (orders["deadline"] or 0) - (time.time() - meeting["began"]),
+        "deadline": (spec["deadline"] or 0) - (time.time() - meeting["began"]),
         "slurm_job": os.environ["SLURM_JOB_ID"],
     }
 
 
-def lay_out(batch: Path, folder: Path, orders: Orders, meeting: Meeting) -> None:
+def lay_out(batch: Path, folder: Path, spec: SupervisorSpec, meeting: SlurmRendezvous) -> None:
     start.lay_out(folder, {script.name: script.read_text() for script in batch.glob("*.sh")})
     values = {
-        "MUSTER_NODE": orders["node"],
-        "MUSTER_NODE_RANK": meeting["nodes"].index(orders["node"]),
+        "MUSTER_NODE": spec["node"],
+        "MUSTER_NODE_RANK": meeting["nodes"].index(spec["node"]),
         "MASTER_ADDR": meeting["address"],
         "MASTER_PORT": meeting["worker_port"],
-        "GLOO_SOCKET_IFNAME": orders["interface"],
+        "GLOO_SOCKET_IFNAME": spec["interface"],
     }
     write_atomic(folder / "node.sh", "".join(f"export {name}={shlex.quote(str(v))}\n" for name, v in values.items()))
 
@@ -83,17 +83,17 @@ def exit_code(own: NodeState | None) -> int:
 
 
 def main(batch: Path) -> int:
-    meeting: Meeting = json.loads(os.environ.pop(slurm_rendezvous.VARIABLE))
+    meeting: SlurmRendezvous = json.loads(os.environ.pop(slurm_rendezvous.VARIABLE))
     os.environ.pop(sealing.VARIABLE, None)
     node = os.environ["SLURMD_NODENAME"]
-    folder, orders = batch.parent / node, complete_orders(batch, meeting, node)
+    folder, spec = batch.parent / node, complete_orders(batch, meeting, node)
     cancelled = []
     signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))  # the supervisor gets it too, and acts on it
-    lay_out(batch, folder, orders, meeting)
-    guard = start.spawn(Path.cwd(), folder, orders)
+    lay_out(batch, folder, spec, meeting)
+    guard = start.spawn(Path.cwd(), folder, spec)
     if node == meeting["nodes"][0]:
         relay_stop(batch, folder, guard)
-        deadline = time.monotonic() + CANCEL_PATIENCE
+        deadline = time.monotonic() + CANCEL_TIMEOUT
         while (batch / queue.STOP).exists() and not cancelled and time.monotonic() < deadline:
             time.sleep(0.1)
     guard.wait()
@@ -103,5 +103,5 @@ def main(batch: Path) -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main(Path(sys.argv[1])))
-    except (Refusal, OSError) as error:
+    except (MusterError, OSError) as error:
         sys.exit(f"{os.environ['SLURMD_NODENAME']}: {error}")

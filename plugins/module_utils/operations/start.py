@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import locked, write_atomic
 from ..common.home import Home
-from ..common.run_model import BATCH, Orders, is_live
+from ..common.run_model import BATCH, SupervisorSpec, is_live
 from ..runs import metrics, state
 from ..storage.blobs import Blobs, Tree
 from ..storage.sync import place
@@ -23,7 +23,7 @@ from ..storage.trees import store_folder
 from .slurm_submit import submit
 
 
-class Layout(TypedDict):
+class JobFiles(TypedDict):
     """The files of a job. Trees are given by their digests in the node's source cache."""
 
     library: str  # the version of our code
@@ -33,14 +33,14 @@ class Layout(TypedDict):
     scripts: dict[str, str]
 
 
-def start(home: Home, orders: Orders, layout: Layout) -> list[str]:
+def start(home: Home, orders: SupervisorSpec, layout: JobFiles) -> list[str]:
     """Returns warnings."""
     name, blobs = orders["run"]["name"], Blobs(home.sources)
     folder = home.run_folder(name)
     with locked(folder / "lock"):
         earlier = state.view(state.newest_folder(home, name), fresh=True)
         if earlier and is_live(earlier):
-            raise Refusal(f"The run {name} is still live. Stop it, or choose another launch_name.")
+            raise MusterError(f"The run {name} is still live. Stop it, or choose another launch_name.")
         while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
             time.sleep(0.02)
         library = home.library(layout["library"])
@@ -73,7 +73,7 @@ def lay_out(folder: Path, scripts: dict[str, str]) -> None:
         write_atomic(folder / script, text, 0o700)
 
 
-def spawn(library: Path, folder: Path, orders: Orders) -> subprocess.Popen[bytes]:
+def spawn(library: Path, folder: Path, orders: SupervisorSpec) -> subprocess.Popen[bytes]:
     """Returns the supervisor's parent, once the supervisor is up."""
     with open(folder / "supervisor.log", "wb") as errors:
         guard = subprocess.Popen(
@@ -90,5 +90,5 @@ def spawn(library: Path, folder: Path, orders: Orders) -> subprocess.Popen[bytes
     answer = guard.stdout.readline().decode().strip()
     if answer != "up":
         crash = (folder / "supervisor.log").read_text().strip().rpartition("\n")[2]
-        raise Refusal(f"The supervisor could not start: {answer or crash}")
+        raise MusterError(f"The supervisor could not start: {answer or crash}")
     return guard

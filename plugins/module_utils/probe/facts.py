@@ -64,7 +64,7 @@ class Gpus(TypedDict):
     without_driver: int  # NVIDIA GPUs on the PCI bus of a node that has no nvidia-smi
 
 
-class Limits(TypedDict):
+class ResourceLimits(TypedDict):
     """Hard limits, since a job raises its soft ones to them."""
 
     memlock_bytes: int
@@ -80,4 +80,4 @@ class Facts(TypedDict):
     interfaces: list[Interface]
     rdma: Rdma
     gpus: Gpus
-    limits: Limits
+    limits: ResourceLimits

@@ -8,12 +8,12 @@ import resource
 from pathlib import Path
 
 from . import kernel
-from .facts import UNLIMITED, Limits
+from .facts import UNLIMITED, ResourceLimits
 
 CAP_IPC_LOCK = 14
 
 
-def limits() -> Limits:
+def limits() -> ResourceLimits:
     return {
         "memlock_bytes": _hard(resource.RLIMIT_MEMLOCK),
         "memlock_exempt": _may_lock_memory(),

@@ -11,17 +11,17 @@ from asyncio import StreamReader, StreamWriter
 from collections import deque
 from collections.abc import Callable
 
-from ..common.run_model import Limits, Run
+from ..common.run_model import Run, RunPolicy
 from . import protocol
 from .protocol import Message
 
 
-def beat_interval(run: Run, limits: Limits) -> float:
+def heartbeat_interval(run: Run, policy: RunPolicy) -> float:
     """Node 0 handles about 500 heartbeats a second at most."""
-    return min(max(0.5, len(run["nodes"]) / 500), limits["peer_timeout"] / 8)
+    return min(max(0.5, len(run["nodes"]) / 500), policy["peer_timeout"] / 8)
 
 
-class Link:
+class ReliableChannel:
     def __init__(self, deliver: Callable[[Message], None]) -> None:
         self._deliver = deliver
         self._unacknowledged: deque[tuple[int, bytes]] = deque()
@@ -30,7 +30,7 @@ class Link:
         self._writer: StreamWriter | None = None
         self.heard: float | None = None  # None until the first connection
         self.hung_up: float | None = None  # when the other end closed the newest connection, as a dying process does
-        self.pulse: Message = {}  # what came with the last heartbeat
+        self.heartbeat: Message = {}  # what came with the last heartbeat
 
     @property
     def silence(self) -> float:
@@ -50,9 +50,9 @@ class Link:
         self._write(data)
         return True
 
-    def beat(self, pulse: Message) -> None:
+    def send_heartbeat(self, heartbeat: Message) -> None:
         if self._writer and not self._writer.transport.get_write_buffer_size():
-            self._write(protocol.frame({"received": self._received, "pulse": pulse}))
+            self._write(protocol.frame({"received": self._received, "heartbeat": heartbeat}))
 
     def _write(self, data: bytes) -> None:
         if self._writer and not self._writer.is_closing():
@@ -79,8 +79,8 @@ class Link:
 
     def _take(self, message: Message) -> None:
         self.heard = time.monotonic()
-        if "pulse" in message:
-            self.pulse = message["pulse"]
+        if "heartbeat" in message:
+            self.heartbeat = message["heartbeat"]
             while self._unacknowledged and self._unacknowledged[0][0] <= message["received"]:
                 self._unacknowledged.popleft()
         elif message["number"] == self._received + 1:

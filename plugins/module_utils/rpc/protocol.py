@@ -19,10 +19,10 @@ Message = dict[str, Any]
 GREETING_LIMIT = 1024
 MESSAGE_LIMIT = 4 << 20
 GREETING_TIMEOUT = 10
-MOST_STRANGERS = 1024  # connections that have yet to prove themselves; the oldest makes way
+MAX_STRANGERS = 1024  # connections that have yet to prove themselves; the oldest makes way
 
 
-class Garbled(ConnectionError):
+class ProtocolError(ConnectionError):
     """The other end does not speak our protocol, or lacks the token."""
 
 
@@ -38,13 +38,13 @@ def frame(message: Message) -> bytes:
 async def receive(reader: StreamReader, limit: int = MESSAGE_LIMIT) -> Message:
     size = int.from_bytes(await reader.readexactly(4), "big")
     if size > limit:
-        raise Garbled(f"a message of {size} bytes")
+        raise ProtocolError(f"a message of {size} bytes")
     try:
         message = json.loads(await reader.readexactly(size))
     except (ValueError, RecursionError) as error:
-        raise Garbled("a message that is not JSON") from error
+        raise ProtocolError("a message that is not JSON") from error
     if not isinstance(message, dict):
-        raise Garbled("a message that is not an object")
+        raise ProtocolError("a message that is not an object")
     return message
 
 
@@ -54,7 +54,7 @@ def _proof(token: str, *words: Any) -> str:
 
 def _check(message: Message, token: str, *words: Any) -> None:
     if not hmac.compare_digest(json.dumps(message.get("proof")), json.dumps(_proof(token, *words))):
-        raise Garbled("a wrong token")
+        raise ProtocolError("a wrong token")
 
 
 async def dial(address: str, port: int, token: str, node: str, timeout: float) -> tuple[StreamReader, StreamWriter]:
@@ -81,13 +81,13 @@ async def _admit(reader: StreamReader, writer: StreamWriter, token: str) -> str:
 
 
 async def listen(
-    door: socket.socket, token: str, serve: Callable[[str, StreamReader, StreamWriter], Awaitable[None]]
+    listener: socket.socket, token: str, serve: Callable[[str, StreamReader, StreamWriter], Awaitable[None]]
 ) -> asyncio.Server:
     """Call `serve` with the node's name for each connection that proves itself."""
     strangers: dict[StreamWriter, None] = {}
 
     async def accept(reader: StreamReader, writer: StreamWriter) -> None:
-        if len(strangers) >= MOST_STRANGERS:
+        if len(strangers) >= MAX_STRANGERS:
             oldest = next(iter(strangers))
             del strangers[oldest]
             oldest.close()
@@ -102,4 +102,4 @@ async def listen(
             strangers.pop(writer, None)
             writer.close()
 
-    return await asyncio.start_server(accept, sock=door, backlog=MOST_STRANGERS)
+    return await asyncio.start_server(accept, sock=listener, backlog=MAX_STRANGERS)

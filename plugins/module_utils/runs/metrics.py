@@ -9,14 +9,14 @@ from pathlib import Path
 from ..common.run_model import Metrics
 
 FILE = "metrics.json"
-MOST_BYTES = 65536
+MAX_BYTES = 65536
 
 
 def read(folder: Path) -> Metrics | None:
     """The job wrote the file, so nothing in it is taken on trust."""
     try:
         with open(folder / FILE, "rb") as source:
-            found = json.loads(source.read(MOST_BYTES))
+            found = json.loads(source.read(MAX_BYTES))
         values = {name: value for name, value in found["values"].items() if math.isfinite(value)}
         return {"step": None if found["step"] is None else int(found["step"]), "values": values}
     except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError):

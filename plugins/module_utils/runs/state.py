@@ -10,7 +10,7 @@ from ..common import processes
 from ..common.files import is_locked, read_json, read_versioned, write_json
 from ..common.home import Home
 from ..common.processes import Process
-from ..common.run_model import BATCH, MARKER, STATE_VERSION, NodeState, SlurmJob, View, job_id
+from ..common.run_model import BATCH, MARKER, STATE_VERSION, NodeState, NodeStatus, SlurmJob, job_id
 from ..slurm import queue
 from . import log, metrics
 
@@ -54,13 +54,13 @@ def supervisors(state: NodeState) -> list[Process]:
 
 def strays(state: NodeState) -> list[Process]:
     """What is left of the job on this node, found without the help of a supervisor."""
-    table = processes.everything()
+    table = processes.all_processes()
     marker = job_id(state["run"], state["node"])
     marked = [each for each in table if not each.ended and processes.variable(each.pid, MARKER) == marker]
-    return list({*marked, *processes.below((each.pid for each in marked), table)})
+    return list({*marked, *processes.descendants((each.pid for each in marked), table)})
 
 
-def view(folder: Path, fresh: bool = False) -> View | None:
+def view(folder: Path, fresh: bool = False) -> NodeStatus | None:
     """With `fresh`, Slurm is asked even if it has just answered."""
     state = load(folder)
     if state is None:
@@ -79,7 +79,7 @@ def view(folder: Path, fresh: bool = False) -> View | None:
     return found
 
 
-def _through_slurm(folder: Path, state: NodeState, job: SlurmJob) -> View:
+def _through_slurm(folder: Path, state: NodeState, job: SlurmJob) -> NodeStatus:
     """From a login node, which sees the nodes' files but not their processes."""
     state = load(folder) or state  # it may have ended while Slurm answered
     members = []
@@ -94,7 +94,7 @@ def _through_slurm(folder: Path, state: NodeState, job: SlurmJob) -> View:
     return {**_view(folder, state, queue.is_active(job) and not heads[0]["ending"], job), "members": members}
 
 
-def _view(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | None = None) -> View:
+def _view(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | None = None) -> NodeStatus:
     return {
         "state": state,
         "folder": str(folder),
@@ -118,7 +118,7 @@ def newest_folder(home: Home, name: str) -> Path:
     return own
 
 
-def views(home: Home) -> dict[str, View]:
+def views(home: Home) -> dict[str, NodeStatus]:
     """This node's runs by name."""
     found = {path.name: view(newest_folder(home, path.name), fresh=True) for path in home.runs.glob("*")}
     return {name: each for name, each in found.items() if each}

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 
 TIMEOUT = 50
 
@@ -22,9 +22,13 @@ def slurm(*argv: str, cwd: Path | None = None, env: Mapping[str, str] = os.envir
             argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=TIMEOUT, cwd=cwd, env=env
         )
     except FileNotFoundError:
-        raise Refusal(f"{argv[0]} is not on the PATH here. launch_backend slurm needs a Slurm login node.") from None
+        raise MusterError(
+            f"{argv[0]} is not on the PATH here. launch_backend slurm needs a Slurm login node."
+        ) from None
     except subprocess.TimeoutExpired:
-        raise Refusal(f"{argv[0]} did not answer within {TIMEOUT} s. Ask whether Slurm's controller is up.") from None
+        raise MusterError(
+            f"{argv[0]} did not answer within {TIMEOUT} s. Ask whether Slurm's controller is up."
+        ) from None
     if done.returncode:
-        raise Refusal(" ".join(done.stderr.split()) or f"{argv[0]} ended with exit code {done.returncode}.")
+        raise MusterError(" ".join(done.stderr.split()) or f"{argv[0]} ended with exit code {done.returncode}.")
     return done.stdout

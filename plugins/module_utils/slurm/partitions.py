@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 
 # Text, since the layout of --json changes with each release. The reason comes last, as it may hold anything.
 SINFO = ("sinfo", "--noheader", "--Node", "--format=%P|%N|%o|%T|%c|%m|%G|%l|%E")
@@ -13,7 +13,7 @@ SINFO = ("sinfo", "--noheader", "--Node", "--format=%P|%N|%o|%T|%c|%m|%G|%l|%E")
 _UNUSABLE = re.compile(r"down(?<!powered_down)(?<!powering_down)|drain|fail|future|inval|maint|unknown|\*")
 
 
-class Machine(TypedDict):
+class SlurmNode(TypedDict):
     name: str
     address: str
     state: str
@@ -28,7 +28,7 @@ class Partition(TypedDict):
     name: str
     default: bool
     time_limit: int | None  # in seconds
-    machines: list[Machine]
+    machines: list[SlurmNode]
 
 
 def read_partitions(text: str) -> list[Partition]:
@@ -64,7 +64,7 @@ def choose(partitions: list[Partition], name: str | None) -> Partition:
         if partition["name"] == name or (name is None and partition["default"]):
             return partition
     fault = f"no partition {name}" if name else "no default partition, so name one"
-    raise Refusal(f"Slurm has {fault}. It has: {', '.join(each['name'] for each in partitions) or 'none'}.")
+    raise MusterError(f"Slurm has {fault}. It has: {', '.join(each['name'] for each in partitions) or 'none'}.")
 
 
 def _seconds(limit: str) -> int | None:

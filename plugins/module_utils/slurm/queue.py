@@ -6,7 +6,7 @@ import contextlib
 import time
 from pathlib import Path
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import read_json, write_json
 from ..common.run_model import SlurmJob
 from .commands import slurm
@@ -35,7 +35,7 @@ def look(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> SlurmJo
         job = kept["job"]
         if not is_active(job) or (not fresh and 0 <= time.time() - kept["asked"] < FRESH.get(job["state"], 1)):
             return job
-    with contextlib.suppress(Refusal):  # a controller that does not answer has not ended the job
+    with contextlib.suppress(MusterError):  # a controller that does not answer has not ended the job
         job = _ask(job_id, folder.parent.name)
     with contextlib.suppress(OSError):
         write_json(folder / FILE, {"format_version": 1, "run": run_id, "asked": time.time(), "job": job})
@@ -45,12 +45,12 @@ def look(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> SlurmJo
 def _ask(job_id: str, name: str) -> SlurmJob:
     try:
         listing = slurm("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%j|%r")
-    except Refusal as error:
+    except MusterError as error:
         if "Invalid job id" not in str(error):
             raise
         listing = ""
     if not listing.strip():
-        with contextlib.suppress(Refusal):  # not every site keeps accounts
+        with contextlib.suppress(MusterError):  # not every site keeps accounts
             listing = slurm("sacct", "--noheader", "--parsable2", "-X", f"--jobs={job_id}", "--format=State,JobName")
     state, job_name, reason = [*listing.strip().split("|", 2), "", ""][:3]
     if job_name != name:  # Slurm reuses its ids

@@ -10,7 +10,7 @@ from pathlib import Path
 SET_ASIDE = "muster-set-aside"
 
 
-class Aside:
+class Backup:
     def __init__(self, workdir: Path) -> None:
         self._workdir = workdir
         self.folder = workdir / SET_ASIDE / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"

@@ -12,7 +12,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol, TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.files import replacing
 
 CHUNK = 1 << 20
@@ -37,7 +37,7 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-class Damaged(Refusal):
+class Damaged(MusterError):
     """Contents do not match their digest."""
 
 
@@ -63,7 +63,7 @@ def inside(folder: Path, relative: str) -> Path:
     """`folder / relative`, for a name that came from another machine."""
     path = PurePosixPath(relative)
     if path.is_absolute() or ".." in path.parts or not path.parts:
-        raise Refusal(f"{relative!r} is not a path inside {folder}.")
+        raise MusterError(f"{relative!r} is not a path inside {folder}.")
     return folder / path
 
 
@@ -76,7 +76,7 @@ class Blobs:
 
     def path(self, digest: str) -> Path:
         if not _DIGEST.fullmatch(digest):
-            raise Refusal(f"{digest!r} is not a digest.")
+            raise MusterError(f"{digest!r} is not a digest.")
         return self.folder / digest
 
     def __contains__(self, digest: str) -> bool:

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from ..common.files import locked, read_versioned, write_json
-from .backup import Aside
+from .backup import Backup
 from .blobs import Blobs, Tree, inside
 from .trees import holds
 
 LEDGER = ".muster-sync.json"
 
 
-def place(tree: Tree, blobs: Blobs, folder: Path) -> Aside:
+def place(tree: Tree, blobs: Blobs, folder: Path) -> Backup:
     """Put the tree's files in `folder`, and remove those that only an earlier call put there."""
-    aside = Aside(folder)
+    aside = Backup(folder)
     with locked(folder / ".muster-sync.lock"):
         before: dict[str, Any] = (read_versioned(folder / LEDGER, 1) or {"files": {}})["files"]
         for name in before.keys() - tree.keys():
@@ -52,7 +52,7 @@ def _untouched(path: Path, known: dict[str, Any]) -> bool:
     return _stamp(path) == known["stamp"] or holds(path, known["entry"])
 
 
-def _clear_way(target: Path, folder: Path, aside: Aside) -> None:
+def _clear_way(target: Path, folder: Path, aside: Backup) -> None:
     """A file may stand where the tree now has a folder."""
     for parent in target.parents:
         if parent == folder or parent.is_dir():

@@ -21,12 +21,12 @@ from ..checkpoints.scanner import ID_PREFIX, Scanner
 from ..checkpoints.store import NoRoom, Store
 from ..checkpoints.writes import DeclaredSaves, open_for_writing
 from ..common.files import locked
-from ..common.ports import open_door
-from ..common.run_model import Orders
+from ..common.ports import listen
+from ..common.run_model import SupervisorSpec
 from ..rpc import protocol
 from ..rpc.protocol import Message
 from ..storage.blobs import Damaged, Tree
-from .worker_group import everyone
+from .worker_group import job_processes
 
 T = TypeVar("T")
 
@@ -39,11 +39,11 @@ class CheckpointAgent:
     """Of the nodes that share a folder, node 0 makes one the owner. Only that one scans and changes it."""
 
     def __init__(
-        self, orders: Orders, checkpoint_dir: str, run_folder: Path, tell: Callable[[Message], object]
+        self, spec: SupervisorSpec, checkpoint_dir: str, run_folder: Path, tell: Callable[[Message], object]
     ) -> None:
-        self._orders, self._checkpoint_dir, self._tell = orders, checkpoint_dir, tell
-        self._workdir = Path(orders["workdir"])
-        self._store = Store(Path(orders["store"]), self._workdir, checkpoint_dir)
+        self._spec, self._checkpoint_dir, self._tell = spec, checkpoint_dir, tell
+        self._workdir = Path(spec["workdir"])
+        self._store = Store(Path(spec["store"]), self._workdir, checkpoint_dir)
         self.folder = self._store.folder
         self._capture = Capture(self._store)
         self._declared = DeclaredSaves(run_folder, self.folder)
@@ -69,12 +69,12 @@ class CheckpointAgent:
 
     async def open(self) -> Message:
         """Start to serve copies, and say where, and which folder and store this node sees."""
-        listener = open_door(self._orders["address"])
+        listener = listen(self._spec["address"])
         self._server = await protocol.listen(
-            listener, self._orders["token"], lambda _, *ends: transfer.serve(self._store, *ends)
+            listener, self._spec["token"], lambda _, *ends: transfer.serve(self._store, *ends)
         )
         return {
-            "source": [self._orders["address"], listener.getsockname()[1]],
+            "source": [self._spec["address"], listener.getsockname()[1]],
             "folder": await self._scanning(self._identify_folder),
             "store": await self._scanning(self._store.identify),
         }
@@ -84,7 +84,7 @@ class CheckpointAgent:
         with locked(self._workdir / ".muster-sync.lock"):
             self._made_folder = not self.folder.exists()
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._id_file = self.folder / (ID_PREFIX + self._orders["run"]["id"])
+            self._id_file = self.folder / (ID_PREFIX + self._spec["run"]["id"])
             with contextlib.suppress(FileExistsError), open(self._id_file, "x") as out:
                 out.write(os.urandom(8).hex())
             os.utime(self._id_file)
@@ -157,7 +157,7 @@ class CheckpointAgent:
     async def on_activity(self, running: bool) -> Message:
         """What the job's processes on this node are writing, and which saves they have declared."""
         await self._scanning(self._declared.read)
-        pids = [process.pid for process in await self._scanning(everyone)] if running else []
+        pids = [process.pid for process in await self._scanning(job_processes)] if running else []
         writing = await self._scanning(open_for_writing, self.folder, pids)
         return {"open": dict(list(writing.items())[:FILES_PER_MESSAGE]), **self._declared.report()}
 
@@ -214,10 +214,8 @@ class CheckpointAgent:
         return await self._copying(take)
 
     async def on_pull(self, part: str, source: list[Any], restoring: bool, expendable: list[str]) -> None:
-        orders = self._orders
-        origin = transfer.Source(
-            source[0], source[1], orders["token"], orders["node"], orders["limits"]["peer_timeout"]
-        )
+        spec = self._spec
+        origin = transfer.Source(source[0], source[1], spec["token"], spec["node"], spec["limits"]["peer_timeout"])
         pulling = asyncio.ensure_future(transfer.pull(self._store, part, origin, restoring, expendable))
         self._pulls.add(pulling)
         await asyncio.wait([pulling])

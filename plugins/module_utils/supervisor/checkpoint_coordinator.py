@@ -12,7 +12,7 @@ from typing import Any
 from ..checkpoints.history import SETTLE_TIME
 from ..checkpoints.model import Snapshot, State, display_name
 from ..checkpoints.retention import newest_of_each_series, newest_save
-from ..common.run_model import Cause, Orders
+from ..common.run_model import Cause, SupervisorSpec
 from . import failure_causes, restart_policy
 from .checkpoint_copier import CheckpointCopier, Warn
 from .checkpoint_loader import convert_legacy, load_snapshots
@@ -28,13 +28,13 @@ UNPROVEN_WARNING_DELAY = 5
 
 class CheckpointCoordinator:
     def __init__(
-        self, orders: Orders, folder: str, note: Callable[[str], None], warn: Warn, update: Callable[..., None]
+        self, spec: SupervisorSpec, folder: str, note: Callable[[str], None], warn: Warn, update: Callable[..., None]
     ) -> None:
-        self._limits, self._note, self._warn, self._update = orders["limits"], note, warn, update
-        limits = self._limits
-        self._tracker = CheckpointTracker(folder, orders["run"]["world_size"], limits["checkpoint_marker"])
-        self._copier = CheckpointCopier(self._tracker, limits["replicate"], limits["checkpoint_gather"], warn)
-        self._restorer = CheckpointRestorer(self._tracker, self._copier, limits["checkpoint_gather"], note, warn)
+        self._policy, self._note, self._warn, self._update = spec["limits"], note, warn, update
+        policy = self._policy
+        self._tracker = CheckpointTracker(folder, spec["run"]["world_size"], policy["checkpoint_marker"])
+        self._copier = CheckpointCopier(self._tracker, policy["replicate"], policy["checkpoint_gather"], warn)
+        self._restorer = CheckpointRestorer(self._tracker, self._copier, policy["checkpoint_gather"], note, warn)
         self.resumed: Snapshot | None = None
         self.has_no_torn_save = False  # as the last attempt left the folders
         self.has_saved = False  # in the last attempt
@@ -49,32 +49,32 @@ class CheckpointCoordinator:
     def note_change(self) -> None:
         self._files_changed = True
 
-    async def restore(self, seats: list[Peer], others: list[Peer]) -> Cause | None:
+    async def restore(self, active: list[Peer], others: list[Peer]) -> Cause | None:
         """Sets `resumed`. `others` hold no rank, but may hold files."""
         for tries_left in reversed(range(RESTORE_TRIES)):
             try:
-                await self._restore(seats, others)
+                await self._restore(active, others)
                 break
             except SaveLost as lost:
                 return failure_causes.save_lost(str(lost))
             except CallFailed as failure:
-                if not tries_left or any(peer.lost for peer in seats):
+                if not tries_left or any(peer.lost for peer in active):
                     return failure_causes.restore_failed(failure.peer.name, str(failure))
             except Exception as error:
                 _log_error()
-                return failure_causes.restore_failed(seats[0].name, repr(error))
+                return failure_causes.restore_failed(active[0].name, repr(error))
         self._is_first = False
         self._copier.tried.clear()
         await self._tracker.commit()
         self._report(self.resumed)
         return None
 
-    async def _restore(self, seats: list[Peer], others: list[Peer]) -> None:
+    async def _restore(self, active: list[Peer], others: list[Peer]) -> None:
         tracker = self._tracker
-        await tracker.set_nodes(seats, others)
+        await tracker.set_nodes(active, others)
         legacy = await load_snapshots(tracker) if self._is_first else []
         await tracker.refresh()
-        if self._is_first and self._limits["fresh"]:
+        if self._is_first and self._policy["fresh"]:
             await self._restorer.set_all_aside()
         elif legacy:
             await convert_legacy(tracker, legacy)
@@ -112,8 +112,12 @@ class CheckpointCoordinator:
         while True:
             await asyncio.sleep(pause)
             began, pause = time.monotonic(), POLL_INTERVAL
-            pulses = [(peer, peer.link.pulse) for peer in tracker.seats if peer.link.pulse.get("attempt") == attempt]
-            advanced = any([tracker.note_progress(peer, pulse) for peer, pulse in pulses])  # noqa: C419
+            heartbeats = [
+                (peer, peer.channel.heartbeat)
+                for peer in tracker.active
+                if peer.channel.heartbeat.get("attempt") == attempt
+            ]
+            advanced = any([tracker.note_progress(peer, heartbeat) for peer, heartbeat in heartbeats])  # noqa: C419
             is_due = recheck_at is not None and (advanced or began >= recheck_at)
             if not (self._files_changed or is_due):
                 continue
@@ -174,7 +178,7 @@ class CheckpointCoordinator:
             if any(file.written is not None for file in judged.save.data or judged.save.files)
         ]
         self.has_saved = any(not self.resumed or each.save.series == self.resumed["series"] for each in written)
-        is_complete = not any(peer.lost for peer in tracker.seats)
+        is_complete = not any(peer.lost for peer in tracker.active)
         self.has_no_torn_save = is_complete and not any(each.verdict.state is State.TORN for each in written)
         self._report()
 
@@ -237,7 +241,7 @@ class CheckpointCoordinator:
         name = display_name(self._rejected[0])
         self._rejected, self._restorer.rejected_files, self._may_fall_back = [], [], False
         await call_all(tracker.folders, "begin_restore")
-        await self.restore(tracker.seats, [peer for peer in tracker.peers if peer not in tracker.seats])
+        await self.restore(tracker.active, [peer for peer in tracker.peers if peer not in tracker.active])
         self._warn("rejected files", "")
         self._warn("rejected", f"The job could not load an older save either, so {name} was put back.")
 

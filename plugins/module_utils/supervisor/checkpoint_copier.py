@@ -120,11 +120,11 @@ class CheckpointCopier:
         start = tracker.peers.index(writer)
         by_store: dict[str, Peer] = {}
         for peer in sorted(
-            tracker.peers[start + 1 :] + tracker.peers[:start], key=lambda peer: peer not in tracker.seats
+            tracker.peers[start + 1 :] + tracker.peers[:start], key=lambda peer: peer not in tracker.active
         ):
-            has_same_disks = peer in sharing and peer.introduction["store"] == writer.introduction["store"]
+            has_same_disks = peer in sharing and peer.registration["store"] == writer.registration["store"]
             if not (peer.lost or has_same_disks):
-                by_store.setdefault(peer.introduction["store"], peer)
+                by_store.setdefault(peer.registration["store"], peer)
             if len(by_store) == REPLICAS:
                 break
         return list(by_store.values())
@@ -151,13 +151,13 @@ class CheckpointCopier:
         unlinked = _trees([each for each in kept.everywhere if not each["overwritten"]])
         writer_stores: dict[str, set[str]] = {}
         for owner, folder in tracker.folders.items():
-            writer_stores.setdefault(owner.introduction["store"], set()).add(folder.id)
+            writer_stores.setdefault(owner.registration["store"], set()).add(folder.id)
         calls = []
-        for peer in tracker.store_keepers():
-            own = writer_stores.get(peer.introduction["store"], set())
+        for peer in tracker.store_owners():
+            own = writer_stores.get(peer.registration["store"], set())
             keep = _trees(kept.everywhere + [each for each in kept.on_writers if own & each["writers"].keys()])
             call = peer.call("prune", keep=keep, unlinked=unlinked, listed=_trees(kept.records))
-            calls += [call] if peer in tracker.seats else []
+            calls += [call] if peer in tracker.active else []
         await asyncio.gather(*calls)
         await self._remove_gathered()
 

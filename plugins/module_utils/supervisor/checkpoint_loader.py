@@ -25,8 +25,8 @@ async def load_snapshots(tracker: CheckpointTracker) -> list[Any]:
     records = [record for record in records if record["folder"] == tracker.history.folder]
     snapshots = [record for record in records if not legacy.is_legacy(record)]
     # Nodes may share the checkpoint folder through a link, and each know it by an id of its own.
-    owners = {owner.introduction["folder"]: folder.id for owner, folder in tracker.folders.items()}
-    aliases = {answer["info"]["id"]: owners[peer.introduction["folder"]] for peer, answer in answers.items()}
+    owners = {owner.registration["folder"]: folder.id for owner, folder in tracker.folders.items()}
+    aliases = {answer["info"]["id"]: owners[peer.registration["folder"]] for peer, answer in answers.items()}
     for snapshot in snapshots:
         snapshot["writers"] = {aliases.get(writer, writer): rank for writer, rank in snapshot["writers"].items()}
     tracker.adopt(snapshots, {key for answer in answers.values() for key in answer["revisions"]})

@@ -142,7 +142,7 @@ class CheckpointRestorer:
         if not has_copy(snapshot, self._holders):
             taken = await self._copier.take(snapshot, Method.HASH)
             if taken is None:
-                raise CallFailed(tracker.seats[0], f"{display_name(snapshot)} changes although the job is not running")
+                raise CallFailed(tracker.active[0], f"{display_name(snapshot)} changes although the job is not running")
             snapshot["parts"] = list(taken[0].values())
             for writer, part in taken[0].items():
                 self._holders.setdefault(part["tree"], []).append(writer)

@@ -25,7 +25,7 @@ class CheckpointTracker:
         self.history = History(checkpoint_dir)
         self.evidence = Evidence(world_size, marker)
         self.assessment = Assessment([], [])
-        self.seats: list[Peer] = []  # the nodes that hold ranks, in rank order
+        self.active: list[Peer] = []  # the nodes that hold ranks, in rank order
         self.peers: list[Peer] = []  # those, and then all the others
         self.folders: dict[Peer, Folder] = {}  # by owner
         self.outside: str | None = None  # a declared save that is not in the checkpoint folder
@@ -35,31 +35,31 @@ class CheckpointTracker:
         self._committed: dict[str, dict[str, Any]] = {}
 
     def nodes_of(self, owner: Peer) -> list[Peer]:
-        return [peer for peer in self.peers if peer.introduction["folder"] == owner.introduction["folder"]]
+        return [peer for peer in self.peers if peer.registration["folder"] == owner.registration["folder"]]
 
     def owners_by_rank(self) -> list[Peer]:
-        owners = {owner.introduction["folder"]: owner for owner in self.folders}
-        return [owners[peer.introduction["folder"]] for peer in self.seats]
+        owners = {owner.registration["folder"]: owner for owner in self.folders}
+        return [owners[peer.registration["folder"]] for peer in self.active]
 
-    def store_keepers(self) -> list[Peer]:
+    def store_owners(self) -> list[Peer]:
         """One node for each store, since nodes may share theirs."""
         first: dict[str, Peer] = {}
         for peer in self.peers:
             if not peer.lost:
-                first.setdefault(peer.introduction["store"], peer)
+                first.setdefault(peer.registration["store"], peer)
         return list(first.values())
 
     @property
     def ranks(self) -> dict[str, int]:
         return {folder.id: folder.rank for folder in self.folders.values()}
 
-    async def set_nodes(self, seats: list[Peer], others: list[Peer]) -> None:
+    async def set_nodes(self, active: list[Peer], others: list[Peer]) -> None:
         """Give each folder an owner. One that has an owner keeps it, with all that it has seen."""
-        self.seats, self.peers = list(seats), [peer for peer in [*seats, *others] if not peer.lost]
+        self.active, self.peers = list(active), [peer for peer in [*active, *others] if not peer.lost]
         self.folders = {owner: folder for owner, folder in self.folders.items() if owner in self.peers}
-        owners = {owner.introduction["folder"]: owner for owner in self.folders}
+        owners = {owner.registration["folder"]: owner for owner in self.folders}
         for peer in self.peers:
-            owners.setdefault(peer.introduction["folder"], peer)
+            owners.setdefault(peer.registration["folder"], peer)
         new = [owner for owner in owners.values() if owner not in self.folders]
         for owner, info in zip(new, check(await call_all(new, "own_folder"))):
             rank = self.peers.index(owner) if info["node_rank"] is None else info["node_rank"]
@@ -89,11 +89,11 @@ class CheckpointTracker:
     async def refresh(self) -> None:
         """Ask for open files first. A file that was closed then, and has not changed when it is listed, is finished."""
         running = self.evidence.running
-        seats = [peer for peer in self.seats if not peer.lost]
+        active = [peer for peer in self.active if not peer.lost]
         opened: dict[str, dict[str, bool]] = {}
-        for peer, answer in zip(seats, await call_all(seats, "activity", running=running)):
+        for peer, answer in zip(active, await call_all(active, "activity", running=running)):
             if isinstance(answer, dict):
-                opened.setdefault(peer.introduction["folder"], {}).update(answer["open"])
+                opened.setdefault(peer.registration["folder"], {}).update(answer["open"])
                 offset = self._clock_offset(peer, answer["clock"])
                 for path, moment in answer["declared"].items():
                     self.evidence.declared[path] = max(moment + offset, self.evidence.declared.get(path, -math.inf))
@@ -103,7 +103,7 @@ class CheckpointTracker:
             owner for owner in (dict.fromkeys(self.owners_by_rank()) if running else self.folders) if not owner.lost
         ]
         for owner in owners:
-            self._note_open_files(self.folders[owner], opened.get(owner.introduction["folder"], {}))
+            self._note_open_files(self.folders[owner], opened.get(owner.registration["folder"], {}))
         check(await asyncio.gather(*map(self._list_files, owners)), ignore_lost=True)
         await self.reassess()
 
@@ -180,5 +180,5 @@ class CheckpointTracker:
         self._committed = {snapshot_id: dict(snapshot) for snapshot_id, snapshot in current.items()}
         messages: list[dict[str, Any]] = [{"snapshots": [snapshot], "forget": []} for snapshot in changed]
         messages += [{"snapshots": [], "forget": forget}] if forget else []
-        calls = [(peer, peer.call("commit", **message)) for peer in self.store_keepers() for message in messages]
-        await asyncio.gather(*(call for peer, call in calls if peer in self.seats))
+        calls = [(peer, peer.call("commit", **message)) for peer in self.store_owners() for message in messages]
+        await asyncio.gather(*(call for peer, call in calls if peer in self.active))

@@ -12,7 +12,7 @@ from ..common import processes
 from ..common.processes import Process
 
 
-class Exits:
+class ExitWatcher:
     """Workers of our own command files report to `path`. Others are watched."""
 
     def __init__(self, on_exit: Callable[[int, int | None], None], reporting: int) -> None:

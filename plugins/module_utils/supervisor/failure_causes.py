@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..common.run_model import AGAIN, Cause, Orders, cause
-from .stacks import Place
+from ..common.run_model import AGAIN, Cause, SupervisorSpec, cause
+from .stacks import StackLocation
 
 
 def _some(names: list[str]) -> str:
@@ -39,18 +39,16 @@ def supervisor_gone(node: str) -> Cause:
     return cause("node_lost", node, f"The supervisor on {node} closed its connection and is gone.", advice)
 
 
-def head_never_met(orders: Orders, trouble: str) -> Cause:
-    head, seconds = orders["run"]["nodes"][0], orders["limits"]["start_timeout"]
-    where = f"{orders['head_address']} port {orders['head_port']}"
-    evidence = f"{orders['node']} could not reach {head} at {where} within {seconds:g} s: {trouble}."
-    return cause("start_timeout", orders["node"], evidence, _START_ADVICE)
+def head_never_met(spec: SupervisorSpec, trouble: str) -> Cause:
+    head, seconds = spec["run"]["nodes"][0], spec["limits"]["start_timeout"]
+    where = f"{spec['head_address']} port {spec['head_port']}"
+    evidence = f"{spec['node']} could not reach {head} at {where} within {seconds:g} s: {trouble}."
+    return cause("start_timeout", spec["node"], evidence, _START_ADVICE)
 
 
-def never_joined(absent: list[str], orders: Orders) -> Cause:
-    where = f"{orders['head_address']} port {orders['head_port']}"
-    evidence = (
-        f"{_some(absent)} did not reach {orders['node']} at {where} within {orders['limits']['start_timeout']:g} s."
-    )
+def never_joined(absent: list[str], spec: SupervisorSpec) -> Cause:
+    where = f"{spec['head_address']} port {spec['head_port']}"
+    evidence = f"{_some(absent)} did not reach {spec['node']} at {where} within {spec['limits']['start_timeout']:g} s."
     return cause("start_timeout", absent[0], evidence, _START_ADVICE)
 
 
@@ -96,7 +94,7 @@ def memory_advice(kernel_killed: bool) -> str:
     )
 
 
-def hang(places: list[tuple[str, Place]], seconds: float) -> Cause:
+def hang(places: list[tuple[str, StackLocation]], seconds: float) -> Cause:
     """Blame the ranks that are somewhere else than the rest, above all if the rest wait in a collective."""
     evidence = f"Nothing was printed or saved for {seconds:g} s."
     advice = "The stacks are in the nodes' logs and in dumps/. If the job was only quiet, raise launch_hang_timeout."

@@ -7,25 +7,25 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..common.errors import Refusal
-from ..common.run_model import Cause, Orders
+from ..common.errors import MusterError
+from ..common.run_model import Cause, SupervisorSpec
 from ..rpc import protocol
-from ..rpc.channel import Link, beat_interval
+from ..rpc.channel import ReliableChannel, heartbeat_interval
 from ..rpc.protocol import Message
 from . import failure_causes
-from .node_agent import Node
+from .node_agent import NodeAgent
 
 # How long after a request to stop a node waits for node 0 before it stops alone.
-STOP_PATIENCE = 5
+STOP_TIMEOUT = 5
 
 
-class Member:
-    def __init__(self, orders: Orders, make_node: Callable[[Callable[[Message], object]], Node]) -> None:
-        self._orders = orders
-        self._head = orders["run"]["nodes"][0]
-        self._interval = beat_interval(orders["run"], orders["limits"])
-        self.link = Link(self._deliver)
-        self.node = make_node(self.link.send)
+class Follower:
+    def __init__(self, spec: SupervisorSpec, make_node: Callable[[Callable[[Message], object]], NodeAgent]) -> None:
+        self._spec = spec
+        self._head = spec["run"]["nodes"][0]
+        self._interval = heartbeat_interval(spec["run"], spec["limits"])
+        self.channel = ReliableChannel(self._deliver)
+        self.node = make_node(self.channel.send)
         self._tasks: set[asyncio.Future[Any]] = set()
         self._stop_asked = False
         self._ending = False
@@ -35,7 +35,7 @@ class Member:
 
     def stop(self) -> None:
         self._stop_asked = True
-        self.link.send({"event": "stop"})
+        self.channel.send({"event": "stop"})
 
     def spawn(self, work: Awaitable[Any]) -> None:
         task = asyncio.ensure_future(work)
@@ -43,28 +43,28 @@ class Member:
         task.add_done_callback(self._tasks.discard)
 
     async def run(self) -> None:
-        self.spawn(self._beat())
-        if self._orders["node"] != self._head:  # node 0 is wired to itself, whatever becomes of its network
+        self.spawn(self._send_heartbeats())
+        if self._spec["node"] != self._head:  # node 0 is wired to itself, whatever becomes of its network
             self.spawn(self._stay_connected())
             self.spawn(self._watch_head())
         await self._ended.wait()
         for task in list(self._tasks):
             task.cancel()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
-            self.link.beat(self.node.pulse())
+            self.channel.send_heartbeat(self.node.heartbeat())
             await asyncio.sleep(self._interval)
 
     async def _stay_connected(self) -> None:
-        orders, pause = self._orders, 0.01
+        spec, pause = self._spec, 0.01
         while True:
-            if self.link.connected and self.link.silence < 4 * self._interval:
+            if self.channel.connected and self.channel.silence < 4 * self._interval:
                 await asyncio.sleep(self._interval / 2)
                 continue
             try:
                 ends = await protocol.dial(
-                    orders["head_address"], orders["head_port"], orders["token"], orders["node"], 2 * self._interval
+                    spec["head_address"], spec["head_port"], spec["token"], spec["node"], 2 * self._interval
                 )
             except protocol.BROKEN as error:
                 self._trouble = str(error) or "no answer"
@@ -72,24 +72,24 @@ class Member:
                 pause = min(pause * 1.2, self._interval)
             else:
                 self._refused = False
-                self.spawn(self.link.serve(*ends))
+                self.spawn(self.channel.serve(*ends))
             await asyncio.sleep(pause)
 
     async def _watch_head(self) -> None:
-        limits, node = self._orders["limits"], self._orders["node"]
+        policy, node = self._spec["limits"], self._spec["node"]
         waiting_since = time.monotonic()
         while not self._ending:
             if not self.node.prepared.done():
                 waiting_since = time.monotonic()
-            never_met = self.link.heard is None
-            if self._stop_asked and (never_met or self.link.silence > STOP_PATIENCE):
+            never_met = self.channel.heard is None
+            if self._stop_asked and (never_met or self.channel.silence > STOP_TIMEOUT):
                 await self._end_alone("stopped", failure_causes.stopped())
-            elif never_met and time.monotonic() - waiting_since > limits["start_timeout"]:
-                await self._end_alone("failed", failure_causes.head_never_met(self._orders, self._trouble))
-            elif self.link.hung_up and self._refused:
+            elif never_met and time.monotonic() - waiting_since > policy["start_timeout"]:
+                await self._end_alone("failed", failure_causes.head_never_met(self._spec, self._trouble))
+            elif self.channel.hung_up and self._refused:
                 await self._end_alone("lost", failure_causes.supervisor_gone(self._head))
-            elif self.link.silence > limits["peer_timeout"]:
-                await self._end_alone("lost", failure_causes.silent(self._head, node, limits["peer_timeout"]))
+            elif self.channel.silence > policy["peer_timeout"]:
+                await self._end_alone("lost", failure_causes.silent(self._head, node, policy["peer_timeout"]))
             await asyncio.sleep(self._interval / 2)
 
     async def _end_alone(self, state: str, cause: Cause) -> None:
@@ -109,13 +109,13 @@ class Member:
     async def _answer(self, message: Message, work: Awaitable[Any]) -> None:
         try:
             answer = {"result": await work}
-        except (Refusal, *protocol.BROKEN) as error:
+        except (MusterError, *protocol.BROKEN) as error:
             answer = {"error": str(error) or "it timed out"}
         except Exception as error:  # a fault of ours must end the job, not leave node 0 waiting
             answer = {"error": repr(error)}
         if message["method"] == "run":
-            self.link.beat(self.node.pulse())
-        if not self.link.send({"call": message["call"], **answer}):
-            self.link.send({"call": message["call"], "error": "its answer is too large to send"})
+            self.channel.send_heartbeat(self.node.heartbeat())
+        if not self.channel.send({"call": message["call"], **answer}):
+            self.channel.send({"call": message["call"], "error": "its answer is too large to send"})
         if message["method"] == "end":
             self._ended.set()

@@ -43,7 +43,9 @@ def main(folder: Path) -> None:
         advice = f"Look for the cause in the node's kernel log and in {folder}/supervisor.log, then run the job again."
     found = state.load(folder)
     ours = found if found and found["guard"]["pid"] == os.getpid() else None
-    processes.terminate(lambda: processes.below([os.getpid()]), min(ours["limits"]["grace"], max_grace) if ours else 0)
+    processes.terminate(
+        lambda: processes.descendants([os.getpid()]), min(ours["limits"]["grace"], max_grace) if ours else 0
+    )
     if ours and ours["ending"] is None:
         died = cause("supervisor_died", ours["node"], f"Muster's supervisor {how}.", advice)
         ours["ending"] = {"state": "lost", "cause": died, "agreed": False}

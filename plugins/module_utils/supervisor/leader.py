@@ -8,55 +8,55 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..checkpoints.model import display_name
-from ..common.run_model import Cause, Orders, Summary, first_summary
+from ..common.run_model import Cause, Summary, SupervisorSpec, first_summary
 from ..diagnosis.causes import remedy
 from ..rpc.protocol import Message
 from . import failure_causes, restart_policy
 from .attempt import STOPS, Attempt
 from .checkpoint_coordinator import CheckpointCoordinator
-from .membership import Roster
+from .membership import Membership
 from .output import Output
 from .peer import CallFailed, Peer, call_all
 from .restart_policy import FailedAttempt
 
 MAX_WARNINGS = 20
-STOPPING_PATIENCE = 10  # a stop does not wait the whole peer time-out for a node that is gone
+STOPPING_TIMEOUT = 10  # a stop does not wait the whole peer time-out for a node that is gone
 
 
 class Leader:
-    def __init__(self, orders: Orders, report: Callable[[Summary], None], output: Output) -> None:
-        self._orders = orders
-        self._limits = orders["limits"]
+    def __init__(self, spec: SupervisorSpec, report: Callable[[Summary], None], output: Output) -> None:
+        self._spec = spec
+        self._policy = spec["limits"]
         self._report = report
         self._note, self._show = output.note, output.add
-        run = orders["run"]
-        self.roster = Roster(orders, self._on_event)
-        peers = list(self.roster.peers.values())
-        self._seats, self._spares = peers[: len(peers) - run["spares"]], peers[len(peers) - run["spares"] :]
+        run = spec["run"]
+        self.membership = Membership(spec, self._on_event)
+        peers = list(self.membership.peers.values())
+        self._active, self._spares = peers[: len(peers) - run["spares"]], peers[len(peers) - run["spares"] :]
         self._replaced: list[Peer] = []
         self._checkpoints = None
         if run["checkpoint_dir"]:
             self._checkpoints = CheckpointCoordinator(
-                orders, run["checkpoint_dir"], self._note, self._warn_of, self._update
+                spec, run["checkpoint_dir"], self._note, self._warn_of, self._update
             )
         self._warnings: dict[str, str] = {}  # by topic
         self._quick_failures = 0
         self._attempt: Attempt | None = None
         self._stop: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
         self._joined_at = self._attached_at = time.monotonic()
-        self._restarts_left = self._limits["max_restarts"]
-        self._summary = first_summary([peer.name for peer in self._seats])
+        self._restarts_left = self._policy["max_restarts"]
+        self._summary = first_summary([peer.name for peer in self._active])
 
     def controller_attached(self) -> None:
         self._attached_at = time.monotonic()
 
     async def run(self) -> None:
-        watching = asyncio.ensure_future(self.roster.watch())
+        watching = asyncio.ensure_future(self.membership.watch())
         self._update()
-        if (seconds := self._orders["deadline"]) is not None:
+        if (seconds := self._spec["deadline"]) is not None:
             asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.allocation_ending())
         cause = await self._unless_stopped(self._gather()) or await self._attempts()
-        self.roster.forget_absent()
+        self.membership.forget_absent()
         if self._checkpoints:
             with self._checkpoints.errors_as_warnings():
                 await self._checkpoints.finish()
@@ -64,31 +64,31 @@ class Leader:
         state = _state_for(cause)
         ending = {"state": state, "cause": cause, "agreed": True}
         # Node 0 writes its end last, so whoever sees it knows that every node within reach is clear.
-        others = [peer for peer in self.roster.peers.values() if peer is not self.roster.head]
+        others = [peer for peer in self.membership.peers.values() if peer is not self.membership.head]
         await call_all(others, "end", ending=ending, finished=finished)
         self._update(state=state, cause=cause, ended=time.time())
-        await self.roster.head.call("end", ending=ending, finished=finished)
+        await self.membership.head.call("end", ending=ending, finished=finished)
         watching.cancel()
 
     async def _gather(self) -> Cause | None:
         """Wait until every node is prepared, or one cannot be."""
-        timeout = self._limits["start_timeout"]
-        waiting = {peer: peer.call("introduce") for peer in self.roster.peers.values()}
+        timeout = self._policy["start_timeout"]
+        waiting = {peer: peer.call("register") for peer in self.membership.peers.values()}
         prepared_at = None
         while waiting:
-            await asyncio.wait(waiting.values(), timeout=self.roster.interval)
+            await asyncio.wait(waiting.values(), timeout=self.membership.interval)
             for peer in [peer for peer, answer in waiting.items() if answer.done()]:
                 answer = waiting.pop(peer).result()
                 if isinstance(answer, CallFailed):
-                    return self.roster.losses.get(peer) or failure_causes.node_error(peer.name, str(answer))
+                    return self.membership.losses.get(peer) or failure_causes.node_error(peer.name, str(answer))
                 if "cause" in answer:
                     return answer["cause"]
-                peer.introduction = answer
+                peer.registration = answer
                 prepared_at = prepared_at or time.monotonic()
             if prepared_at and time.monotonic() - max(prepared_at, self._joined_at) > timeout:
                 # The controller waits only once it has started every supervisor, so it cannot vouch for the absent.
-                if absent := [peer.name for peer in waiting if peer.link.heard is None]:
-                    return failure_causes.never_joined(absent, self._orders)
+                if absent := [peer.name for peer in waiting if peer.channel.heard is None]:
+                    return failure_causes.never_joined(absent, self._spec)
                 if waiting and time.monotonic() - self._attached_at > timeout:
                     return failure_causes.never_prepared([peer.name for peer in waiting], timeout)
         return None
@@ -105,29 +105,31 @@ class Leader:
 
     async def _restore(self) -> Cause | None:
         cause = None
-        if self._checkpoints and not self._lost_seats():
+        if self._checkpoints and not self._lost_active():
             others = [peer for peer in self._spares + self._replaced if self._answers(peer)]
-            cause = await self._checkpoints.restore(self._seats, others)
-        return next((self.roster.losses[peer] for peer in self._lost_seats()), cause)
+            cause = await self._checkpoints.restore(self._active, others)
+        return next((self.membership.losses[peer] for peer in self._lost_active()), cause)
 
     async def _run_attempt(self) -> Cause | None:
         checkpoints = self._checkpoints
-        attempt = self._attempt = Attempt(self._summary["attempts"] + 1, list(self._seats), self.roster, self._orders)
+        attempt = self._attempt = Attempt(
+            self._summary["attempts"] + 1, list(self._active), self.membership, self._spec
+        )
         resumed = checkpoints.resumed if checkpoints else None
         if resumed:
             self._note(f"Resuming from {display_name(resumed)}.")
         elif checkpoints:
-            text = f"{self._orders['run']['checkpoint_dir']} holds no save, so"
+            text = f"{self._spec['run']['checkpoint_dir']} holds no save, so"
             if attempt.number == 1:
                 self._note(f"{text} the job starts from zero.")
             else:
                 self._warn_of("zero", f"{text} attempt {attempt.number} starts from zero.")
-        if attempt.number == 1 and (seconds := self._limits["time_limit"]):
+        if attempt.number == 1 and (seconds := self._policy["time_limit"]):
             asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.time_limit(seconds))
         self._update(
             state="running",
             attempts=attempt.number,
-            seats=[peer.name for peer in self._seats],
+            seats=[peer.name for peer in self._active],
             exit_codes={},
             resumed_from=resumed["number"] if resumed else None,
             resumed_save=display_name(resumed) if resumed else None,
@@ -140,8 +142,8 @@ class Leader:
 
         if checkpoints:
             checkpoints.begin_attempt(attempt.number)
-        on_alarm = checkpoints.interrupt if checkpoints else lambda: None
-        cause = await attempt.run(resumed["path"] if resumed else None, tick, on_alarm)
+        on_abort = checkpoints.interrupt if checkpoints else lambda: None
+        cause = await attempt.run(resumed["path"] if resumed else None, tick, on_abort)
         if checkpoints:
             with checkpoints.errors_as_warnings():
                 await checkpoints.end_attempt(attempt.results, attempt.clean, attempt.stop_requested)
@@ -159,21 +161,21 @@ class Leader:
     async def _arrange_restart(self, cause: Cause, failure: FailedAttempt | None) -> bool:
         """Put spares in the place of bad nodes, or spend a restart. False if the job must end here."""
         fell_back = False
-        if failure and self._checkpoints and not self._lost_seats():
+        if failure and self._checkpoints and not self._lost_active():
             with self._checkpoints.errors_as_warnings():
                 fell_back = await self._checkpoints.fall_back(failure, can_restart=bool(self._restarts_left))
         advice = "none" if cause["id"] in ("socket_fallback", "restore_failed") else remedy(cause["id"])
         spares = list(filter(self._answers, self._spares))
-        bad = self._lost_seats()
+        bad = self._lost_active()
         if advice == "replace" and len(bad) < len(spares):
-            bad += [peer for peer in self._seats if peer.name == cause["node"] and peer not in bad]
+            bad += [peer for peer in self._active if peer.name == cause["node"] and peer not in bad]
         if len(bad) > len(spares) or not (bad or (self._restarts_left and (advice != "none" or fell_back))):
             return False
         if self._stop.done():
             return True  # the next step ends the run as stopped
         self._restarts_left -= not bad
         for peer, spare in zip(bad, spares):
-            self._seats[self._seats.index(peer)] = spare
+            self._active[self._active.index(peer)] = spare
             self._spares.remove(spare)
             self._replaced.append(peer)
             self._note(f"{spare.name} takes the place of {peer.name}.")
@@ -185,18 +187,18 @@ class Leader:
         pause = restart_policy.backoff(self._quick_failures)
         when = f" in {pause:g} s" if pause else ""
         self._note(f"Restarting{when} after {cause['id']} on {cause['node'] or 'all nodes'}: {cause['evidence']}")
-        folders = {peer.introduction.get("folder") for peer in self._seats} - {None}
-        if any(peer.lost and peer.introduction.get("folder") in folders for peer in bad):
+        folders = {peer.registration.get("folder") for peer in self._active} - {None}
+        if any(peer.lost and peer.registration.get("folder") in folders for peer in bad):
             # It is stopping by itself about now, and its workers must not write to the folder that we share.
-            pause = self._limits["grace"] + 2 * self.roster.interval
+            pause = self._policy["grace"] + 2 * self.membership.interval
         await asyncio.wait([self._stop], timeout=pause)
         return True
 
     def _answers(self, peer: Peer) -> bool:
-        return not peer.lost and peer.link.silence < self.roster.patience / 2
+        return not peer.lost and peer.channel.silence < self.membership.timeout / 2
 
-    def _lost_seats(self) -> list[Peer]:
-        return [peer for peer in self._seats if peer.lost]
+    def _lost_active(self) -> list[Peer]:
+        return [peer for peer in self._active if peer.lost]
 
     async def _unless_stopped(self, work: Awaitable[Cause | None]) -> Cause | None:
         task = asyncio.ensure_future(work)
@@ -208,10 +210,10 @@ class Leader:
     def _request_stop(self, cause: Cause) -> None:
         if not self._stop.done():
             self._stop.set_result(cause)
-            self._note(f"{cause['evidence']} Workers have {self._limits['save_grace']:g} s to save.")
-            self.roster.patience = min(self.roster.patience, STOPPING_PATIENCE)
+            self._note(f"{cause['evidence']} Workers have {self._policy['save_grace']:g} s to save.")
+            self.membership.timeout = min(self.membership.timeout, STOPPING_TIMEOUT)
             if self._attempt:
-                self._attempt.alarm(cause)
+                self._attempt.abort(cause)
 
     def _on_event(self, peer: Peer, event: Message) -> None:
         kind = event["event"]

@@ -1,6 +1,6 @@
 """The supervisor's entry point: `python -m muster_node.supervisor.main RUN_FOLDER HEARTBEAT_FD`.
 
-It reads its orders on stdin. It answers on stdout, with one line that says whether it is up, and then closes it.
+It reads its spec on stdin. It answers on stdout, with one line that says whether it is up, and then closes it.
 """
 
 from __future__ import annotations
@@ -15,19 +15,19 @@ import sys
 from pathlib import Path
 
 from ..common import processes
-from ..common.run_model import Orders
+from ..common.run_model import SupervisorSpec
 from . import watchdog
-from .follower import Member
+from .follower import Follower
 from .leader import Leader
-from .node_agent import Node
+from .node_agent import NodeAgent
 
 
-async def lead(orders: Orders, member: Member) -> Leader:
+async def lead(spec: SupervisorSpec, follower: Follower) -> Leader:
     """Make this node's supervisor the leader too."""
-    leader = Leader(orders, member.node.report, member.node.output)
-    await leader.roster.listen()
-    for link, end in zip((member.link, leader.roster.head.link), socket.socketpair()):
-        member.spawn(link.serve(*await asyncio.open_connection(sock=end)))
+    leader = Leader(spec, follower.node.report, follower.node.output)
+    await leader.membership.listen()
+    for link, end in zip((follower.channel, leader.membership.head.channel), socket.socketpair()):
+        follower.spawn(link.serve(*await asyncio.open_connection(sock=end)))
     return leader
 
 
@@ -38,20 +38,20 @@ def send_heartbeats(pipe: int, peer_timeout: float) -> None:
     asyncio.get_running_loop().call_later(interval, send_heartbeats, pipe, peer_timeout)
 
 
-async def supervise(orders: Orders, folder: Path, guard_pipe: int) -> None:
+async def supervise(spec: SupervisorSpec, folder: Path, guard_pipe: int) -> None:
     loop = asyncio.get_running_loop()
     try:
-        member = Member(orders, lambda tell: Node(orders, folder, tell))
-        leader = await lead(orders, member) if orders["node"] == orders["run"]["nodes"][0] else None
-        loop.add_signal_handler(signal.SIGTERM, member.stop)
+        follower = Follower(spec, lambda tell: NodeAgent(spec, folder, tell))
+        leader = await lead(spec, follower) if spec["node"] == spec["run"]["nodes"][0] else None
+        loop.add_signal_handler(signal.SIGTERM, follower.stop)
         loop.add_signal_handler(signal.SIGUSR1, leader.controller_attached if leader else lambda: None)
-        member.node.begin()
+        follower.node.begin()
     except OSError as error:
         _answer(str(error))
         os._exit(1)
-    send_heartbeats(guard_pipe, orders["limits"]["peer_timeout"])
+    send_heartbeats(guard_pipe, spec["limits"]["peer_timeout"])
     _answer("up")
-    work = [asyncio.ensure_future(member.run()), *([asyncio.ensure_future(leader.run())] if leader else [])]
+    work = [asyncio.ensure_future(follower.run()), *([asyncio.ensure_future(leader.run())] if leader else [])]
     for done in (await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED))[0]:
         done.result()
     os._exit(0)  # threads may be stuck on a dead disk or a dead peer, and all that matters is written

@@ -7,53 +7,55 @@ import time
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable
 
-from ..common.ports import open_door
-from ..common.run_model import Cause, Orders
+from ..common.ports import listen
+from ..common.run_model import Cause, SupervisorSpec
 from ..rpc import protocol
-from ..rpc.channel import beat_interval
+from ..rpc.channel import heartbeat_interval
 from ..rpc.protocol import Message
 from . import failure_causes
 from .peer import Peer
 
 # A living node whose connection was closed dials again well within this time.
-REDIAL_PATIENCE = 2
+REDIAL_TIMEOUT = 2
 
 
-class Roster:
-    def __init__(self, orders: Orders, on_event: Callable[[Peer, Message], None]) -> None:
-        self._orders = orders
+class Membership:
+    def __init__(self, spec: SupervisorSpec, on_event: Callable[[Peer, Message], None]) -> None:
+        self._spec = spec
         self._on_event = on_event
-        self.interval = beat_interval(orders["run"], orders["limits"])
-        self.patience = orders["limits"]["peer_timeout"]
-        self.peers = {name: Peer(name, on_event) for name in orders["run"]["nodes"]}
-        self.head = self.peers[orders["node"]]
+        self.interval = heartbeat_interval(spec["run"], spec["limits"])
+        self.timeout = spec["limits"]["peer_timeout"]
+        self.peers = {name: Peer(name, on_event) for name in spec["run"]["nodes"]}
+        self.head = self.peers[spec["node"]]
         self.losses: dict[Peer, Cause] = {}
 
     async def listen(self) -> int:
         """Returns the port."""
-        orders = self._orders
-        door = open_door(orders["head_address"], orders["head_port"])
-        self._server = await protocol.listen(door, orders["token"], self._admit)
-        return door.getsockname()[1]
+        spec = self._spec
+        listener = listen(spec["head_address"], spec["head_port"])
+        self._server = await protocol.listen(listener, spec["token"], self._admit)
+        return listener.getsockname()[1]
 
     async def _admit(self, name: str, reader: StreamReader, writer: StreamWriter) -> None:
         if peer := self.peers.get(name):
-            if peer.link.heard is None:
+            if peer.channel.heard is None:
                 self._on_event(peer, {"event": "joined"})
-            await peer.link.serve(reader, writer, close_older=True)
+            await peer.channel.serve(reader, writer, close_older=True)
 
     async def watch(self) -> None:
         while True:
             present = [peer for peer in self.peers.values() if not peer.lost]
             for peer in present:
-                peer.link.beat({})
+                peer.channel.send_heartbeat({})
             others = [peer for peer in present if peer is not self.head]
             for peer in others:
-                if peer.link.hung_up and time.monotonic() - peer.link.hung_up > max(REDIAL_PATIENCE, 2 * self.interval):
+                if peer.channel.hung_up and time.monotonic() - peer.channel.hung_up > max(
+                    REDIAL_TIMEOUT, 2 * self.interval
+                ):
                     self._lose(peer, failure_causes.supervisor_gone(peer.name))
-                elif peer.link.silence > self.patience:
-                    alone = len(others) > 1 and all(other.link.silence > self.patience / 2 for other in others)
-                    silent = failure_causes.silent(peer.name, self.head.name, self.patience)
+                elif peer.channel.silence > self.timeout:
+                    alone = len(others) > 1 and all(other.channel.silence > self.timeout / 2 for other in others)
+                    silent = failure_causes.silent(peer.name, self.head.name, self.timeout)
                     self._lose(peer, failure_causes.cut_off(self.head.name) if alone else silent)
             await asyncio.sleep(self.interval)
 
@@ -66,5 +68,5 @@ class Roster:
 
     def forget_absent(self) -> None:
         for peer in self.peers.values():
-            if peer.link.heard is None:
+            if peer.channel.heard is None:
                 peer.give_up("it never joined")

@@ -27,8 +27,8 @@ async def _run(_: str, reader: StreamReader, writer: StreamWriter) -> None:
 
 async def serve(token: str) -> int:
     os.chdir(os.environ["MUSTER_WORKDIR"])
-    door = socket.socket(fileno=int(os.environ["MUSTER_SHELL_SOCKET"]))
-    await (await protocol.listen(door, token, _run)).serve_forever()
+    listener = socket.socket(fileno=int(os.environ["MUSTER_SHELL_SOCKET"]))
+    await (await protocol.listen(listener, token, _run)).serve_forever()
     return 0
 
 

@@ -14,22 +14,22 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ..common import processes
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.ports import free_ports
-from ..common.run_model import MARKER, Cause, Ending, NodeState, Orders, Summary, cause, first_state, job_id
+from ..common.run_model import MARKER, Cause, Ending, NodeState, Summary, SupervisorSpec, cause, first_state, job_id
 from ..diagnosis.reader import diagnose
 from ..rpc.protocol import Message
 from ..runs import log, state
 from . import failure_causes, restart_policy, stacks
 from .checkpoint_agent import CheckpointAgent
-from .hostfile import Crew, Mate, shell_token
+from .hostfile import HostEntry, HostfileWriter, shell_token
 from .output import Output
 from .preload import PreloadServer
 from .relay import OutputRelay
-from .worker_group import Habits, Job
+from .worker_group import LauncherTraits, WorkerGroup
 
 
-class Result(TypedDict):
+class AttemptResult(TypedDict):
     """How one attempt went on one node."""
 
     exit_code: int
@@ -42,25 +42,25 @@ class Result(TypedDict):
     transport: str
 
 
-class Node:
-    def __init__(self, orders: Orders, folder: Path, tell: Callable[[Message], object]) -> None:
-        self._orders = orders
+class NodeAgent:
+    def __init__(self, spec: SupervisorSpec, folder: Path, tell: Callable[[Message], object]) -> None:
+        self._spec = spec
         self._folder = folder
         self._tell = tell
         self._saver = ThreadPoolExecutor(1)
         self._log_trouble_told = False
-        self._job: Job | None = None
+        self._job: WorkerGroup | None = None
         self._halt_order: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._work: asyncio.Future[Any] | None = None
-        secrets = [*orders["secrets"].values(), *([shell_token(orders)] if orders["run"]["mpi"] else [])]
-        self.output = Output(log.Writer(folder, int(orders["limits"]["log_limit"] * 1e6)), secrets)
-        checkpoint_dir = orders["run"]["checkpoint_dir"]
-        self.checkpoints = CheckpointAgent(orders, checkpoint_dir, folder, tell) if checkpoint_dir else None
-        self._crew = Crew(orders, folder)
+        secrets = [*spec["secrets"].values(), *([shell_token(spec)] if spec["run"]["mpi"] else [])]
+        self.output = Output(log.Writer(folder, int(spec["limits"]["log_limit"] * 1e6)), secrets)
+        checkpoint_dir = spec["run"]["checkpoint_dir"]
+        self.checkpoints = CheckpointAgent(spec, checkpoint_dir, folder, tell) if checkpoint_dir else None
+        self._hostfile = HostfileWriter(spec, folder)
         self._preload = PreloadServer(folder, self.output.sink, self.warn)
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.state: NodeState = {
-            **first_state(orders, self.output.log.offset),
+            **first_state(spec, self.output.log.offset),
             "supervisor": processes.identify(os.getpid()),
             "guard": processes.identify(os.getppid()),
         }
@@ -79,7 +79,7 @@ class Node:
         self.state["summary"] = summary
         self._save()
 
-    def pulse(self) -> Message:
+    def heartbeat(self) -> Message:
         if self.output.log.error and not self._log_trouble_told:
             self._log_trouble_told = True
             self.warn(f"Some output was not logged: {self.output.log.error}.")
@@ -88,8 +88,13 @@ class Node:
         if self.state["transport"] != transport["transport"]:
             self.state["transport"] = transport["transport"]
             self._save()
-        pulse = {"attempt": self.state["attempt"], "idle": round(time.monotonic() - active, 1)}
-        return {**pulse, "transport": transport["transport"], "progress": self._progress(), "clock": time.monotonic()}
+        heartbeat = {"attempt": self.state["attempt"], "idle": round(time.monotonic() - active, 1)}
+        return {
+            **heartbeat,
+            "transport": transport["transport"],
+            "progress": self._progress(),
+            "clock": time.monotonic(),
+        }
 
     def _progress(self) -> list[float]:
         """When this attempt first printed progress, and the last two times, on this node's monotonic clock."""
@@ -97,8 +102,8 @@ class Node:
         return [reader.first, *reader.latest] if reader.first else []
 
     async def _prepare(self) -> Message:
-        self._job = Job(self._folder / "prepare.sh", self._environment(), self.output, Habits())
-        code, by_itself, lines = await self._see_through(self._job)
+        self._job = WorkerGroup(self._folder / "prepare.sh", self._environment(), self.output, LauncherTraits())
+        code, by_itself, lines = await self._run_until_exit(self._job)
         if code and by_itself:
             found = diagnose(lines, failed=True)
             advice = "Mend what the line names, or launch_prepare, and run the job again."
@@ -108,16 +113,16 @@ class Node:
             advice = advice if found["id"] in ("unknown", "user_exception") else found["advice"]
             self.state["exit_code"] = code
             return {"cause": cause("prepare_failed", self.state["node"], evidence, advice)}
-        return {"mate": self._crew.introduce(), **(await self.checkpoints.open() if self.checkpoints else {})}
+        return {"host": self._hostfile.describe(), **(await self.checkpoints.open() if self.checkpoints else {})}
 
-    async def on_introduce(self) -> Message:
+    async def on_register(self) -> Message:
         return await self.prepared
 
     async def on_master_address(self) -> list[str]:
         """Where the workers can meet, now that this spare has rank 0."""
-        return [self._orders["address"], str(free_ports(self._orders["worker_port"])[0])]
+        return [self._spec["address"], str(free_ports(self._spec["worker_port"])[0])]
 
-    def on_run(self, **options: Any) -> asyncio.Future[Result]:
+    def on_run(self, **options: Any) -> asyncio.Future[AttemptResult]:
         # No await before the order to halt is renewed: the next message may be that order.
         self._halt_order = asyncio.get_running_loop().create_future()
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -135,8 +140,8 @@ class Node:
         await self._started.wait()
 
     async def _run(
-        self, attempt: int, node_rank: int, resume: str | None, mates: list[list[Any]], master: list[str] | None
-    ) -> Result:
+        self, attempt: int, node_rank: int, resume: str | None, hosts: list[list[Any]], master: list[str] | None
+    ) -> AttemptResult:
         self.output.begin_attempt()
         environment = self._environment(
             MUSTER_ATTEMPT=str(attempt), MUSTER_NODE_RANK=str(node_rank), MUSTER_RESUME="", MUSTER_CHECKPOINT=""
@@ -148,24 +153,24 @@ class Node:
         if master:
             environment.update(MUSTER_MASTER_ADDR=master[0], MUSTER_MASTER_PORT=master[1])
         self.output.relay = OutputRelay(self._tell).add if master and node_rank == 0 else None
-        if mates:
-            environment.update(await asyncio.to_thread(self._crew.write, [Mate(*mate) for mate in mates]))
-        habits = self._habits(node_rank)
+        if hosts:
+            environment.update(await asyncio.to_thread(self._hostfile.write, [HostEntry(*host) for host in hosts]))
+        traits = self._traits(node_rank)
         kills_before = processes.memory_kills()
         self._armed.set()
         await self._go.wait()
         if self._halt_order.done():
-            raise Refusal("the job was halted before it began")
+            raise MusterError("the job was halted before it began")
         started = time.time()
-        descriptors = [*self._crew.descriptors, *self._preload.connect(environment)]
-        self._job = Job(self._folder / "command.sh", environment, self.output, habits, descriptors)
+        descriptors = [*self._hostfile.descriptors, *self._preload.connect(environment)]
+        self._job = WorkerGroup(self._folder / "command.sh", environment, self.output, traits, descriptors)
         self._started.set()
         self.state.update({"attempt": attempt, "node_rank": node_rank, "started": started, "exit_code": None})
         self._save()
-        code, by_itself, lines = await self._see_through(self._job, announce=True)
+        code, by_itself, lines = await self._run_until_exit(self._job, announce=True)
         self.state["exit_code"] = code
         self._save()
-        result: Result = {
+        result: AttemptResult = {
             "exit_code": code,
             "by_itself": by_itself,
             "cause": None,
@@ -184,15 +189,15 @@ class Node:
             result["weak"] = found.get("weak", False)
         return result
 
-    def _habits(self, node_rank: int) -> Habits:
-        launcher, workers = self._orders["run"]["launcher"], self._orders["workers"]
+    def _traits(self, node_rank: int) -> LauncherTraits:
+        launcher, workers = self._spec["run"]["launcher"], self._spec["workers"]
         if launcher == "command":
-            return Habits(watched=workers if self.checkpoints else 0, strict=False)
+            return LauncherTraits(watched=workers if self.checkpoints else 0, strict=False)
         if launcher in ("direct", "mpirun"):
-            return Habits(reporting=workers, central=launcher == "mpirun" and node_rank == 0)
-        return Habits(watched=workers)
+            return LauncherTraits(reporting=workers, central=launcher == "mpirun" and node_rank == 0)
+        return LauncherTraits(watched=workers)
 
-    async def _see_through(self, job: Job, announce: bool = False) -> tuple[int, bool, list[str]]:
+    async def _run_until_exit(self, job: WorkerGroup, announce: bool = False) -> tuple[int, bool, list[str]]:
         """Wait until the job ends or is to be halted, and leave nothing of it running."""
         either: list[asyncio.Future[Any]] = [job.over, self._halt_order]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -200,8 +205,8 @@ class Node:
         if code and announce:
             self._tell({"event": "failed"})
         lines = await self.output.tail()  # before our signals add their echoes
-        limits, saving = self._orders["limits"], self._halt_order.done() and self._halt_order.result()
-        halted = await job.halt(limits["grace"], limits["save_grace"] if saving else None)
+        policy, saving = self._spec["limits"], self._halt_order.done() and self._halt_order.result()
+        halted = await job.halt(policy["grace"], policy["save_grace"] if saving else None)
         return (halted, False, lines) if code is None else (code, True, lines)
 
     async def on_halt(self, saving: bool) -> None:
@@ -213,7 +218,7 @@ class Node:
         if self.checkpoints:
             self.checkpoints.end_attempt()
 
-    async def on_stacks(self) -> list[stacks.Place]:
+    async def on_stacks(self) -> list[stacks.StackLocation]:
         places = await asyncio.to_thread(stacks.collect, self._folder / "dumps")
         for place in places:
             who = "A process" if place["rank"] is None else f"Rank {place['rank']}"
@@ -239,8 +244,8 @@ class Node:
         inherited = {name: value for name, value in os.environ.items() if name != "RANK" and name[:4] != "PET_"}
         return {
             **inherited,
-            **self._orders["secrets"],
-            MARKER: job_id(self._orders["run"], self._orders["node"]),
+            **self._spec["secrets"],
+            MARKER: job_id(self._spec["run"], self._spec["node"]),
             **more,
         }
 

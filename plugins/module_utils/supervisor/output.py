@@ -19,8 +19,8 @@ from .progress import ProgressReader
 
 TAIL = 1 << 20  # what a diagnosis gets to see; it is held in memory because the disk may be the trouble
 PIECE = 1 << 16
-LONGEST_LINE = 8192
-DISK_PATIENCE = 5
+MAX_LINE_LENGTH = 8192
+DISK_TIMEOUT = 5
 
 
 class Output:
@@ -54,7 +54,7 @@ class Output:
         """The last lines of this attempt, up to this moment."""
         taken: Future[bytes] = Future()
         self._after_output(lambda: taken.set_result(bytes(self._tail)))
-        done, _ = await asyncio.wait([asyncio.wrap_future(taken)], timeout=DISK_PATIENCE)
+        done, _ = await asyncio.wait([asyncio.wrap_future(taken)], timeout=DISK_TIMEOUT)
         return (taken.result() if done else bytes(self._tail)).decode(errors="replace").split("\n")
 
     async def close(self) -> None:
@@ -105,9 +105,9 @@ class Output:
 
     def _watch_nccl(self, data: bytes) -> None:
         whole, _, rest = (self._line + data).rpartition(b"\n")
-        self._line = rest[-LONGEST_LINE:]
+        self._line = rest[-MAX_LINE_LENGTH:]
         if b"NCCL" in whole:
             for line in whole.split(b"\n"):
                 if b"NCCL" in line:
-                    self._nccl.feed(line[-LONGEST_LINE:].decode(errors="replace"))
+                    self._nccl.feed(line[-MAX_LINE_LENGTH:].decode(errors="replace"))
             self.transport = self._nccl.result()

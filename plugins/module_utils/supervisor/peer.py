@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..rpc.channel import Link
+from ..rpc.channel import ReliableChannel
 from ..rpc.protocol import Message
 
 
@@ -22,9 +22,9 @@ class CallFailed(Exception):
 class Peer:
     def __init__(self, name: str, on_event: Callable[[Peer, Message], None]) -> None:
         self.name = name
-        self.link = Link(self._deliver)
+        self.channel = ReliableChannel(self._deliver)
         self.lost: str | None = None  # how we know
-        self.introduction: Message = {}  # its answer once it is prepared
+        self.registration: Message = {}  # its answer once it is prepared
         self._on_event = on_event
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
@@ -33,7 +33,7 @@ class Peer:
         """Send at once. The result is the node's answer, or a CallFailed: returned, since many calls go together."""
         number = next(self._numbers)
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        if not self.link.send({"call": number, "method": method, "args": args}):
+        if not self.channel.send({"call": number, "method": method, "args": args}):
             answer.set_result(CallFailed(self, "the request is too large to send"))
         elif self.lost:
             answer.set_result(CallFailed(self, self.lost))

@@ -118,4 +118,4 @@ class PreloadServer:
 
 
 def _members() -> list[Process]:
-    return [process for process in processes.below([os.getpid()]) if is_server(process)]
+    return [process for process in processes.descendants([os.getpid()]) if is_server(process)]

@@ -19,7 +19,7 @@ async def replicate(holders: dict[str, list[Peer]], wanted: dict[str, list[Peer]
             return
         target = waiting.pop()
         async with downloads[target]:
-            answer = await target.call("pull", part=part, source=source.introduction["source"], **options)
+            answer = await target.call("pull", part=part, source=source.registration["source"], **options)
         senders = [source]
         if isinstance(answer, CallFailed):
             failed.append(answer)

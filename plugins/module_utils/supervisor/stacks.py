@@ -12,36 +12,36 @@ from typing import TypedDict
 from ..common import processes
 from ..common.files import write_atomic
 from ..common.processes import Process
-from .worker_group import everyone, workers_among
+from .worker_group import job_processes, workers_among
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 STACK_FILE = "/tmp/muster-stack-"
-PATIENCE = 5
+TIMEOUT = 5
 
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3\.\d+/|/muster_preload/|^<")
 _COLLECTIVE = re.compile(r"torch/(distributed|autograd|nn/parallel|cuda)/")
 
 
-class Place(TypedDict):
+class StackLocation(TypedDict):
     rank: int | None
     where: str  # the innermost line of the user's own code
     waiting: bool  # inside a collective or a backward pass, as those are who wait for the culprit
     stack: str
 
 
-def collect(dumps: Path) -> list[Place]:
+def collect(dumps: Path) -> list[StackLocation]:
     """Save each worker's stacks in `dumps`, where its flight recorder writes too."""
-    found = everyone()
+    found = job_processes()
     workers: dict[Process, int | None] = dict(workers_among(found)) or dict.fromkeys(filter(_stack_file, found))
     asked = {}
     for worker in workers:
         # A worker may be a shell script around the Python process.
-        python = next(filter(_stack_file, [worker, *processes.below([worker.pid], found)]), None)
+        python = next(filter(_stack_file, [worker, *processes.descendants([worker.pid], found)]), None)
         if python and _handles_signal(python):
             processes.send([python], STACK_SIGNAL)
             asked[worker] = Path(_stack_file(python))
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while time.monotonic() < deadline and not all(_read(path).endswith("\0") for path in asked.values()):
         time.sleep(0.05)
     places = []
@@ -53,7 +53,7 @@ def collect(dumps: Path) -> list[Place]:
     return places
 
 
-def place_of(rank: int | None, dump: str) -> Place:
+def place_of(rank: int | None, dump: str) -> StackLocation:
     main_thread = dump.strip().rpartition("\n\n")[2].partition("\n")[2]  # faulthandler prints it last
     frames = _FRAME.findall(main_thread)
     if not frames:

@@ -15,16 +15,16 @@ from typing import NamedTuple
 from ..common import processes
 from ..common.processes import Process
 from . import preload
-from .exits import Exits
+from .exits import ExitWatcher
 from .output import Output
 
 # torchrun kills the other workers 30 s after one has failed, and only then exits. It says at once what it will do.
 TORCHRUN_COMPLAINTS = ("closing signal", "failed (exitcode")
 
 
-def everyone() -> list[Process]:
+def job_processes() -> list[Process]:
     """All processes of the job. The supervisor adopts orphans, so they are its descendants, less the preload server."""
-    return [process for process in processes.below([os.getpid()]) if not preload.is_server(process)]
+    return [process for process in processes.descendants([os.getpid()]) if not preload.is_server(process)]
 
 
 def workers_among(found: list[Process]) -> dict[Process, int]:
@@ -40,7 +40,7 @@ def workers_among(found: list[Process]) -> dict[Process, int]:
     return ranks
 
 
-class Habits(NamedTuple):
+class LauncherTraits(NamedTuple):
     """What a command's launcher is like."""
 
     watched: int = 0  # workers that we must look for, since torchrun takes up to 30 s to tell of one's failure
@@ -49,20 +49,25 @@ class Habits(NamedTuple):
     central: bool = False  # the workers of other nodes die with this node's command, as they do with mpirun
 
 
-class Job:
+class WorkerGroup:
     def __init__(
-        self, script: Path, environment: dict[str, str], output: Output, habits: Habits, inherited: Sequence[int] = ()
+        self,
+        script: Path,
+        environment: dict[str, str],
+        output: Output,
+        traits: LauncherTraits,
+        inherited: Sequence[int] = (),
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._output = output
-        self._habits = habits
+        self._traits = traits
         self.over: asyncio.Future[int] = self._loop.create_future()  # success, or the first failure's exit code
         self._halting = False
-        self._exits = Exits(self._rank_ended, habits.reporting)
+        self._exits = ExitWatcher(self._rank_ended, traits.reporting)
         self._loop.add_signal_handler(signal.SIGCHLD, self._collect)
         self._command = subprocess.Popen(
             ["bash", str(script)],
-            env={**environment, **({"MUSTER_EXITS": self._exits.path} if habits.reporting else {})},
+            env={**environment, **({"MUSTER_EXITS": self._exits.path} if traits.reporting else {})},
             stdin=subprocess.DEVNULL,
             stdout=output.sink,
             stderr=output.sink,
@@ -79,14 +84,14 @@ class Job:
         """
         self._halting, exits, saving = True, self._exits, save_grace is not None
         self._finder.cancel()
-        if not self._habits.strict:
+        if not self._traits.strict:
             exits.forget_ended()
-        found = everyone()
+        found = job_processes()
         workers = workers_among(found)
         exits.watch(workers)
         launchers = _ancestors(workers, found)
-        spared = {*launchers, *processes.below((worker.pid for worker in workers), found)}
-        holds_others = saving and self._habits.central and bool(workers or exits.ended)
+        spared = {*launchers, *processes.descendants((worker.pid for worker in workers), found)}
+        holds_others = saving and self._traits.central and bool(workers or exits.ended)
         if holds_others:
             spared.update(process for process in found if process.pid == self._command.pid)
         targets = [process for process in found if process not in spared]
@@ -97,18 +102,18 @@ class Job:
             if (workers or self.over.done()) and not workers.keys() & targets:
                 deadline = min(deadline, time.monotonic() + grace)  # what is left has nothing to save
             if saving and exits.unclear:
-                await self._clear_up()
+                await self._resolve_unknown_exits()
             if exits.failure:  # until then the launcher stays, as it may hold the workers' store
                 processes.send(launchers, signal.SIGKILL)
             await asyncio.sleep(0.02)
         await asyncio.sleep(0.01)  # for the last exit to be noticed
         killed = bool(workers.keys() & targets if workers else targets)
         if saving and workers and not killed:
-            await self._hear_the_last()
+            await self._await_exit_codes()
         if holds_others and not killed and not exits.failure:
             await asyncio.wait([self.over], timeout=last_moment - time.monotonic())
 
-        if left := await self._loop.run_in_executor(None, processes.terminate, everyone, 0):
+        if left := await self._loop.run_in_executor(None, processes.terminate, job_processes, 0):
             pids = ", ".join(str(process.pid) for process in left)
             self._output.note(f"SIGKILL did not end process {pids}. It is stuck in a driver; reboot this node.")
         self._collect()
@@ -116,15 +121,15 @@ class Job:
         exits.close()
         return self._exit_code(killed)
 
-    async def _hear_the_last(self) -> None:
+    async def _await_exit_codes(self) -> None:
         """The workers are gone, and a checkpoint depends on how they went."""
-        patience = time.monotonic() + 5
-        while self._exits.ended < self._exits.known and not self._exits.failure and time.monotonic() < patience:
+        deadline = time.monotonic() + 5
+        while self._exits.ended < self._exits.known and not self._exits.failure and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         if self._exits.unclear:
-            await self._clear_up()
+            await self._resolve_unknown_exits()
 
-    async def _clear_up(self) -> None:
+    async def _resolve_unknown_exits(self) -> None:
         """A launcher that has collected a worker, and goes on without complaint, has seen it succeed."""
         await asyncio.wait([self.over], timeout=3)
         complained = any(words in line for line in await self._output.tail() for words in TORCHRUN_COMPLAINTS)
@@ -143,13 +148,13 @@ class Job:
 
     async def _find_workers(self) -> None:
         pause = 0.1
-        while self._exits.known < self._habits.watched:
+        while self._exits.known < self._traits.watched:
             await asyncio.sleep(pause)
             pause = min(pause * 1.02, 2)
-            self._exits.watch(workers_among(everyone()))
+            self._exits.watch(workers_among(job_processes()))
 
     def _rank_ended(self, rank: int, code: int | None) -> None:
-        if code and self._habits.strict and not self._halting and not self.over.done():
+        if code and self._traits.strict and not self._halting and not self.over.done():
             self._output.note(f"rank {rank} ended with exit code {code}")
             self.over.set_result(code)
 

@@ -11,7 +11,7 @@ import tarfile
 from pathlib import Path
 from typing import Any, TypedDict
 
-from ..common.errors import Refusal
+from ..common.errors import MusterError
 from ..common.home import node_path
 from ..environments.download import download
 from ..environments.folders import build_once, output_of
@@ -56,7 +56,7 @@ def ensure_tree(
         _allow_cpu(folder / "train.py")
         data = folder / "data" / dataset
         if not data.is_dir():
-            raise Refusal(f"This nanoGPT has no folder data/{dataset}. Check dataset in nanogpt_args.")
+            raise MusterError(f"This nanoGPT has no folder data/{dataset}. Check dataset in nanogpt_args.")
         if text:
             (data / "input.txt").write_bytes(checked_text(_read(text, logins), text["pin"]).encode())
         if text or not (data / "train.bin").exists():
@@ -70,16 +70,16 @@ def ensure_tree(
 def checked_text(content: bytes, sha256: str) -> str:
     """The text, once it is known to be the one that was meant."""
     if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
-        raise Refusal(
+        raise MusterError(
             f"nanogpt_data has the SHA-256 {found}, not {sha256}. Its {len(content):,} bytes may be an error page or "
             "a download that was cut short. If it is the text that you mean, set nanogpt_data_sha256 to match."
         )
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise Refusal(f"nanogpt_data is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+        raise MusterError(f"nanogpt_data is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
     if not text.strip():
-        raise Refusal("nanogpt_data is empty. Give it a text to train on.")
+        raise MusterError("nanogpt_data is empty. Give it a text to train on.")
     return text
 
 
@@ -91,7 +91,7 @@ def _unpack(content: str, folder: Path) -> None:
 
 def _check_out(code: Origin, folder: Path, logins: Logins) -> None:
     if not shutil.which("git"):
-        raise Refusal("This node has no git. Install it, or clone nanoGPT on the controller and set nanogpt_src.")
+        raise MusterError("This node has no git. Install it, or clone nanoGPT on the controller and set nanogpt_src.")
     advice = (
         "Check nanogpt_repo and nanogpt_ref. If the nodes cannot reach it, clone it on the controller and set "
         "nanogpt_repo to that folder."
@@ -101,7 +101,7 @@ def _check_out(code: Origin, folder: Path, logins: Logins) -> None:
 
 def _allow_cpu(script: Path) -> None:
     if not script.is_file():
-        raise Refusal("nanogpt_repo or nanogpt_src has no train.py at its top. Name a copy of nanoGPT.")
+        raise MusterError("nanogpt_repo or nanogpt_src has no train.py at its top. Name a copy of nanoGPT.")
     source = script.read_text("utf-8", "surrogateescape")
     if re.search(r"^device *=", source, re.MULTILINE):
         for pattern, change in CPU_CHANGES.items():
@@ -114,12 +114,12 @@ def _read(text: Origin, logins: Logins) -> bytes:
         return base64.b64decode(text["content"])
     if "://" not in text["place"]:
         if not node_path(text["place"]).is_file():
-            raise Refusal(f"nanogpt_data: {text['place']} is a file neither on the controller nor on this node.")
+            raise MusterError(f"nanogpt_data: {text['place']} is a file neither on the controller nor on this node.")
         return node_path(text["place"]).read_bytes()
     try:
         return download(text["place"], logins)[0]
-    except Refusal as problem:
-        raise Refusal(
+    except MusterError as problem:
+        raise MusterError(
             f"Could not download the text from {problem}\nIf the nodes cannot reach it, save it on the controller "
             "and set nanogpt_data to that file."
         ) from None
@@ -127,7 +127,7 @@ def _read(text: Origin, logins: Logins) -> bytes:
 
 def _prepare(python: Path, folder: Path, data: Path) -> None:
     if not python.exists():
-        raise Refusal(f"{python} does not exist. Set launch_venv to a virtual environment on the nodes.")
+        raise MusterError(f"{python} does not exist. Set launch_venv to a virtual environment on the nodes.")
     script = data / "prepare.py"
     command: list[str | Path] = [python, "-B", "-X", "utf8", "-c", RUN_PREPARE, script]
     output_of(command, f"{script.relative_to(folder)} failed", cwd=folder)

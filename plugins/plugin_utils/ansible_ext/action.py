@@ -18,12 +18,12 @@ from ansible.errors import AnsibleConnectionFailure, AnsiblePromptInterrupt, Ans
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.common.home import LIBRARIES, READY
 from ...module_utils.operations.dispatch import CALLS
 from ..config.settings import Settings, read_settings
 from ..config.setup_steps import SetupStep
-from ..config.typos import doubts
+from ..config.typos import near_misses
 from . import desk, node_bundle
 
 Result = dict[str, Any]
@@ -44,14 +44,14 @@ if isinstance(sys.stdout, io.TextIOWrapper):
     sys.stdout.reconfigure(line_buffering=True)
 
 
-class Unreachable(Refusal):
+class Unreachable(MusterError):
     """The node did not answer."""
 
 
 class NodeAction(ActionBase):
     """An action whose `step` argument names one of its `step_*` methods.
 
-    A step returns the task's result or raises Refusal. Steps that run for each host leave what they learn on the
+    A step returns the task's result or raises MusterError. Steps that run for each host leave what they learn on the
     desk, and a `run_once` step then judges all hosts together.
     """
 
@@ -66,9 +66,9 @@ class NodeAction(ActionBase):
         self._parent = os.getppid()
         try:
             if self._task.get_play().strategy.endswith(("free", "host_pinned")):
-                raise Refusal("Muster's roles need all nodes to keep in step. Give this play `strategy: linear`.")
+                raise MusterError("Muster's roles need all nodes to keep in step. Give this play `strategy: linear`.")
             result: Result = getattr(self, f"step_{self._task.args['step']}")()
-        except Refusal as refusal:
+        except MusterError as refusal:
             result = {"failed": True, "msg": str(refusal)}
         finally:
             with contextlib.suppress(AnsibleConnectionFailure):
@@ -93,7 +93,7 @@ class NodeAction(ActionBase):
         return read_settings(roles, self.variables, self._templar.template)
 
     def warn_of_slips(self, *roles: str) -> None:
-        for doubt in doubts(roles, self.variables):
+        for doubt in near_misses(roles, self.variables):
             self.warn(doubt)
 
     def variable(self, name: str) -> Any:
@@ -118,7 +118,7 @@ class NodeAction(ActionBase):
         except (AnsiblePromptNoninteractive, AnsiblePromptInterrupt):
             answer = b""
         if answer.strip().lower() not in (b"y", b"yes"):
-            raise Refusal(f"Nothing was changed. To go ahead without being asked, add -e {variable}=true.")
+            raise MusterError(f"Nothing was changed. To go ahead without being asked, add -e {variable}=true.")
 
     def end_if_orphaned(self) -> None:
         """For steps that wait: Ansible's workers outlive a controller that was killed."""
@@ -137,7 +137,7 @@ class NodeAction(ActionBase):
                 while piece := source.read(PIECE):
                     done = self._low_level_execute_command(f"cat >>{shlex.quote(target)}", False, piece)
                     if done["rc"]:
-                        raise Refusal(f"{self.host} could not take a file: {done['stderr'].strip()}")
+                        raise MusterError(f"{self.host} could not take a file: {done['stderr'].strip()}")
         else:
             self._transfer_file(str(path), target)
         self._fixup_perms2([self.remote_folder(), target])
@@ -191,7 +191,9 @@ class NodeAction(ActionBase):
         result: Result = self._execute_module(name, args, task_vars=self.variables)
         self._facts.update(result.pop("ansible_facts", {}))
         if result.get("failed"):
-            raise Refusal(f"{result.get('msg', '')} {result.get('module_stderr') or result.get('stderr', '')}".strip())
+            raise MusterError(
+                f"{result.get('msg', '')} {result.get('module_stderr') or result.get('stderr', '')}".strip()
+            )
         result.pop("invocation", None)
         return result
 
@@ -206,7 +208,7 @@ class NodeAction(ActionBase):
         if connection.has_option("pipelining") and (secret or not connection.become):
             connection.set_option("pipelining", True)
         if secret and not self._is_pipelining_enabled("new"):
-            raise Refusal(
+            raise MusterError(
                 "launch_secrets needs pipelining, or Ansible would write the secrets to a file on the node. "
                 "Use the ssh connection without -t, and unset ANSIBLE_KEEP_REMOTE_FILES."
             )

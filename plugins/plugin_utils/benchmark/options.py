@@ -6,7 +6,7 @@ from typing import Any
 
 from ...module_utils.benchmark.builds import Wish
 from ...module_utils.benchmark.model import Kind
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.environments.url_credentials import logins_in, without_logins
 from ..config import parsing
 from ..config.settings import Settings
@@ -44,13 +44,13 @@ def read_options(settings: Settings) -> Options:
     for name, value in thresholds.items():
         if value is None or not (value > 0 if name == "latency_us" else 0 <= value <= 1):
             wanted = "a time above 0" if name == "latency_us" else "a share from 0 to 1, such as 0.9"
-            raise Refusal(f"benchmark_thresholds.{name} is {value}. Give {wanted}.")
+            raise MusterError(f"benchmark_thresholds.{name} is {value}. Give {wanted}.")
     if size is not None and not SMALLEST_SIZE <= size <= LARGEST_SIZE:
-        raise Refusal(f"benchmark_max_size is {size} bytes. Give a size from 1K to 64G, such as 512M.")
+        raise MusterError(f"benchmark_max_size is {size} bytes. Give a size from 1K to 64G, such as 512M.")
     if not settings["benchmark_timeout"] > 0:
-        raise Refusal("benchmark_timeout must be a number of seconds above 0.")
+        raise MusterError("benchmark_timeout must be a number of seconds above 0.")
     if not settings["benchmark_tests"]:
-        raise Refusal("benchmark_tests is empty. Name some of perftest, nccl_tests and torch.")
+        raise MusterError("benchmark_tests is empty. Name some of perftest, nccl_tests and torch.")
     return Options(
         tests=settings["benchmark_tests"],
         thresholds=Thresholds(**thresholds),
@@ -73,7 +73,7 @@ def build_args(settings: Settings) -> dict[str, Any]:
     given = settings["nccl_tests_arch"]
     arch = [word.removeprefix("sm_").replace(".", "") for word in parsing.names(given or "")]
     if not all(re.fullmatch(r"\d{2,3}[af]?", word) for word in arch):
-        raise Refusal(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
+        raise MusterError(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
     wish: Wish = {
         "path": settings["nccl_tests_path"],
         "repo": without_logins(settings["nccl_tests_repo"]),

@@ -13,7 +13,7 @@ Result = tuple[Pair, bool]  # true where the pair did well
 Standing = Literal["cleared", "accused", "undecided"]
 
 # A node's tests run one after another, so this bounds the length of the second round.
-MOST_RETESTS = 4
+MAX_RETESTS = 4
 
 
 def first_round(nodes: Sequence[str]) -> list[Pair]:
@@ -34,8 +34,8 @@ def second_round(results: Sequence[Result], nodes: Sequence[str]) -> list[Pair]:
     met = {frozenset(pair) for pair, _ in results}
     load: Counter[str] = Counter()
     pairs = []
-    for suspect in suspects[: len(cleared) * MOST_RETESTS]:
-        free = (node for node in cleared if load[node] < MOST_RETESTS)
+    for suspect in suspects[: len(cleared) * MAX_RETESTS]:
+        free = (node for node in cleared if load[node] < MAX_RETESTS)
         partner = min(free, key=lambda node: (frozenset((node, suspect)) in met, load[node]))
         load[partner] += 1
         pairs.append((partner, suspect))

@@ -8,7 +8,7 @@ from ...module_utils.probe.facts import Port
 from ..text.names import listed
 from ..topology.rails import is_active, port_name
 from ..topology.subnets import IPOIB
-from .model import Cluster, Outcome, Subject, usual_by_kind
+from .model import CheckedNode, Cluster, Outcome, usual_by_kind
 from .pcie import Lanes, judge_widths, widest
 from .rdma import spoken
 from .versions import Version
@@ -17,7 +17,7 @@ FULL_MEMBER, PARTITION = 0x8000, 0x7FFF
 INSTALL = "The role muster.cluster.ofed installs them with ofed_install=true."
 
 
-def software(subject: Subject, cluster: Cluster) -> Outcome | None:
+def software(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not subject.rails or not (own := subject.deep["software"]):
         return None
     if not (stack := _stack(subject)):
@@ -32,7 +32,7 @@ def software(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", detail)
 
 
-def firmware(subject: Subject, cluster: Cluster) -> Outcome | None:
+def firmware(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (adapters := list(_firmware(subject))):
         return None
     advice = "Ask the provider to flash the same firmware on all adapters of this model."
@@ -48,7 +48,7 @@ def firmware(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"firmware {listed(sorted({own.text for _, _, own in adapters}))}")
 
 
-def partition_key(subject: Subject, cluster: Cluster) -> Outcome | None:
+def partition_key(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """NCCL and perftest use the first key of a port's table unless told otherwise."""
     if not (tables := _key_tables(subject)):
         return None
@@ -71,11 +71,11 @@ def partition_key(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"partition {listed(sorted({f'{keys[0] & PARTITION:#06x}' for _, keys in tables}))}")
 
 
-def pcie_width(subject: Subject, cluster: Cluster) -> Outcome | None:
+def pcie_width(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     return judge_widths(_lanes(subject), cluster.once(_widest))
 
 
-def ipoib_mtu(subject: Subject, cluster: Cluster) -> Outcome | None:
+def ipoib_mtu(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (own := _mtus(subject)):
         return None
     expected = subject.wanted.get("ipoib_mtu")
@@ -89,21 +89,21 @@ def ipoib_mtu(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"MTU {listed(_mtu_values(subject) or ())}")
 
 
-def _details(subject: Subject) -> Iterator[tuple[Port, PortDetail]]:
+def _details(subject: CheckedNode) -> Iterator[tuple[Port, PortDetail]]:
     return ((rail.port, subject.deep["ports"][port_name(rail.port)]) for rail in subject.rails)
 
 
-def _stack(subject: Subject) -> Version | None:
+def _stack(subject: CheckedNode) -> Version | None:
     own = subject.deep["software"]
     return Version.of(own["stack"]) if subject.rails and own and own["stack"] else None
 
 
-def _missing_count(subject: Subject) -> int | None:
+def _missing_count(subject: CheckedNode) -> int | None:
     own = subject.deep["software"]
     return len(own["missing_tools"]) if own else None
 
 
-def _firmware(subject: Subject) -> Iterator[tuple[str, Hashable, Version]]:
+def _firmware(subject: CheckedNode) -> Iterator[tuple[str, Hashable, Version]]:
     boards = {port["device"]: detail["board"] for port, detail in _details(subject)}
     for device in subject.facts["rdma"]["devices"]:
         if device["name"] in boards and device["firmware"]:
@@ -114,7 +114,7 @@ def _usual_firmware(cluster: Cluster) -> dict[Hashable, Version | None]:
     return usual_by_kind((board, own) for subject in cluster.subjects for _, board, own in _firmware(subject))
 
 
-def _key_tables(subject: Subject) -> list[tuple[Port, list[int]]]:
+def _key_tables(subject: CheckedNode) -> list[tuple[Port, list[int]]]:
     """A port gets its keys from the subnet manager, so only active ones have any."""
     return [
         (port, [key or 0 for key in keys])
@@ -130,7 +130,7 @@ def _partitions(cluster: Cluster) -> tuple[Counter[int], int]:
     return Counter(partition for own in each for partition in own), sum(map(bool, each))
 
 
-def _lanes(subject: Subject) -> list[Lanes]:
+def _lanes(subject: CheckedNode) -> list[Lanes]:
     widths = {port["device"]: (detail["board"], detail["pcie_width"]) for port, detail in _details(subject)}
     return [Lanes(device, board, width) for device, (board, width) in widths.items() if width]
 
@@ -139,7 +139,7 @@ def _widest(cluster: Cluster) -> dict[Hashable, int]:
     return widest(lanes for subject in cluster.subjects for lanes in _lanes(subject))
 
 
-def _mtus(subject: Subject) -> dict[str, int]:
+def _mtus(subject: CheckedNode) -> dict[str, int]:
     return {
         own["name"]: own["mtu"]
         for own in subject.facts["interfaces"]
@@ -148,5 +148,5 @@ def _mtus(subject: Subject) -> dict[str, int]:
     }
 
 
-def _mtu_values(subject: Subject) -> tuple[int, ...] | None:
+def _mtu_values(subject: CheckedNode) -> tuple[int, ...] | None:
     return tuple(sorted(set(_mtus(subject).values()))) or None

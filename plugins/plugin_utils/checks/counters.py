@@ -7,7 +7,7 @@ from ...module_utils.probe.facts import Port
 from ..text.names import counted, listed
 from ..text.units import duration
 from ..topology.rails import all_ports, is_active, port_name
-from .model import Cluster, Outcome, Subject, Verdict
+from .model import CheckedNode, Cluster, Outcome, Verdict
 from .rdma import spoken
 
 HOUR = 3600
@@ -35,7 +35,7 @@ ALLOWANCES = {
 }
 
 
-def flaps(subject: Subject, cluster: Cluster) -> Outcome | None:
+def flaps(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (earlier := subject.reading.earlier):
         return None
     since = f"in the {duration(_elapsed(subject))} since the last report"
@@ -57,7 +57,7 @@ def flaps(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{counted(sum(gain for _, gain in growth), 'flap')} {since}") if growth else None
 
 
-def errors(subject: Subject, cluster: Cluster) -> Outcome | None:
+def errors(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     ports = [rail.port for rail in subject.rails if is_active(rail.port)]
     unread = [port for port in ports if not subject.deep["ports"][port_name(port)]["counters"]]
     excess: dict[Verdict, list[str]] = {"fail": [], "warn": []}
@@ -76,7 +76,7 @@ def errors(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", "error counters are within their limits") if growth else None
 
 
-def _growth(subject: Subject) -> Iterator[tuple[Port, str, int, int]]:
+def _growth(subject: CheckedNode) -> Iterator[tuple[Port, str, int, int]]:
     """Each rail's counters, with their gain and their total."""
     earlier = subject.reading.earlier
     for rail in subject.rails:
@@ -86,7 +86,7 @@ def _growth(subject: Subject) -> Iterator[tuple[Port, str, int, int]]:
                     yield rail.port, name, total - old if total >= old else total, total  # it may have been cleared
 
 
-def _elapsed(subject: Subject) -> float:
+def _elapsed(subject: CheckedNode) -> float:
     earlier = subject.reading.earlier
     return max(subject.reading.asked[1] - earlier["time"], 0) if earlier else 0
 

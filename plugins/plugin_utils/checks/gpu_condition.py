@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...module_utils.probe.deep.facts import Vitals
 from ..text.names import counted, listed
 from . import gpus
-from .model import Cluster, Outcome, Subject, Verdict, usual_by_kind
+from .model import CheckedNode, Cluster, Outcome, Verdict, usual_by_kind
 from .pcie import Lanes, judge_widths, widest
 
 RESET = "Reset the GPU with `nvidia-smi -r`, or reboot."
@@ -19,7 +19,7 @@ SLOWDOWNS: dict[int, tuple[Verdict, str]] = {
 }
 
 
-def count(subject: Subject, cluster: Cluster) -> Outcome | None:
+def count(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """A launch only warns of a GPU fewer than peers have. Where they have the same model, it is a fault."""
     own = subject.facts["gpus"]
     if own["error"] or gpus.wants_none(subject):
@@ -38,7 +38,7 @@ def count(subject: Subject, cluster: Cluster) -> Outcome | None:
     return gpus.count(subject, cluster)
 
 
-def busy(subject: Subject, cluster: Cluster) -> Outcome | None:
+def busy(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """A live job is as it should be. Any other process may be a leftover, though it harms no hardware."""
     jobs, own = subject.deep["jobs"], subject.facts["gpus"]
     others = [
@@ -54,7 +54,7 @@ def busy(subject: Subject, cluster: Cluster) -> Outcome | None:
     return outcome
 
 
-def ecc(subject: Subject, cluster: Cluster) -> Outcome | None:
+def ecc(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     own = vitals(subject)
     if bad := [f"GPU {gpu['index']} has {errors}" for gpu in own if (errors := gpu["ecc_uncorrected"])]:
         advice = f"{RESET} If errors return, have it replaced."
@@ -71,7 +71,7 @@ def ecc(subject: Subject, cluster: Cluster) -> Outcome | None:
     return unanswered(subject, "basics") or passed
 
 
-def remapped_rows(subject: Subject, cluster: Cluster) -> Outcome | None:
+def remapped_rows(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     own = vitals(subject)
     if failed := [gpu["index"] for gpu in own if gpu["remap_failed"]]:
         return Outcome("fail", f"GPU {listed(failed, 8)} could not remap a bad memory row", "Have the GPU replaced.")
@@ -82,7 +82,7 @@ def remapped_rows(subject: Subject, cluster: Cluster) -> Outcome | None:
     return unanswered(subject, "rows")
 
 
-def throttling(subject: Subject, cluster: Cluster) -> Outcome | None:
+def throttling(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     slowed = []
     for gpu in vitals(subject):
         if reasons := [reason for bit, reason in SLOWDOWNS.items() if bit & (gpu["slowdown_reasons"] or 0)]:
@@ -95,7 +95,7 @@ def throttling(subject: Subject, cluster: Cluster) -> Outcome | None:
     return unanswered(subject, "slowdown") or (Outcome("pass", "not slowed by heat or power") if known else None)
 
 
-def nvlink(subject: Subject, cluster: Cluster) -> Outcome | None:
+def nvlink(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """Cards without a bridge and lone GPUs of a larger machine have all their links down, and so do their peers."""
     if problem := unanswered(subject, "nvlink"):
         return problem
@@ -114,25 +114,25 @@ def nvlink(subject: Subject, cluster: Cluster) -> Outcome | None:
     return None
 
 
-def pcie_width(subject: Subject, cluster: Cluster) -> Outcome | None:
+def pcie_width(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     return unanswered(subject, "basics") or judge_widths(_lanes(subject), cluster.once(_widest))
 
 
-def vitals(subject: Subject) -> list[Vitals]:
+def vitals(subject: CheckedNode) -> list[Vitals]:
     return detail["vitals"] if (detail := subject.deep["gpus"]) else []
 
 
-def unanswered(subject: Subject, query: str) -> Outcome | None:
+def unanswered(subject: CheckedNode, query: str) -> Outcome | None:
     if (detail := subject.deep["gpus"]) and (reason := detail["errors"].get(query)):
         return Outcome("unknown", f"nvidia-smi did not say: {reason}", "Compare with `nvidia-smi -q` on the node.")
     return None
 
 
-def _model(subject: Subject) -> str | None:
+def _model(subject: CheckedNode) -> str | None:
     return next((gpu["name"] for gpu in subject.facts["gpus"]["devices"]), None)
 
 
-def _build(subject: Subject) -> Hashable:
+def _build(subject: CheckedNode) -> Hashable:
     return _model(subject), len(subject.facts["gpus"]["devices"]) > 1
 
 
@@ -144,11 +144,11 @@ def _usual_links(cluster: Cluster) -> dict[Hashable, int | None]:
     return usual_by_kind((_build(own), gpu["nvlinks_up"]) for own in cluster.subjects for gpu in vitals(own))
 
 
-def _has_ecc(subject: Subject) -> bool:
+def _has_ecc(subject: CheckedNode) -> bool:
     return any(gpu["ecc_enabled"] for gpu in vitals(subject))
 
 
-def _lanes(subject: Subject) -> list[Lanes]:
+def _lanes(subject: CheckedNode) -> list[Lanes]:
     model = _model(subject)
     return [Lanes(f"GPU {gpu['index']}", model, gpu["pcie_width"]) for gpu in vitals(subject) if gpu["pcie_width"]]
 

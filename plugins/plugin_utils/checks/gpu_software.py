@@ -2,7 +2,7 @@
 
 from ..text.names import listed
 from .gpu_condition import vitals
-from .model import Cluster, Outcome, Subject
+from .model import CheckedNode, Cluster, Outcome
 from .versions import Version
 
 DMA_BUF_SINCE = (5, 12)
@@ -12,7 +12,7 @@ RESTART_MANAGER = (
 )
 
 
-def driver_version(subject: Subject, cluster: Cluster) -> Outcome | None:
+def driver_version(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (own := _driver(subject)):
         return None
     advice = "Install the same driver on all nodes, and reboot."
@@ -24,7 +24,7 @@ def driver_version(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"driver {own.text}")
 
 
-def cuda_library(subject: Subject, cluster: Cluster) -> Outcome | None:
+def cuda_library(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """nvidia-smi checks only its own library against the kernel module. Jobs use another."""
     if not (gpus := subject.deep["gpus"]) or not (module := gpus["module_version"]):
         return None
@@ -39,7 +39,7 @@ def cuda_library(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("fail", detail, "Reboot the node. If they still differ, reinstall the driver or remove cuda-compat.")
 
 
-def gpu_direct(subject: Subject, cluster: Cluster) -> Outcome | None:
+def gpu_direct(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (gpus := subject.deep["gpus"]) or not subject.rails or not subject.facts["gpus"]["devices"]:
         return None
     if gpus["peer_memory_module"]:
@@ -52,7 +52,7 @@ def gpu_direct(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("warn", "nvidia_peermem is not loaded, and this driver and kernel lack DMA-BUF", advice)
 
 
-def fabric_manager(subject: Subject, cluster: Cluster) -> Outcome | None:
+def fabric_manager(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """From Hopper on each GPU says whether it is registered, which holds in containers and virtual machines too."""
     if not (gpus := subject.deep["gpus"]):
         return None
@@ -72,5 +72,5 @@ def fabric_manager(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("unknown", f"systemd does not tell of nvidia-fabricmanager: {service}", "Look on the host itself.")
 
 
-def _driver(subject: Subject) -> Version | None:
+def _driver(subject: CheckedNode) -> Version | None:
     return next((Version.of(gpu["driver"]) for gpu in subject.facts["gpus"]["devices"]), None)

@@ -4,7 +4,7 @@ import os
 
 from ...module_utils.probe.facts import Gpu, GpuProcess
 from ..text.names import counted, listed
-from .model import Cluster, Outcome, Subject, Verdict
+from .model import CheckedNode, Cluster, Outcome, Verdict
 
 # It holds a context on behalf of others and runs nothing itself.
 HARMLESS_PROCESSES = {"nvidia-cuda-mps-server"}
@@ -14,7 +14,7 @@ BUSY_SHARE = 0.25
 ON_CPUS = "To train on CPUs, set gpu_count to 0."
 
 
-def driver(subject: Subject, cluster: Cluster) -> Outcome | None:
+def driver(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     gpus = subject.facts["gpus"]
     if wants_none(subject):
         return None
@@ -30,7 +30,7 @@ def driver(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"driver {gpus['devices'][0]['driver']}") if gpus["devices"] else None
 
 
-def count(subject: Subject, cluster: Cluster) -> Outcome | None:
+def count(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if wants_none(subject) or subject.facts["gpus"]["error"]:
         return None
     present = {gpu["index"] for gpu in subject.facts["gpus"]["devices"]}
@@ -50,7 +50,7 @@ def count(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", found) if present else None
 
 
-def busy(subject: Subject, cluster: Cluster) -> Outcome | None:
+def busy(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     gpus = subject.facts["gpus"]["devices"]
     wanted = range(subject.node.gpu_count) if subject.gpu_indices is None else subject.gpu_indices
     gpus = [gpu for gpu in gpus if gpu["index"] in wanted]
@@ -71,7 +71,7 @@ def busy(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{counted(len(gpus), 'GPU')} free")
 
 
-def wants_none(subject: Subject) -> bool:
+def wants_none(subject: CheckedNode) -> bool:
     return subject.gpu_indices == [] or ("gpu_count" in subject.node.stated and subject.node.gpu_count == 0)
 
 
@@ -79,7 +79,7 @@ def holders_of(gpu: Gpu) -> list[GpuProcess]:
     return [own for own in gpu["processes"] or () if os.path.basename(own["name"]) not in HARMLESS_PROCESSES]
 
 
-def _present(subject: Subject) -> int | None:
+def _present(subject: CheckedNode) -> int | None:
     return len(subject.facts["gpus"]["devices"]) or None
 
 

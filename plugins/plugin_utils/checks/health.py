@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..topology.placement import Node, place_nodes
 from ..topology.rails import is_active, port_name
 from .health_registry import HEALTH_CHECKS
-from .model import Cluster, Finding, Subject
-from .node_data import Reading, Record
+from .model import CheckedNode, Cluster, Finding
+from .node_data import NodeHealthData, NodeHistory
 from .options import REACHABLE
 from .registry import judge
 
 
-def examine(readings: dict[str, Reading], history: dict[str, Record]) -> Cluster:
+def examine(readings: dict[str, NodeHealthData], history: dict[str, NodeHistory]) -> Cluster:
     nodes, unplaced = place(readings)
     cluster = Cluster({name: own.facts for name, own in readings.items()}, nodes, {})
     links = {
@@ -22,7 +22,7 @@ def examine(readings: dict[str, Reading], history: dict[str, Record]) -> Cluster
         for guid, link in sweep["adapters"].items()
     }
 
-    def examined(subject: Subject) -> Subject:
+    def examined(subject: CheckedNode) -> CheckedNode:
         reading, earlier = readings[subject.node.name], history.get(subject.node.name)
         # Rented nodes reuse names, so another boot may even be another machine.
         if earlier and earlier["boot_id"] != reading.deep["boot_id"]:
@@ -37,13 +37,13 @@ def examine(readings: dict[str, Reading], history: dict[str, Record]) -> Cluster
     return cluster
 
 
-def place(readings: dict[str, Reading]) -> tuple[list[Node], str | None]:
+def place(readings: dict[str, NodeHealthData]) -> tuple[list[Node], str | None]:
     """The nodes, and the reason if they have no network in common."""
     facts = {name: own.facts for name, own in readings.items()}
     given = {name: own.given for name, own in readings.items()}
     try:
         return place_nodes(facts, given) if facts else [], None
-    except Refusal as refusal:
+    except MusterError as refusal:
         return place_nodes(facts, given, need_network=False), str(refusal)
 
 
@@ -60,11 +60,11 @@ def findings_of(cluster: Cluster, silent: dict[str, str]) -> dict[str, list[Find
     return findings | {name: [Finding(REACHABLE, "fail", reason, advice)] for name, reason in silent.items()}
 
 
-def records_of(cluster: Cluster) -> dict[str, Record]:
+def records_of(cluster: Cluster) -> dict[str, NodeHistory]:
     return {subject.node.name: _record(subject) for subject in cluster.subjects if subject.deep["ports"]}
 
 
-def _findings(subject: Subject, cluster: Cluster) -> list[Finding]:
+def _findings(subject: CheckedNode, cluster: Cluster) -> list[Finding]:
     wishes = subject.reading.wishes
     checks = [
         check
@@ -75,7 +75,7 @@ def _findings(subject: Subject, cluster: Cluster) -> list[Finding]:
     return [Finding(REACHABLE, "pass", "the probe ran"), *(finding for _, finding in judge(subject, cluster, checks))]
 
 
-def _record(subject: Subject) -> Record:
+def _record(subject: CheckedNode) -> NodeHistory:
     earlier = subject.reading.earlier
     # A report that did not look at the counters must not swallow their growth.
     if earlier and not {"ib_link_flaps", "ib_error_counters"} & subject.reading.wishes.checks:

@@ -1,14 +1,14 @@
 """Checks of the limits that GPU jobs run into. A job on CPUs gets by with any system's defaults."""
 
 from ...module_utils.probe.facts import UNLIMITED
-from .model import Cluster, Outcome, Subject
+from .model import CheckedNode, Cluster, Outcome
 
 OPEN_FILES_ENOUGH = 4096
 SHARED_MEMORY_ENOUGH_GIB = 1
 GIB = 1 << 30
 
 
-def open_files(subject: Subject, cluster: Cluster) -> Outcome:
+def open_files(subject: CheckedNode, cluster: Cluster) -> Outcome:
     limit = subject.facts["limits"]["open_files"]
     enough = subject.wanted.get("open_files_limit", OPEN_FILES_ENOUGH)
     if limit == UNLIMITED or limit >= enough:
@@ -21,7 +21,7 @@ def open_files(subject: Subject, cluster: Cluster) -> Outcome:
     )
 
 
-def shared_memory(subject: Subject, cluster: Cluster) -> Outcome:
+def shared_memory(subject: CheckedNode, cluster: Cluster) -> Outcome:
     size = subject.facts["limits"]["shared_memory_bytes"]
     if size is None:
         return Outcome("unknown", "/dev/shm cannot be read", "Mount a tmpfs there.")

@@ -9,7 +9,7 @@ from ...module_utils.probe.deep.facts import Deep
 from ...module_utils.probe.facts import Facts
 from ..topology.placement import Node
 from ..topology.rails import Rail, all_ports, find_rails, port_name
-from .node_data import Reading
+from .node_data import NodeHealthData
 
 Verdict = Literal["pass", "warn", "fail", "unknown"]
 Value = TypeVar("Value", bound=Hashable)
@@ -37,7 +37,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckedNode:
     """The node under judgement."""
 
     node: Node
@@ -47,10 +47,10 @@ class Subject:
     # The rest is for health checks. A launch leaves it empty.
     wanted: Mapping[str, Any] = field(default_factory=dict)  # thresholds and expectations, by check
     cables: Mapping[str, str] = field(default_factory=dict)  # the switch port at the far end, by port
-    examined: Reading | None = None
+    examined: NodeHealthData | None = None
 
     @property
-    def reading(self) -> Reading:
+    def reading(self) -> NodeHealthData:
         assert self.examined, "only health checks may ask"
         return self.examined
 
@@ -65,11 +65,11 @@ class Cluster:
     def __init__(self, facts: dict[str, Facts], nodes: list[Node], gpus: dict[str, list[int] | None]) -> None:
         rails = find_rails({node.name: facts[node.name] for node in nodes})
         self.subjects = [
-            Subject(node, facts[node.name], _rails(node, facts[node.name], rails[node.name]), gpus.get(node.name))
+            CheckedNode(node, facts[node.name], _rails(node, facts[node.name], rails[node.name]), gpus.get(node.name))
             for node in nodes
         ]
-        self._tallies: dict[Callable[[Subject], Any], Counter[Any]] = {}
-        self._usual: dict[Callable[[Subject], Any], Any] = {}
+        self._tallies: dict[Callable[[CheckedNode], Any], Counter[Any]] = {}
+        self._usual: dict[Callable[[CheckedNode], Any], Any] = {}
         self._summaries: dict[Callable[[Cluster], Any], Any] = {}
 
     def once(self, summarise: Callable[["Cluster"], Summary]) -> Summary:
@@ -78,13 +78,13 @@ class Cluster:
             self._summaries[summarise] = summarise(self)
         return self._summaries[summarise]
 
-    def tally(self, measure: Callable[[Subject], Value | None]) -> Counter[Value]:
+    def tally(self, measure: Callable[[CheckedNode], Value | None]) -> Counter[Value]:
         """How many nodes have each value. `measure` is the memo's key, so pass a named function, never a lambda."""
         if measure not in self._tallies:
             self._tallies[measure] = Counter(value for value in map(measure, self.subjects) if value is not None)
         return self._tallies[measure]
 
-    def usual(self, measure: Callable[[Subject], Value | None]) -> Value | None:
+    def usual(self, measure: Callable[[CheckedNode], Value | None]) -> Value | None:
         if measure not in self._usual:
             self._usual[measure] = commonest(self.tally(measure))
         return self._usual[measure]
@@ -107,7 +107,7 @@ def usual_by_kind(pairs: Iterable[tuple[Hashable, Value | None]]) -> dict[Hashab
 @dataclass(frozen=True)
 class Check:
     name: str  # promised to users
-    judge: Callable[[Subject, Cluster], Outcome | None]  # None where the check does not apply
+    judge: Callable[[CheckedNode, Cluster], Outcome | None]  # None where the check does not apply
     rdma: bool = False  # its failure harms only a job that crosses the RDMA fabric
     stops_launch: bool = True  # false where a job may still run, if badly
     nccl_only: bool = False  # of no concern to a job on CPUs

@@ -13,7 +13,7 @@ class PortRecord(TypedDict):
     in_use: bool  # an active port of the compute fabric
 
 
-class Record(TypedDict):
+class NodeHistory(TypedDict):
     """What one report keeps of a node for the next."""
 
     boot_id: str | None
@@ -22,7 +22,7 @@ class Record(TypedDict):
 
 
 @dataclass(frozen=True)
-class Wishes:
+class HealthOptions:
     """What the user asks of one node's checks."""
 
     checks: frozenset[str]
@@ -32,13 +32,13 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Reading:
+class NodeHealthData:
     facts: Facts
     deep: Deep
     given: dict[str, Any]  # the host variables that place a node
-    wishes: Wishes
+    wishes: HealthOptions
     asked: tuple[float, float]  # the controller's time before and after the call
     address: str | None = None  # where its neighbours looked for it
     neighbours: dict[str, str | None] = field(default_factory=dict)  # why each did not answer it, or None
-    earlier: Record | None = None  # only if the node has not restarted since, which resets its counters
+    earlier: NodeHistory | None = None  # only if the node has not restarted since, which resets its counters
     unplaced: str | None = None  # why the nodes have no network in common

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config import parsing
 from ..config.settings import Settings, options
 from ..text.names import listed
 from .counters import ALLOWANCES
 from .health_registry import HEALTH_CHECKS
-from .node_data import Wishes
+from .node_data import HealthOptions
 from .xids import CLASSES
 
 REACHABLE = "node_reachable"  # always made, since without it there is no other
@@ -21,13 +21,13 @@ NAMES = (REACHABLE, *(check.name for check in HEALTH_CHECKS))
 VERSIONS = ("ib_firmware", "gpu_driver_version")
 
 
-def read_wishes(settings: Settings) -> Wishes:
+def read_wishes(settings: Settings) -> HealthOptions:
     picked, skipped = parsing.names(settings["health_checks"]), parsing.names(settings["health_skip"])
     checks = (_matching("health_checks", picked) if picked else {*NAMES}) - _matching("health_skip", skipped)
     if not checks:
-        raise Refusal("health_checks and health_skip leave no check to run.")
+        raise MusterError("health_checks and health_skip leave no check to run.")
     if not 0 < settings["health_timeout"] <= 3600:
-        raise Refusal("health_timeout must be a number of seconds, above 0 and up to 3600.")
+        raise MusterError("health_timeout must be a number of seconds, above 0 and up to 3600.")
     wanted = {
         name: _value(f"{variable}.{name}", name, value)
         for variable in ("health_thresholds", "health_expect")
@@ -37,14 +37,14 @@ def read_wishes(settings: Settings) -> Wishes:
     defaults = {name: own.get("default") for name, own in options("health")["health_thresholds"]["options"].items()}
     wanted = {name: value for name, value in defaults.items() if value is not None} | wanted
     insisted = checks & {*picked, *(name for name, value in wanted.items() if value != defaults.get(name))}
-    return Wishes(frozenset(checks), frozenset(insisted), wanted, _xids(settings["health_xids"]))
+    return HealthOptions(frozenset(checks), frozenset(insisted), wanted, _xids(settings["health_xids"]))
 
 
 def _matching(variable: str, patterns: list[str]) -> set[str]:
     found = set()
     for pattern in patterns:
         if not (names := fnmatch.filter(NAMES, pattern)):
-            raise Refusal(f"{variable} has {pattern!r}, which is no check. {_choices(pattern, NAMES)}")
+            raise MusterError(f"{variable} has {pattern!r}, which is no check. {_choices(pattern, NAMES)}")
         found.update(names)
     return found
 
@@ -58,11 +58,11 @@ def _value(where: str, name: str, value: Any) -> Any:
     if name in VERSIONS:
         # YAML reads 550.90 as the number 550.9.
         if isinstance(value, float) or not re.fullmatch(r"[0-9]+(\.[0-9]+)*", str(value).strip()):
-            raise Refusal(f'{where} is {value!r}, but it must be a version in quotes, such as "550.90".')
+            raise MusterError(f'{where} is {value!r}, but it must be a version in quotes, such as "550.90".')
         return str(value).strip()
     if isinstance(value, dict):
         for counter in value.keys() - ALLOWANCES.keys():
-            raise Refusal(f"{where} has {counter!r}, which is not judged. {_choices(counter, ALLOWANCES)}")
+            raise MusterError(f"{where} has {counter!r}, which is not judged. {_choices(counter, ALLOWANCES)}")
         return {counter: _amount(f"{where}.{counter}", rate) for counter, rate in value.items()}
     _amount(where, value)
     return value
@@ -74,12 +74,12 @@ def _amount(where: str, value: Any) -> float:
     except (TypeError, ValueError):
         number = math.nan
     if not 0 <= number < math.inf:
-        raise Refusal(f"{where} is {value!r}, but it must be a number from 0 up.")
+        raise MusterError(f"{where} is {value!r}, but it must be a number from 0 up.")
     return number
 
 
 def _xids(table: dict[str, Any]) -> dict[int, str]:
     for code, name in table.items():
         if not code.isdecimal() or str(name) not in CLASSES:
-            raise Refusal(f"health_xids has {code}: {name}. Give each Xid's number one of {', '.join(CLASSES)}.")
+            raise MusterError(f"health_xids has {code}: {name}. Give each Xid's number one of {', '.join(CLASSES)}.")
     return {int(code): name for code, name in table.items()}

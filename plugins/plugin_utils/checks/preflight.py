@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...module_utils.probe.facts import Facts
 from ..topology.placement import Node
-from .model import Cluster, Finding, Subject
+from .model import CheckedNode, Cluster, Finding
 from .registry import CHECKS, judge
 
 
@@ -38,11 +38,11 @@ def check_rdma(facts: dict[str, Facts], nodes: list[Node]) -> dict[str, list[Fin
     }
 
 
-def _uses_gpus(subject: Subject) -> bool:
+def _uses_gpus(subject: CheckedNode) -> bool:
     return subject.node.gpu_count > 0 and subject.gpu_indices != []
 
 
-def _has_gpus_and_adapters(subject: Subject) -> bool:
+def _has_gpus_and_adapters(subject: CheckedNode) -> bool:
     return _uses_gpus(subject) and bool(subject.facts["rdma"]["devices"])
 
 

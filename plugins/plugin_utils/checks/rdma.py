@@ -4,7 +4,7 @@ from ...module_utils.probe.facts import UNLIMITED, Port
 from ..text.names import counted, listed
 from ..topology.rails import all_ports, is_active, port_name
 from ..topology.subnets import candidates
-from .model import Cluster, Outcome, Subject
+from .model import CheckedNode, Cluster, Outcome
 
 MIB = 1 << 20
 MEMLOCK_TOO_LOW = 64 * MIB  # the distributions' defaults are 64 KiB, 8 MiB and 64 MiB
@@ -13,7 +13,7 @@ MEMLOCK_ENOUGH_GIB = 4
 GO_WITHOUT = "To go on without it, leave the node out with --limit, or list the ports to use in ib_devices."
 
 
-def devices(subject: Subject, cluster: Cluster) -> Outcome:
+def devices(subject: CheckedNode, cluster: Cluster) -> Outcome:
     node, present = subject.node, [device["name"] for device in subject.facts["rdma"]["devices"]]
     if "ib_devices" in node.stated:
         found = {port_name(rail.port) for rail in subject.rails}
@@ -36,7 +36,7 @@ def devices(subject: Subject, cluster: Cluster) -> Outcome:
     return Outcome("pass", f"no RDMA fabric ({listed(present)} left out)" if present else "no RDMA hardware")
 
 
-def port_state(subject: Subject, cluster: Cluster) -> Outcome | None:
+def port_state(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not subject.rails:
         return None
     ports = [rail.port for rail in subject.rails]
@@ -55,7 +55,7 @@ def port_state(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{counted(len(ports), 'port')} active")
 
 
-def link_rate(subject: Subject, cluster: Cluster) -> Outcome | None:
+def link_rate(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     active = [rail for rail in subject.rails if is_active(rail.port)]
     if not active:
         return None
@@ -76,7 +76,7 @@ def link_rate(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{listed(f'{rate:g}' for rate in sorted(rates))} Gb/s")
 
 
-def verbs_library(subject: Subject, cluster: Cluster) -> Outcome | None:
+def verbs_library(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not subject.rails:
         return None
     if error := subject.facts["rdma"]["verbs_error"]:
@@ -88,7 +88,7 @@ def verbs_library(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", "libibverbs loads")
 
 
-def device_files(subject: Subject, cluster: Cluster) -> Outcome | None:
+def device_files(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     used = {rail.port["device"] for rail in subject.rails}
     adapters = [device for device in subject.facts["rdma"]["devices"] if device["name"] in used]
     if not adapters:
@@ -105,7 +105,7 @@ def device_files(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", "the device files can be opened")
 
 
-def memlock(subject: Subject, cluster: Cluster) -> Outcome | None:
+def memlock(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not subject.rails:
         return None
     limit = subject.facts["limits"]["memlock_bytes"]
@@ -122,7 +122,7 @@ def memlock(subject: Subject, cluster: Cluster) -> Outcome | None:
     )
 
 
-def ipoib_address(subject: Subject, cluster: Cluster) -> Outcome | None:
+def ipoib_address(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """One node without an address moves the whole job to Ethernet, which some providers do not connect."""
     if not (peers := cluster.tally(_has_ipoib)[True]) or {"fabric_interface", "fabric_address"} & {
         *subject.node.stated
@@ -137,23 +137,23 @@ def ipoib_address(subject: Subject, cluster: Cluster) -> Outcome | None:
     )
 
 
-def _rail_count(subject: Subject) -> int | None:
+def _rail_count(subject: CheckedNode) -> int | None:
     return None if "ib_devices" in subject.node.stated else len(subject.rails) or None
 
 
-def _active_count(subject: Subject) -> int:
+def _active_count(subject: CheckedNode) -> int:
     return sum(is_active(rail.port) for rail in subject.rails)
 
 
-def _best_rate(subject: Subject) -> float | None:
+def _best_rate(subject: CheckedNode) -> float | None:
     return max((rail.best_gbps for rail in subject.rails if rail.best_gbps), default=None)
 
 
-def _has_ipoib(subject: Subject) -> bool:
+def _has_ipoib(subject: CheckedNode) -> bool:
     return any(link.kind == "ipoib" for link in candidates(subject.facts))
 
 
-def _lacking(subject: Subject, cluster: Cluster) -> str:
+def _lacking(subject: CheckedNode, cluster: Cluster) -> str:
     """Which ports a node is short of, as far as names can tell."""
     own = {port_name(rail.port) for rail in subject.rails}
     _, usual = cluster.usual(_rail_names) or (0, ())
@@ -163,13 +163,13 @@ def _lacking(subject: Subject, cluster: Cluster) -> str:
     return f" ({listed((f'{spoken(port)} is {_state(port)}' for port in others), 4)})" if others else ""
 
 
-def _rail_names(subject: Subject) -> tuple[int, tuple[str, ...]] | None:
+def _rail_names(subject: CheckedNode) -> tuple[int, tuple[str, ...]] | None:
     """The count comes first so that, in a tie, the node with more ports is the model."""
     count = _rail_count(subject)
     return (count, tuple(port_name(rail.port) for rail in subject.rails)) if count else None
 
 
-def spoken(port: Port, subject: Subject | None = None) -> str:
+def spoken(port: Port, subject: CheckedNode | None = None) -> str:
     """With `subject`, also where its cable leads, if that is known."""
     far = subject.cables.get(port_name(port)) if subject else None
     return f"{port['device']} port {port['number']}" + (f" (cabled to {far})" if far else "")

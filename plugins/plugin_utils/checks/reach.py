@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..text.names import listed
-from .model import Cluster, Outcome, Subject
+from .model import CheckedNode, Cluster, Outcome
 
 Item = TypeVar("Item")
 ADVICE = "Look at the interface with `ip address`, then at firewalls, the partition and the switch port."
@@ -17,7 +17,7 @@ def neighbours_of(index: int, ring: Sequence[Item]) -> list[Item]:
     return [ring[(index + step) % len(ring)] for step in (1, 2) if step < len(ring)]
 
 
-def fabric_reach(subject: Subject, cluster: Cluster) -> Outcome | None:
+def fabric_reach(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     reading, name = subject.reading, subject.node.name
     if reading.address and not _holds_address(subject):
         advice = "Bring the interface up or correct fabric_address. If the inventory is cached, add --flush-cache."
@@ -56,7 +56,7 @@ def _is_cut_off(paths: dict[str, str | None]) -> bool:
     return all(paths.values())
 
 
-def _holds_address(subject: Subject) -> bool:
+def _holds_address(subject: CheckedNode) -> bool:
     address = subject.reading.address or ""
     held = (text.partition("/")[0] for interface in subject.facts["interfaces"] for text in interface["addresses"])
     return address in held or ipaddress.ip_address(address).is_loopback

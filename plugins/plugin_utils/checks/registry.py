@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from . import gpus, host, rdma
-from .model import Check, Cluster, Finding, Subject
+from .model import Check, CheckedNode, Cluster, Finding
 
 CHECKS = (
     Check("ib_device_count", rdma.devices, rdma=True),
@@ -22,7 +22,7 @@ CHECKS = (
 )
 
 
-def judge(subject: Subject, cluster: Cluster, checks: Sequence[Check]) -> Iterator[tuple[Check, Finding]]:
+def judge(subject: CheckedNode, cluster: Cluster, checks: Sequence[Check]) -> Iterator[tuple[Check, Finding]]:
     """The findings of those checks that apply to this node."""
     for check in checks:
         if outcome := check.judge(subject, cluster):

@@ -3,16 +3,16 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from ...module_utils.probe.deep.facts import Link, Sweep
+from ...module_utils.probe.deep.facts import Cable, Sweep
 from ..text.names import counted, listed
 from ..topology.rails import is_active, port_name
-from .model import Cluster, Outcome, Subject
+from .model import CheckedNode, Cluster, Outcome
 from .rdma import spoken
 
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 
 
-class Sight(NamedTuple):
+class SweepResult(NamedTuple):
     """The sweep that saw one rail on the most nodes. A node on an island sees itself, which proves nothing."""
 
     sweeper: str
@@ -21,7 +21,7 @@ class Sight(NamedTuple):
     of: int
 
 
-def hosts_seen(subject: Subject, cluster: Cluster) -> Outcome | None:
+def hosts_seen(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     sights = cluster.once(_sights)
     ports = [(rail.port, sights[name]) for rail in subject.rails if (name := port_name(rail.port)) in sights]
     guids = _guids(subject)
@@ -39,7 +39,7 @@ def hosts_seen(subject: Subject, cluster: Cluster) -> Outcome | None:
     )
 
 
-def switch_links(subject: Subject, cluster: Cluster) -> Outcome | None:
+def switch_links(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """These belong to no node, so the first node that swept them reports them."""
     if not (subnets := cluster.once(_trunks).get(subject.node.name)):
         return None
@@ -57,13 +57,13 @@ def switch_links(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{counted(sum(map(len, subnets)), 'link')} between switches, none slower than the rest")
 
 
-def _guids(subject: Subject) -> dict[str, str]:
+def _guids(subject: CheckedNode) -> dict[str, str]:
     """Of the ports that a sweep should find. One that is down has a finding of its own."""
     active = [port_name(rail.port) for rail in subject.rails if is_active(rail.port)]
     return {name: guid for name in active if (guid := subject.deep["ports"][name]["guid"])}
 
 
-def _sights(cluster: Cluster) -> dict[str, Sight]:
+def _sights(cluster: Cluster) -> dict[str, SweepResult]:
     rails = defaultdict(list)
     for subject in cluster.subjects:
         for name, guid in _guids(subject).items():
@@ -71,13 +71,13 @@ def _sights(cluster: Cluster) -> dict[str, Sight]:
     sweeps = [(subject.node.name, sweep) for subject in cluster.subjects for sweep in subject.deep["sweeps"]]
     sights = {}
     for name, guids in rails.items():
-        each = [Sight(by, own, sum(guid in own["adapters"] for guid in guids), len(guids)) for by, own in sweeps]
+        each = [SweepResult(by, own, sum(guid in own["adapters"] for guid in guids), len(guids)) for by, own in sweeps]
         if (best := max(each, key=lambda sight: sight.seen, default=None)) and best.seen:
             sights[name] = best
     return sights
 
 
-def _trunks(cluster: Cluster) -> dict[str, list[list[Link]]]:
+def _trunks(cluster: Cluster) -> dict[str, list[list[Cable]]]:
     found = defaultdict(list)
     covered: set[str] = set()
     for subject in cluster.subjects:

@@ -5,12 +5,12 @@ import statistics
 from ..text.names import listed
 from ..text.units import duration
 from .host import GIB
-from .model import Cluster, Outcome, Subject
+from .model import CheckedNode, Cluster, Outcome
 
 NEARLY_FULL = GIB
 
 
-def disk_space(subject: Subject, cluster: Cluster) -> Outcome:
+def disk_space(subject: CheckedNode, cluster: Cluster) -> Outcome:
     disks = subject.deep["disks"]
     if stuck := [disk["path"] for disk in disks if not disk["writable"]]:
         advice = "Look for disk errors in `dmesg` and at `df -i`, or move muster_home and muster_scratch."
@@ -25,7 +25,7 @@ def disk_space(subject: Subject, cluster: Cluster) -> Outcome:
     return Outcome("pass", f"at least {enough:g} GiB is free")
 
 
-def clock_skew(subject: Subject, cluster: Cluster) -> Outcome | None:
+def clock_skew(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """A slow call widens the bounds on a node's clock, so it can hide a small skew but never invent one."""
     if len(cluster.subjects) < 2:
         return None
@@ -40,7 +40,7 @@ def clock_skew(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"the clock is within {duration(max(high - usual_low, usual_high - low, 1))} of its peers'")
 
 
-def _offset(subject: Subject) -> tuple[float, float]:
+def _offset(subject: CheckedNode) -> tuple[float, float]:
     """The least and the most by which the node's clock can be ahead of the controller's."""
     (sent, answered), (began, ended) = subject.reading.asked, subject.deep["clock"]
     return ended - answered, began - sent

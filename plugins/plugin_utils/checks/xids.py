@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...module_utils.probe.deep.facts import Xid
 from ..text.names import listed
 from ..text.units import duration
-from .model import Cluster, Outcome, Subject, Verdict
+from .model import CheckedNode, Cluster, Outcome, Verdict
 
 
 class Remedy(NamedTuple):
@@ -34,7 +34,7 @@ TABLE = {code: name for name, codes in CODES.items() for code in codes}
 MILD = re.compile(r"\bNon-?fatal\b| to 0x0 ", re.IGNORECASE)
 
 
-def xids(subject: Subject, cluster: Cluster) -> Outcome | None:
+def xids(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (gpus := subject.deep["gpus"]):
         return None
     if reason := gpus["errors"].get("xids"):
@@ -55,7 +55,7 @@ def xids(subject: Subject, cluster: Cluster) -> Outcome | None:
     return Outcome(CLASSES[name].verdict, f'{listed(each, 4)}: "{first["line"]}"{when}', CLASSES[name].advice)
 
 
-def _class(xid: Xid, subject: Subject) -> str:
+def _class(xid: Xid, subject: CheckedNode) -> str:
     if xid["switch"]:
         name = "reboot" if "Fatal" in xid["line"] else "watch"
     elif not (name := subject.reading.wishes.xids.get(xid["code"], "")):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import yaml
 from ansible.module_utils.common.yaml import yaml_load
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 
 LARGEST = 1_000_000
 
@@ -17,12 +17,12 @@ def read_dstack_file(path: Path, kind: Literal["task", "fleet"]) -> dict[str, An
     """The keys that have values. The caller puts the file's name before a refusal."""
     try:
         if path.stat().st_size > LARGEST:
-            raise Refusal(f"It is larger than {LARGEST} bytes.")
+            raise MusterError(f"It is larger than {LARGEST} bytes.")
         written = yaml_load(path.read_bytes())
     except OSError as error:
-        raise Refusal(f"It cannot be read: {error.strerror}.") from None
+        raise MusterError(f"It cannot be read: {error.strerror}.") from None
     except yaml.YAMLError as error:
-        raise Refusal(f"It is not valid YAML: {' '.join(str(error).split())}") from None
+        raise MusterError(f"It is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(written, dict) or written.get("type") != kind:
-        raise Refusal(f"This is not a dstack {kind}, which has `type: {kind}`. {_OTHER[kind]}.")
+        raise MusterError(f"This is not a dstack {kind}, which has `type: {kind}`. {_OTHER[kind]}.")
     return {str(key): value for key, value in written.items() if value is not None}

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -39,16 +39,16 @@ def words(variable: str, value: Any) -> list[str]:
         try:
             return shlex.split(value.replace("\\\n", " "))
         except ValueError as error:
-            raise Refusal(
+            raise MusterError(
                 f"{variable} cannot be split as a shell would: {error}. Mend the quotes, or give a list."
             ) from None
     items = [] if value is None else value if isinstance(value, list) else [value]
     for item in items:
         if isinstance(item, bool):
             alike = "true, True, yes and on" if item else "false, False, no and off"
-            raise Refusal(f"{variable} holds one of {alike}, which YAML reads alike. Put the word in quotes.")
+            raise MusterError(f"{variable} holds one of {alike}, which YAML reads alike. Put the word in quotes.")
         if item is None or isinstance(item, dict | list):
-            raise Refusal(
+            raise MusterError(
                 f"{variable} holds {json.dumps(item)}, which is not a word. Give a flat list, and quote each item."
             )
     return [str(item) for item in items]
@@ -58,9 +58,9 @@ def environment(variable: str, given: Mapping[str, Any]) -> dict[str, str]:
     texts = {}
     for name, value in given.items():
         if not VARIABLE_NAME.fullmatch(name):
-            raise Refusal(f"{variable} has the name {name!r}. Names are letters, digits and '_'.")
+            raise MusterError(f"{variable} has the name {name!r}. Names are letters, digits and '_'.")
         if value is None or isinstance(value, dict | list):
-            raise Refusal(f'{variable} gives {name} no plain value. Quote it; "" is the empty one.')
+            raise MusterError(f'{variable} gives {name} no plain value. Quote it; "" is the empty one.')
         if isinstance(value, bool):
             value = int(value) if name.startswith(_NUMBERS_ONLY) else str(value).lower()
         texts[name] = str(value)
@@ -72,7 +72,7 @@ def inner_folder(variable: str, text: str | None) -> str | None:
         return None
     path = PurePosixPath(text)
     if path.is_absolute() or text.startswith("~") or ".." in path.parts or not path.parts:
-        raise Refusal(
+        raise MusterError(
             f"{variable} {text!r} must be a folder of its own inside the working folder, such as 'out'. "
             "To save elsewhere, set launch_workdir."
         )

@@ -9,7 +9,7 @@ from typing import Any
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.common.yaml import yaml_load
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from .parsing import as_list
 
 ROLES = Path(__file__).parents[3] / "roles"
@@ -32,7 +32,9 @@ def read_settings(roles: tuple[str, ...], variables: Mapping[str, Any], template
     given = {name: value for name, value in given.items() if value is not None}
     result = ArgumentSpecValidator(spec).validate(given)
     if result.error_messages:
-        raise Refusal("\n".join(fault for name, value in given.items() for fault in _faults(name, spec[name], value)))
+        raise MusterError(
+            "\n".join(fault for name, value in given.items() for fault in _faults(name, spec[name], value))
+        )
     # The round trip sheds Ansible's tags and lazy containers, so nothing is templated a second time.
     return json.loads(json.dumps(result.validated_parameters, default=str))
 

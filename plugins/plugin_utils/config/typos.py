@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from .settings import options
 
 
@@ -12,7 +12,7 @@ def check_spelling(role: str, variables: Iterable[str]) -> None:
     ours = [name.removeprefix(f"{role}_") for name in options(role) if name.startswith(f"{role}_")]
     for name in variables:
         if name == "_raw_params" or name.startswith("-"):
-            raise Refusal(
+            raise MusterError(
                 "Ansible split a -e name=value at a space. Quote the value inside the quotes, as in "
                 "-e \"launch_args='--lr 3e-4'\", or use a job file."
             )
@@ -20,10 +20,10 @@ def check_spelling(role: str, variables: Iterable[str]) -> None:
         if word != name and word not in ours:
             alike = [each for each in ours if abs(len(each) - len(word)) <= max(1, len(each) // 3)]
             for match in difflib.get_close_matches(word.lower(), alike, n=1, cutoff=0.75):
-                raise Refusal(f"{name} is not a variable of Muster's. Did you mean {role}_{match}?")
+                raise MusterError(f"{name} is not a variable of Muster's. Did you mean {role}_{match}?")
 
 
-def doubts(roles: Iterable[str], variables: Collection[str]) -> list[str]:
+def near_misses(roles: Iterable[str], variables: Collection[str]) -> list[str]:
     """Warnings for names that are a letter or so from one that is not set. They may be the user's own."""
     ours = {name for role in roles for name in options(role)}
     unset = ours.difference(variables)

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..providers.base import Provider
 from ..providers.registry import PROVIDERS
 from ..text.names import listed
@@ -15,13 +15,13 @@ def choose_provider(source: str | None, written: Iterable[str], known: Collectio
     """Also refuses options that would be ignored, since a misspelt one can mean the wrong nodes."""
     if source not in PROVIDERS:
         fault = f"`source` is {source!r}" if source else "`source` is missing"
-        raise Refusal(f"{fault}. The sources are {listed(PROVIDERS, len(PROVIDERS))}.")
+        raise MusterError(f"{fault}. The sources are {listed(PROVIDERS, len(PROVIDERS))}.")
     provider = PROVIDERS[source]
     for name in map(str, written):
         if name not in known:
             near = difflib.get_close_matches(name, known, 1)
             advice = f"Did you mean `{near[0]}`?" if near else "Variables go in group_vars/cluster.yml."
-            raise Refusal(f"`{name}` is not an option of muster.cluster.nodes. {advice}")
+            raise MusterError(f"`{name}` is not an option of muster.cluster.nodes. {advice}")
         if name in SOURCE_OPTIONS and name not in provider.OPTIONS:
-            raise Refusal(f"`source: {source}` does not take `{name}`. Remove it.")
+            raise MusterError(f"`source: {source}` does not take `{name}`. Remove it.")
     return provider

@@ -11,7 +11,7 @@ from ansible.errors import AnsibleError
 from ansible.template import Templar, trust_as_template
 from ansible.utils.display import Display
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
 from ..providers import ssh_login
 from ..providers.base import Listing, Machine, Provider
@@ -19,7 +19,7 @@ from ..text.names import listed, natural_key
 from ..topology.overrides import PROBED, set_by_user
 from . import payload
 from .probing import explain, probe_hosts
-from .staging import Preview
+from .staging import StagedInventory
 from .values import work_out
 
 GROUP = "cluster"
@@ -35,10 +35,10 @@ def fingerprint(*settings: object) -> str:
     return hashlib.sha256(f"{CACHE_FORMAT}{settings}".encode() + payload.script()).hexdigest()
 
 
-class Survey:
+class InventoryBuilder:
     """Our variables are set last, when all of the user's are known: those of constructed groups too."""
 
-    def __init__(self, preview: Preview, listing: Listing, user: str | None, ssh_args: list[str]) -> None:
+    def __init__(self, preview: StagedInventory, listing: Listing, user: str | None, ssh_args: list[str]) -> None:
         self._preview, self._listing, self._user, self._ssh_args = preview, listing, user, ssh_args
         self._known_hosts = ssh_login.write_known_hosts(listing)
         self.hosts = {own.name: own for own in sorted(listing.machines, key=lambda own: natural_key(own.name))}
@@ -48,7 +48,7 @@ class Survey:
         preview.add_group(GROUP)
         for host in self.hosts:
             if host in preview.data.groups:
-                raise Refusal(f"{host} is the name of both a node and a group. Rename one of them.")
+                raise MusterError(f"{host} is the name of both a node and a group. Rename one of them.")
             preview.add_host(host, GROUP)
         if listing.login:
             preview.add_host(listing.login.name, preview.add_group(LOGIN_GROUP))

@@ -21,7 +21,7 @@ from ansible.utils.path import unfrackpath
 from ansible.vars.manager import VariableManager
 
 
-class Preview:
+class StagedInventory:
     """A copy that takes the writes of an inventory plugin. They reach the real inventory only with `commit`."""
 
     def __init__(self, inventory: InventoryData, loader: DataLoader, path: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.template import Templar
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
 from ..topology.overrides import read_stated, set_by_user
 from ..topology.placement import place_nodes, rank_keys
@@ -23,7 +23,7 @@ def work_out(hosts: dict[str, Templar], facts: dict[str, Facts]) -> tuple[dict[s
     for host in hosts:
         try:
             stated[host] = read_stated(host, given[host])
-        except Refusal as refusal:
+        except MusterError as refusal:
             warnings.append(str(refusal))
             given[host], stated[host] = {}, read_stated(host, {})
     del warnings[1:]  # one bad group variable would otherwise warn once per host
@@ -34,7 +34,7 @@ def work_out(hosts: dict[str, Templar], facts: dict[str, Facts]) -> tuple[dict[s
     try:
         nodes = place_nodes(facts, given)
         names += ["fabric_interface", "fabric_address", "fabric_kind"]
-    except Refusal as refusal:
+    except MusterError as refusal:
         warnings.append(str(refusal))
         nodes = place_nodes(facts, given, need_network=False)
     for node in nodes:

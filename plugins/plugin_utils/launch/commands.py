@@ -11,7 +11,7 @@ from ...module_utils.operations.slurm_submit import SCRIPT
 from ..config.settings import ROLES
 from ..workloads.setup_plan import chosen_workload
 from . import pipelines
-from .model import Batch, Plan, Seat
+from .model import Batch, NodeAssignment, Plan
 
 
 @functools.cache
@@ -28,8 +28,8 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def render(plan: Plan, seat: Seat) -> dict[str, str]:
-    job, paths = seat.candidate.job, seat.candidate.survey["paths"]
+def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
+    job, paths = assignment.candidate.job, assignment.candidate.survey["paths"]
     script, args, resume_args = job.script, job.args, job.resume_args
     if workload := chosen_workload(job.settings):
         script = [workload.script]
@@ -44,8 +44,8 @@ def render(plan: Plan, seat: Seat) -> dict[str, str]:
     values = {
         "plan": plan,
         "run": plan.run,
-        "seat": seat,
-        "node": seat.node,
+        "assignment": assignment,
+        "node": assignment.node,
         "paths": paths,
         "environment": environment,
         "python": f"{environment}/bin/python" if environment else "python3",
@@ -55,8 +55,8 @@ def render(plan: Plan, seat: Seat) -> dict[str, str]:
         "command": job.command,
         "launcher_args": job.launcher_args,
         "preload": job.preload,
-        "mpi": None if image else seat.candidate.survey["mpi"],
-        "image_env": seat.candidate.survey["image"]["env"],
+        "mpi": None if image else assignment.candidate.survey["mpi"],
+        "image_env": assignment.candidate.survey["image"]["env"],
         "srun_words": _srun_words(plan.batch, paths) if plan.batch else [],
         "env": job.env,
         "settings": job.settings,

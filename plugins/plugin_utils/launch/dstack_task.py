@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config.dstack_files import read_dstack_file
 from ..config.settings import Settings, controller_path, options
 from ..text.names import listed
@@ -41,13 +41,13 @@ def read_task(settings: Settings) -> Task:
     if not settings["launch_task"]:
         return Task(settings)
     if other := next((name for name in ("launch_script", "launch_command") if settings[name]), None):
-        raise Refusal(f"launch_task and {other} are both set. Keep one of them.")
+        raise MusterError(f"launch_task and {other} are both set. Keep one of them.")
     path = controller_path(settings["launch_task"])
     try:
         task = _load(path)
         values = _translate(task, settings)
-    except Refusal as fault:
-        raise Refusal(f"launch_task {path}: {fault}") from None
+    except MusterError as fault:
+        raise MusterError(f"launch_task {path}: {fault}") from None
     defaults = {name: option.get("default") for name, option in options("launch").items()}
     merged = settings | {name: value for name, value in values.items() if settings[name] == defaults.get(name)}
     merged |= {name: values[name] for name in ("launch_env", "launch_secrets")}
@@ -60,22 +60,22 @@ def _load(path: Path) -> dict[str, Any]:
     task = read_dstack_file(path, "task")
     if refused := [key for key in task if key not in (*_HONOURED, *_IGNORED)]:
         advice = "".join(f" {_INSTEAD[key]}." for key in refused if key in _INSTEAD)
-        raise Refusal(f"Muster cannot honour {listed(f'`{key}`' for key in refused)}, so remove that.{advice}")
+        raise MusterError(f"Muster cannot honour {listed(f'`{key}`' for key in refused)}, so remove that.{advice}")
     return task
 
 
 def _translate(task: dict[str, Any], settings: Settings) -> Settings:
     commands = _list(task, "commands")
     if not commands or not all(isinstance(command, str) for command in commands):
-        raise Refusal("`commands` must be a list of shell lines. Put a line that holds ': ' in quotes.")
+        raise MusterError("`commands` must be a list of shell lines. Put a line that holds ': ' in quotes.")
     if "working_dir" in task:
         commands = [f"cd {re.sub(r'^(~/)?(.*)', _quote_rest, str(task['working_dir']))}", *commands]
     for volume in _list(task, "volumes"):
         both = [volume.get("instance_path"), volume.get("path")] if isinstance(volume, dict) else str(volume).split(":")
         if len(both) != 2 or both[0] != both[1]:
-            raise Refusal(f"`volumes` has {volume}. With no container, a host's folder is only at its own path.")
+            raise MusterError(f"`volumes` has {volume}. With no container, a host's folder is only at its own path.")
     if not re.fullmatch("[1-9][0-9]{0,5}", str(task.get("nodes", 1))):
-        raise Refusal(f"`nodes` must be a number from 1, not {task['nodes']!r}.")
+        raise MusterError(f"`nodes` must be a number from 1, not {task['nodes']!r}.")
     env, secrets = _environment(task)
     values = {
         "launch_command": " &&\n".join(f"{{\n{command.strip() or ':'}\n}}" for command in commands),
@@ -93,9 +93,9 @@ def _translate(task: dict[str, Any], settings: Settings) -> Settings:
     }
     for key, ours in _AS_THEY_ARE.items():
         if (choices := options("launch")[ours].get("choices")) and task.get(key, choices[0]) not in choices:
-            raise Refusal(f"`{key}` is {task[key]!r}. It can be {listed(choices)}.")
+            raise MusterError(f"`{key}` is {task[key]!r}. It can be {listed(choices)}.")
     if template := re.search(r"\$\{\{.*?\}\}", f"{values['launch_command']}\n{env}"):
-        raise Refusal(f"only dstack can fill in {template[0]}. Name the variable in `env`, and export it here.")
+        raise MusterError(f"only dstack can fill in {template[0]}. Name the variable in `env`, and export it here.")
     return values
 
 
@@ -124,5 +124,5 @@ def _environment(task: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
 def _seconds(key: str, value: object) -> int:
     parts = re.fullmatch(r"([0-9]{1,9}) *([smhdw]?)", str(value))
     if not parts:
-        raise Refusal(f"`{key}` must be a time such as 90m or 2h, not {value!r}.")
+        raise MusterError(f"`{key}` must be a time such as 90m or 2h, not {value!r}.")
     return int(parts[1]) * _UNITS[parts[2]]

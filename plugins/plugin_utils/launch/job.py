@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.common.run_model import MARKER
 from ..config import parsing
 from ..config.settings import Settings
@@ -13,9 +13,9 @@ from . import validation
 from .dstack_task import Task, read_task
 
 TAKEN_NAMES = ("health", "benchmark")
-MOST_ARGUMENTS = 4096
-LONGEST_TEXT = 100_000  # Linux takes 128 KiB for one argument or variable
-MOST_TEXT = 1_000_000
+MAX_ARGUMENTS = 4096
+MAX_TEXT_LENGTH = 100_000  # Linux takes 128 KiB for one argument or variable
+MAX_TEXT = 1_000_000
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
@@ -93,12 +93,12 @@ def read_job(settings: Settings) -> Job:
     for name, least in _LEAST.items():
         value, most = settings[name], _MOST.get(name, 10**9)
         if value is not None and not (math.isfinite(value) and least <= value <= most):
-            raise Refusal(f"{name} must be from {least} to {most}, not {value:g}.")
+            raise MusterError(f"{name} must be from {least} to {most}, not {value:g}.")
     for name in ("launch_script", "launch_command", "launch_src", "launch_workdir", "launch_venv", "launch_name"):
         if settings[name] is not None and not settings[name].strip():
-            raise Refusal(f"{name} is empty. Give it a value, or leave it out.")
+            raise MusterError(f"{name} is empty. Give it a value, or leave it out.")
     if settings["launch_script"] and settings["launch_command"]:
-        raise Refusal("launch_script and launch_command are both set. Keep one of them.")
+        raise MusterError("launch_script and launch_command are both set. Keep one of them.")
     if settings["launch_name"]:
         check_name(settings["launch_name"])
     job = Job(
@@ -122,29 +122,31 @@ def read_job(settings: Settings) -> Job:
     if settings["launch_slurm_image"]:
         _check_image(job)
     if job.command and (job.args or job.resume_args) and not re.search(r"\$\{?[@*1-9]", job.command):
-        raise Refusal('launch_command would ignore launch_args and launch_resume_args. Put "$@" where they belong.')
+        raise MusterError('launch_command would ignore launch_args and launch_resume_args. Put "$@" where they belong.')
     if job.resume_args and not job.checkpoint_dir and (job.script or job.command):
-        raise Refusal("launch_resume_args needs launch_checkpoint_dir, the folder in which the job saves.")
+        raise MusterError("launch_resume_args needs launch_checkpoint_dir, the folder in which the job saves.")
     return job
 
 
 def _check_image(job: Job) -> None:
     settings = job.settings
     if not job.under_slurm:
-        raise Refusal("launch_slurm_image needs launch_backend slurm. Over SSH, jobs run on the hosts themselves.")
+        raise MusterError("launch_slurm_image needs launch_backend slurm. Over SSH, jobs run on the hosts themselves.")
     if settings["venv_packages"] or settings["venv_requirements"]:
-        raise Refusal("launch_slurm_image brings its own packages, so leave out venv_packages and venv_requirements.")
+        raise MusterError(
+            "launch_slurm_image brings its own packages, so leave out venv_packages and venv_requirements."
+        )
     if not (job.script or job.command or settings["train_workload"] == "smoke"):
-        raise Refusal("launch_slurm_image is for a job of your own, or for the smoke workload.")
+        raise MusterError("launch_slurm_image is for a job of your own, or for the smoke workload.")
 
 
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
-        raise Refusal(
+        raise MusterError(
             f"launch_name {name!r} must be up to 64 letters, digits, '.', '_' or '-', with a letter or digit first."
         )
     if name in TAKEN_NAMES:
-        raise Refusal(f"launch_name {name!r} is taken: Muster keeps its reports under it. Choose another.")
+        raise MusterError(f"launch_name {name!r} is taken: Muster keeps its reports under it. Choose another.")
 
 
 def _script(text: str | None) -> list[str]:
@@ -153,13 +155,15 @@ def _script(text: str | None) -> list[str]:
     if module := re.fullmatch(r"-m\s+(\S+)", text.strip()):
         return ["-m", module[1]]
     if text.startswith("-") or re.search(r"\.py\s+\S", text):
-        raise Refusal(f"launch_script {text!r} must be a script or '-m module' alone. Put arguments in launch_args.")
+        raise MusterError(
+            f"launch_script {text!r} must be a script or '-m module' alone. Put arguments in launch_args."
+        )
     return [text.strip()]
 
 
 def _environment(given: dict[str, Any]) -> dict[str, str]:
     for name in given.keys() & _OURS:
-        raise Refusal(
+        raise MusterError(
             f"launch_env may not set {name}, which Muster sets for each worker. See launch_port and fabric_address."
         )
     return parsing.environment("launch_env", given)
@@ -170,17 +174,17 @@ def _gpus(value: Any) -> list[int] | None:
         return None
     words = parsing.names(value)
     if not all(re.fullmatch("[0-9]{1,3}", word) for word in words) or len({*map(int, words)}) < len(words):
-        raise Refusal(f"launch_gpus must be different GPU indices, such as [0, 1], not {value!r}.")
+        raise MusterError(f"launch_gpus must be different GPU indices, such as [0, 1], not {value!r}.")
     return [int(word) for word in words]
 
 
 def _check_texts(job: Job) -> None:
     for name, texts in job.texts.items():
         if any("\0" in text for text in texts):
-            raise Refusal(f"{name} holds a NUL character, which no process can be given.")
+            raise MusterError(f"{name} holds a NUL character, which no process can be given.")
         sizes = [len(text.encode(errors="replace")) for text in texts]
-        if len(texts) > MOST_ARGUMENTS or max(sizes, default=0) > LONGEST_TEXT or sum(sizes) > MOST_TEXT:
-            raise Refusal(
-                f"{name} is past the limit of {MOST_ARGUMENTS} items, {LONGEST_TEXT} bytes each "
-                f"and {MOST_TEXT} in all. Put the data in a file under launch_src."
+        if len(texts) > MAX_ARGUMENTS or max(sizes, default=0) > MAX_TEXT_LENGTH or sum(sizes) > MAX_TEXT:
+            raise MusterError(
+                f"{name} is past the limit of {MAX_ARGUMENTS} items, {MAX_TEXT_LENGTH} bytes each "
+                f"and {MAX_TEXT} in all. Put the data in a file under launch_src."
             )

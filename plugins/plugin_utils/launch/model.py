@@ -5,31 +5,31 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.common.run_model import Limits, Run
-from ...module_utils.operations.launch_facts import Survey
+from ...module_utils.common.run_model import Run, RunPolicy
+from ...module_utils.operations.launch_facts import LaunchFacts
 from ..config.setup_steps import SetupStep
 from ..topology.placement import Node
 from ..workloads.setup_plan import chosen_workload
 from .job import Job
 
-MOST_NODES = 1024
+MAX_NODES = 1024
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ProbedHost:
     """One host, after its first call."""
 
     job: Job
     given: dict[str, Any]  # its host variables
-    survey: Survey
+    survey: LaunchFacts
     setup: list[SetupStep]  # those that it still needs
 
 
 @dataclass(frozen=True)
-class Seat:
+class NodeAssignment:
     host: str
     node: Node | None  # None under Slurm, where the nodes are not known yet
-    candidate: Candidate
+    candidate: ProbedHost
     gpus: list[int] | None  # None leaves all visible
     gpu_count: int
     workers: int
@@ -38,7 +38,7 @@ class Seat:
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     address: str
     kind: str
     worker_port: int
@@ -62,11 +62,11 @@ class Plan:
     """What is the same for all nodes. It has a `meeting` over SSH, and a `batch` under Slurm."""
 
     run: Run
-    limits: Limits
+    limits: RunPolicy
     head: str  # the host that is followed
     seat_count: int
     even: bool  # all nodes have the same number of workers
-    meeting: Meeting | None
+    rendezvous: Rendezvous | None
     batch: Batch | None
 
 
@@ -87,8 +87,8 @@ def new_run(name: str, job: Job, nodes: list[str], world_size: int, on_gpus: boo
     }
 
 
-def limits_of(job: Job) -> Limits:
-    limits: Any = {key: job.settings[f"launch_{key}"] for key in Limits.__annotations__}
+def limits_of(job: Job) -> RunPolicy:
+    limits: Any = {key: job.settings[f"launch_{key}"] for key in RunPolicy.__annotations__}
     if job.launcher == "mpirun":  # the other nodes only wait for what node 0's mpirun starts there
         limits["stop_criteria"] = "master-done"
     return limits

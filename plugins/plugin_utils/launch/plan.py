@@ -2,56 +2,60 @@
 
 import shlex
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..ansible_ext.next_command import next_command
 from ..text.names import counted, listed
 from ..topology.overrides import read_stated
 from ..topology.placement import rank_keys
 from ..workloads.setup_plan import chosen_workload
 from . import slurm, ssh, validation
-from .model import Candidate, Plan, Seat
+from .model import NodeAssignment, Plan, ProbedHost
 
 
-def make_plan(name: str, answers: dict[str, Candidate | str]) -> tuple[Plan, list[Seat], list[str]]:
+def make_plan(name: str, answers: dict[str, ProbedHost | str]) -> tuple[Plan, list[NodeAssignment], list[str]]:
     """`answers` has the reason for each host that could not be reached. Also returns warnings."""
     candidates = _chosen(answers)
     _check_idle(name, candidates)
     host, first = next(iter(candidates.items()))
-    plan, seats, warnings = (
+    plan, assignments, warnings = (
         slurm.make_plan(name, host, first) if first.job.under_slurm else ssh.make_plan(name, candidates)
     )
     if first.job.command:
         validation.check_command(first.job.command, plan.seat_count, first.job.under_slurm)
-    return plan, seats, warnings
+    return plan, assignments, warnings
 
 
-def _chosen(answers: dict[str, Candidate | str]) -> dict[str, Candidate]:
+def _chosen(answers: dict[str, ProbedHost | str]) -> dict[str, ProbedHost]:
     """All hosts, or the first `launch_nodes` and their spares of those that answered."""
-    reached = {host: answer for host, answer in answers.items() if isinstance(answer, Candidate)}
+    reached = {host: answer for host, answer in answers.items() if isinstance(answer, ProbedHost)}
     job = next((candidate.job for candidate in reached.values()), None)
     asked = job and not job.under_slurm and job.settings["launch_nodes"]
     needed = asked + job.settings["launch_spares"] if job and asked else len(answers)
     if needed > len(answers):
-        raise Refusal(f"The job asks for {counted(needed, 'node')}, spares included, and the play has {len(answers)}.")
+        raise MusterError(
+            f"The job asks for {counted(needed, 'node')}, spares included, and the play has {len(answers)}."
+        )
     if needed > len(reached):
         absent = [host for host in answers if host not in reached]
         lines = [f"{host} cannot be reached: {answers[host]}" for host in absent[:10]]
         limit = shlex.quote(":".join(["cluster", *(f"!{host}" for host in absent)]))
         without = f", or train without {listed(absent)}: --limit {limit}" if reached and not asked else "."
-        raise Refusal("\n".join([*lines, f"Nothing was started. Wait for the nodes or mend SSH{without}"]))
+        raise MusterError("\n".join([*lines, f"Nothing was started. Wait for the nodes or mend SSH{without}"]))
     if needed == len(reached):
         return reached
     keys = rank_keys({host: read_stated(host, candidate.given) for host, candidate in reached.items()})
     return {host: reached[host] for host in sorted(reached, key=keys.__getitem__)[:needed]}
 
 
-def _check_idle(name: str, candidates: dict[str, Candidate]) -> None:
+def _check_idle(name: str, candidates: dict[str, ProbedHost]) -> None:
     if busy := [host for host, each in candidates.items() if name in each.survey["live"]]:
         stop = next_command("stop", "-e", f"launch_name={name}")
-        raise Refusal(f"The run {name} is still live on {listed(busy)}. Choose another launch_name, or stop it: {stop}")
+        raise MusterError(
+            f"The run {name} is still live on {listed(busy)}. Choose another launch_name, or stop it: {stop}"
+        )
     measured = [host for host, each in candidates.items() if each.survey["benchmarking"]]
     if measured and not candidates[measured[0]].job.settings["launch_allow_busy_gpus"]:
-        raise Refusal(
+        raise MusterError(
             f"A benchmark is running on {listed(measured)}, and would blame the nodes for this job's load. "
             "Wait for it, or set launch_allow_busy_gpus=true."
         )
@@ -60,9 +64,9 @@ def _check_idle(name: str, candidates: dict[str, Candidate]) -> None:
         changes_folder = settings["launch_src"] or each.job.checkpoint_dir or chosen_workload(settings)
         for other, workdir in each.survey["live"].items():
             if changes_folder and workdir == paths["workdir"]:
-                raise Refusal(f"The live run {other} works in {workdir} on {host}. Choose another launch_workdir.")
+                raise MusterError(f"The live run {other} works in {workdir} on {host}. Choose another launch_workdir.")
         may_appear = settings["launch_prepare"] or settings["launch_prepare_once"] or settings["launch_slurm_image"]
         if settings["launch_venv"] and not each.survey["has_python"] and not may_appear:
-            raise Refusal(
+            raise MusterError(
                 f"launch_venv has no {paths['environment']}/bin/python on {host}. Name an environment that is there."
             )

@@ -3,45 +3,47 @@
 from ..text.names import counted, listed
 from ..text.tables import table
 from . import commands
-from .model import Plan, Seat
+from .model import NodeAssignment, Plan
 
-MOST_SHOWN = 4
+MAX_SHOWN = 4
 
 
-def in_short(plan: Plan, seats: list[Seat]) -> str:
-    run, meeting = plan.run, plan.meeting
+def in_short(plan: Plan, assignments: list[NodeAssignment]) -> str:
+    run, meeting = plan.run, plan.rendezvous
     text = f"{run['name']}: {counted(run['world_size'], 'worker')} on {counted(plan.seat_count, 'node')}, "
     text += "on GPUs" if run["on_gpus"] else "on CPUs"
     text += f", meeting at {plan.head} ({meeting.address}, {meeting.kind})." if meeting else ""
     text += f", in Slurm's partition {plan.batch.partition}." if plan.batch else ""
-    spares = [seat.host for seat in seats if seat.spare]
+    spares = [assignment.host for assignment in assignments if assignment.spare]
     return text + (f" Held back: {listed(spares)}." if spares else "")
 
 
-def in_full(plan: Plan, seats: list[Seat]) -> str:
+def in_full(plan: Plan, assignments: list[NodeAssignment]) -> str:
     """What --check shows."""
-    parts = [in_short(plan, seats)]
+    parts = [in_short(plan, assignments)]
     if rows := [
         (
-            "spare" if seat.spare else node.node_rank,
+            "spare" if assignment.spare else node.node_rank,
             node.name,
-            seat.workers,
+            assignment.workers,
             node.fabric_interface,
             node.fabric_address,
             ",".join(node.ib_devices),
-            ", ".join(step.what for step in seat.candidate.setup),
+            ", ".join(step.what for step in assignment.candidate.setup),
         )
-        for seat in seats
-        if (node := seat.node)
+        for assignment in assignments
+        if (node := assignment.node)
     ]:
         parts.append(table(("RANK", "NODE", "WORKERS", "INTERFACE", "ADDRESS", "RDMA", "TO SET UP"), rows))
-    for seat in seats[:MOST_SHOWN]:
-        for name, text in reversed(commands.render(plan, seat).items()):
+    for assignment in assignments[:MAX_SHOWN]:
+        for name, text in reversed(commands.render(plan, assignment).items()):
             if name != "prepare.sh":
-                parts.append(f"--- {seat.host}: {seat.candidate.survey['paths']['run']}/{name}\n{text}".rstrip())
-    if len(seats) > MOST_SHOWN:
+                parts.append(
+                    f"--- {assignment.host}: {assignment.candidate.survey['paths']['run']}/{name}\n{text}".rstrip()
+                )
+    if len(assignments) > MAX_SHOWN:
         parts.append("The other nodes' commands differ only as the table shows.")
     for name, who in (("launch_prepare", "each node"), ("launch_prepare_once", "node 0")):
-        if line := seats[0].candidate.job.settings[name]:
+        if line := assignments[0].candidate.job.settings[name]:
             parts.append(f"Before that, {who} runs: {line}")
     return "\n\n".join([*parts, "Nothing was started, because of --check."])

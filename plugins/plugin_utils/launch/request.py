@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config.settings import controller_path
 from ..workloads.setup_plan import chosen_workload
 from . import sources
@@ -15,12 +15,12 @@ from .job import Job
 
 
 @dataclass(frozen=True)
-class Request:
+class LaunchRequest:
     name: str
     source: str | None  # the digest of a tree
 
 
-def make_request(job: Job) -> tuple[Request, sources.Sources]:
+def make_request(job: Job) -> tuple[LaunchRequest, sources.Sources]:
     settings, workload = job.settings, chosen_workload(job.settings)
     found = sources.bundled(workload.source) if workload and workload.source else {}
     memo = None
@@ -36,11 +36,11 @@ def make_request(job: Job) -> tuple[Request, sources.Sources]:
         blobs = sources.Sources()
         source = blobs.add(found, memo) if found else None
     except OSError as error:
-        raise Refusal(f"launch_src could not be read: {error}") from None
+        raise MusterError(f"launch_src could not be read: {error}") from None
     name = settings["launch_name"] or _generated_name(
         workload.name if workload else job.script[-1] if job.script else "job"
     )
-    return Request(name, source), blobs
+    return LaunchRequest(name, source), blobs
 
 
 def _lone_script(job: Job, found: sources.Found) -> sources.Found:
@@ -60,7 +60,7 @@ def _lone_script(job: Job, found: sources.Found) -> sources.Found:
         there = controller_path(settings["launch_src"]) / name
         if not there.parent.is_symlink():
             why = "a .gitignore leaves it out" if there.exists() else "its path starts at that folder"
-            raise Refusal(f"launch_script {name} is not among the files of launch_src: {why}.")
+            raise MusterError(f"launch_script {name} is not among the files of launch_src: {why}.")
     return {}
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.common.files import read_json, write_json
 from ...module_utils.storage import tar_bundle
 from ...module_utils.storage.blobs import Tree, digest_of, encode_tree
@@ -18,7 +18,7 @@ from ..ansible_ext import desk
 from ..setup.git_files import list_files
 from ..text.names import listed
 
-MOST_FILES = 100_000
+MAX_FILES = 100_000
 
 Found = dict[str, tuple[str, os.stat_result]]  # by name in the tree: where it is here, and what it is
 
@@ -67,7 +67,7 @@ def bundled(folder: Path) -> Found:
 def users_folder(folder: Path, limit_mb: float, output: Path) -> Found:
     """The files of `launch_src`, less Muster's records where those lie inside it."""
     if not folder.is_dir():
-        raise Refusal(f"launch_src {folder} is not a folder on the controller.")
+        raise MusterError(f"launch_src {folder} is not a folder on the controller.")
     folder = folder.resolve()
     records = f"{output.resolve()}/" if output.resolve() != folder else "\0"
     found: Found = {}
@@ -80,12 +80,12 @@ def users_folder(folder: Path, limit_mb: float, output: Path) -> Found:
         top = name.partition("/")[0]
         sizes[top] = sizes.get(top, 0) + info.st_size
         total += info.st_size
-        if total > limit_mb * 1e6 or len(found) > MOST_FILES:
+        if total > limit_mb * 1e6 or len(found) > MAX_FILES:
             largest = listed(
                 f"{top} ({sizes[top] / 1e6:.1f} MB)" for top in sorted(sizes, key=sizes.__getitem__)[:-4:-1]
             )
-            limit = f"{MOST_FILES} files" if len(found) > MOST_FILES else f"launch_src_limit, {limit_mb:g} MB"
-            raise Refusal(
+            limit = f"{MAX_FILES} files" if len(found) > MAX_FILES else f"launch_src_limit, {limit_mb:g} MB"
+            raise MusterError(
                 f"launch_src {folder} holds more than {limit}. Among the largest: {largest}. "
                 "List data and checkpoints in .gitignore, and let launch_prepare download them."
             )

@@ -1,101 +1,111 @@
-"""From the nodes' surveys to each node's seat, for a job that is started over SSH."""
+"""From the nodes' surveys to each node's assignment, for a job that is started over SSH."""
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..checks.preflight import preflight
 from ..text.names import counted, listed
 from ..topology.placement import Node, place_nodes
-from .model import Candidate, Meeting, Plan, Seat, limits_of, new_run
+from .model import NodeAssignment, Plan, ProbedHost, Rendezvous, limits_of, new_run
 
 
-def make_plan(name: str, candidates: dict[str, Candidate]) -> tuple[Plan, list[Seat], list[str]]:
+def make_plan(name: str, candidates: dict[str, ProbedHost]) -> tuple[Plan, list[NodeAssignment], list[str]]:
     """Also returns the preflight's warnings."""
     facts = {host: each.survey["facts"] for host, each in candidates.items()}
     nodes = place_nodes(facts, {host: each.given for host, each in candidates.items()})
     head, job = nodes[0], candidates[nodes[0].name].job
     settings = job.settings
-    seats = _seat(nodes, candidates, settings["launch_spares"])
-    working = [seat for seat in seats if not seat.spare]
-    even = len({seat.workers for seat in seats}) == 1
-    if not even and len(working) < len(seats):
-        raise Refusal("launch_spares needs the same number of workers on every node. Set launch_nproc_per_node.")
+    assignments = _assignment(nodes, candidates, settings["launch_spares"])
+    working = [assignment for assignment in assignments if not assignment.spare]
+    even = len({assignment.workers for assignment in assignments}) == 1
+    if not even and len(working) < len(assignments):
+        raise MusterError("launch_spares needs the same number of workers on every node. Set launch_nproc_per_node.")
     if not even and job.launcher == "accelerate":
-        raise Refusal("accelerate needs the same number of workers on every node. Set launch_nproc_per_node.")
-    if (without := [seat.host for seat in seats if not seat.gpu_count]) and len(without) < len(seats):
-        raise Refusal(
+        raise MusterError("accelerate needs the same number of workers on every node. Set launch_nproc_per_node.")
+    if (without := [assignment.host for assignment in assignments if not assignment.gpu_count]) and len(without) < len(
+        assignments
+    ):
+        raise MusterError(
             f"{listed(without)} would train without GPUs, unlike the rest. Mend the driver there, or use --limit."
         )
     if job.uses_mpi:
-        _check_mpi(seats, head, required=job.launcher == "mpirun")
-    warnings = _check_twins(seats)
+        _check_mpi(assignments, head, required=job.launcher == "mpirun")
+    warnings = _check_twins(assignments)
     if settings["launch_preflight"]:
-        warnings += _preflight(nodes, seats, settings["launch_allow_busy_gpus"])
+        warnings += _preflight(nodes, assignments, settings["launch_allow_busy_gpus"])
     if "NCCL_TOPO_FILE" not in job.env:
-        warnings += sorted(filter(None, {seat.candidate.survey["image"]["warning"] for seat in seats}))
+        warnings += sorted(
+            filter(None, {assignment.candidate.survey["image"]["warning"] for assignment in assignments})
+        )
 
     ports = candidates[head.name].survey["free_ports"]
     if settings["launch_port"] not in (None, ports[0]):
-        raise Refusal(
+        raise MusterError(
             f"launch_port {settings['launch_port']} is not free on {head.name}. Leave it out to get a free one."
         )
     limits = limits_of(job)
     if limits["require_rdma"] is None:
         limits["require_rdma"] = len(working) > 1 and all(node.ib_devices for node in nodes[: len(working)])
-    run = new_run(name, job, [node.name for node in nodes], sum(seat.workers for seat in working), not without)
-    meeting = Meeting(head.fabric_address, head.fabric_kind, ports[0], ports[1])
-    return Plan(run, limits, head.name, len(working), even, meeting, batch=None), seats, warnings
+    run = new_run(
+        name, job, [node.name for node in nodes], sum(assignment.workers for assignment in working), not without
+    )
+    meeting = Rendezvous(head.fabric_address, head.fabric_kind, ports[0], ports[1])
+    return Plan(run, limits, head.name, len(working), even, meeting, batch=None), assignments, warnings
 
 
-def _seat(nodes: list[Node], candidates: dict[str, Candidate], spares: int) -> list[Seat]:
+def _assignment(nodes: list[Node], candidates: dict[str, ProbedHost], spares: int) -> list[NodeAssignment]:
     if spares >= len(nodes):
-        raise Refusal(f"launch_spares is {spares}, which leaves none of the {counted(len(nodes), 'node')} to work.")
-    seats, first_rank = [], 0
+        raise MusterError(f"launch_spares is {spares}, which leaves none of the {counted(len(nodes), 'node')} to work.")
+    assignments, first_rank = [], 0
     for node in nodes:
         candidate = candidates[node.name]
         gpus = candidate.job.gpus
         if gpus and max(gpus) >= node.gpu_count:
-            raise Refusal(f"launch_gpus names GPU {max(gpus)}, but {node.name} has {counted(node.gpu_count, 'GPU')}.")
+            raise MusterError(
+                f"launch_gpus names GPU {max(gpus)}, but {node.name} has {counted(node.gpu_count, 'GPU')}."
+            )
         if gpus is None and "gpu_count" in node.stated:
             gpus = list(range(node.gpu_count))
         gpu_count = node.gpu_count if gpus is None else len(gpus)
         workers = candidate.job.settings["launch_nproc_per_node"] or gpu_count or 1
         spare = node.node_rank >= len(nodes) - spares
-        seats.append(Seat(node.name, node, candidate, gpus, gpu_count, workers, first_rank, spare))
+        assignments.append(NodeAssignment(node.name, node, candidate, gpus, gpu_count, workers, first_rank, spare))
         first_rank += workers
-    return seats
+    return assignments
 
 
-def _check_twins(seats: list[Seat]) -> list[str]:
+def _check_twins(assignments: list[NodeAssignment]) -> list[str]:
     """One machine under two names. With a muster_home or GPUs of its own for each name, that is meant."""
-    machines: dict[str, list[Seat]] = {}
-    for seat in seats:
-        machines.setdefault(seat.candidate.survey["facts"]["network_stack"] or seat.host, []).append(seat)
+    machines: dict[str, list[NodeAssignment]] = {}
+    for assignment in assignments:
+        machines.setdefault(assignment.candidate.survey["facts"]["network_stack"] or assignment.host, []).append(
+            assignment
+        )
     warnings = []
     for twins in (each for each in machines.values() if len(each) > 1):
-        same = f"{listed(seat.host for seat in twins)} are one machine"
-        gpus = [index for seat in twins for index in seat.gpus or range(seat.gpu_count)]
+        same = f"{listed(assignment.host for assignment in twins)} are one machine"
+        gpus = [index for assignment in twins for index in assignment.gpus or range(assignment.gpu_count)]
         if len(set(gpus)) < len(gpus):
-            raise Refusal(f"{same}, and would use the same GPUs. List it once, or give each its own launch_gpus.")
-        if not gpus and len({seat.candidate.survey["paths"]["workdir"] for seat in twins}) < len(twins):
+            raise MusterError(f"{same}, and would use the same GPUs. List it once, or give each its own launch_gpus.")
+        if not gpus and len({assignment.candidate.survey["paths"]["workdir"] for assignment in twins}) < len(twins):
             warnings.append(f"{same}. If that is a slip, list it once; if not, give each its own muster_home.")
     return warnings
 
 
-def _check_mpi(seats: list[Seat], head: Node, required: bool) -> None:
-    found = {seat.host: seat.candidate.survey["mpi"] for seat in seats}
+def _check_mpi(assignments: list[NodeAssignment], head: Node, required: bool) -> None:
+    found = {assignment.host: assignment.candidate.survey["mpi"] for assignment in assignments}
     if required and (without := [host for host, mpi in found.items() if not mpi]):
-        raise Refusal(f"The launcher mpirun needs Open MPI, which {listed(without)} lacks. Install openmpi-bin.")
-    if len(seats) > 1 and ":" in head.fabric_address and (mpi := found[head.name]) and not mpi["speaks_ipv6"]:
-        raise Refusal(
+        raise MusterError(f"The launcher mpirun needs Open MPI, which {listed(without)} lacks. Install openmpi-bin.")
+    if len(assignments) > 1 and ":" in head.fabric_address and (mpi := found[head.name]) and not mpi["speaks_ipv6"]:
+        raise MusterError(
             f"The nodes meet over IPv6, and {mpi['mpirun']} was built without it. "
             "Use torchrun, or set fabric_interface to one with IPv4."
         )
 
 
-def _preflight(nodes: list[Node], seats: list[Seat], allow_busy_gpus: bool) -> list[str]:
+def _preflight(nodes: list[Node], assignments: list[NodeAssignment], allow_busy_gpus: bool) -> list[str]:
     findings = preflight(
-        {seat.host: seat.candidate.survey["facts"] for seat in seats},
+        {assignment.host: assignment.candidate.survey["facts"] for assignment in assignments},
         nodes,
-        {seat.host: seat.gpus for seat in seats},
+        {assignment.host: assignment.gpus for assignment in assignments},
         allow_busy_gpus,
     )
 
@@ -108,5 +118,7 @@ def _preflight(nodes: list[Node], seats: list[Seat], allow_busy_gpus: bool) -> l
         return [f"{listed(hosts)}: {text}".strip() for text, hosts in alike.items()]
 
     if failed := lines("fail"):
-        raise Refusal("\n".join(["Nothing was started.", *failed[:20], "To start anyway, set launch_preflight=false."]))
+        raise MusterError(
+            "\n".join(["Nothing was started.", *failed[:20], "To start anyway, set launch_preflight=false."])
+        )
     return lines("warn")[:20]

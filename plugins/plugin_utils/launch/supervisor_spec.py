@@ -1,12 +1,12 @@
 """What a node's supervisor is told."""
 
-from ...module_utils.common.run_model import BATCH, Orders
-from .model import Plan, Seat
+from ...module_utils.common.run_model import BATCH, SupervisorSpec
+from .model import NodeAssignment, Plan
 
 
-def make_orders(plan: Plan, seat: Seat, token: str, secrets: dict[str, str]) -> Orders:
+def make_orders(plan: Plan, assignment: NodeAssignment, token: str, secrets: dict[str, str]) -> SupervisorSpec:
     """Under Slurm, each node fills in its own name and addresses."""
-    paths, node, meeting = seat.candidate.survey["paths"], seat.node, plan.meeting
+    paths, node, meeting = assignment.candidate.survey["paths"], assignment.node, plan.rendezvous
     return {
         "run": plan.run,
         "node": node.name if node else BATCH,
@@ -16,7 +16,7 @@ def make_orders(plan: Plan, seat: Seat, token: str, secrets: dict[str, str]) -> 
         "head_address": meeting.address if meeting else "",
         "head_port": meeting.supervisor_port if meeting else 0,
         "worker_port": meeting.worker_port if meeting else None,
-        "workers": seat.workers,
+        "workers": assignment.workers,
         "workdir": paths["workdir"],
         "environment": paths["environment"],
         "store": paths["store"],

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 
 _SEPARATE = "If each node is meant to train by itself, say so with"
 
@@ -39,18 +39,20 @@ def check_command(command: str, nodes: int, under_slurm: bool) -> None:
     """A shell line runs once per node, so a launcher in it must be told of the others."""
     for line in re.split(r"[\n;&|]+", re.sub(r"(?m)\\\n|(^|\s)#.*", " ", command)):
         if under_slurm and re.match(r"\s*(exec\s+)?(srun|sbatch)\s", line):
-            raise Refusal("launch_command already runs once on each node of the allocation. Take out srun or sbatch.")
+            raise MusterError(
+                "launch_command already runs once on each node of the allocation. Take out srun or sbatch."
+            )
         if nodes == 1:
             continue
         if _calls(line, r"torchrun|\S*python\S*\s+-m\s+torch\.distributed\.run") and not (
             "--nnodes" in line or "PET_NNODES" in command
         ):
-            raise Refusal(
+            raise MusterError(
                 "torchrun in launch_command has no --nnodes, so each node would train alone. "
                 f"Use launch_script, which sets it. {_SEPARATE} --nnodes=1."
             )
         if _calls(line, r"accelerate\s+launch") and not re.search(r"--machine.rank|--num.machines[= ]1\b", line):
-            raise Refusal(
+            raise MusterError(
                 "accelerate launch in launch_command has no --machine_rank, so each node would train alone. "
                 f"Use launch_script with launch_launcher=accelerate. {_SEPARATE} --num_machines=1."
             )
@@ -64,10 +66,10 @@ def _calls(line: str, program: str) -> bool:
 
 def check_launcher_args(launcher: str, words: Sequence[str]) -> None:
     if words and launcher in ("direct", "command"):
-        raise Refusal("launch_launcher_args is for the launchers torchrun, accelerate and mpirun. Leave it out.")
+        raise MusterError("launch_launcher_args is for the launchers torchrun, accelerate and mpirun. Leave it out.")
     for word in words:
         if _WORLD_OPTIONS.fullmatch(word):
-            raise Refusal(
+            raise MusterError(
                 f"launch_launcher_args has {word}, but Muster sets who meets where, so that one world forms. "
                 "See launch_nodes, launch_nproc_per_node, launch_port and launch_max_restarts."
             )
@@ -75,15 +77,15 @@ def check_launcher_args(launcher: str, words: Sequence[str]) -> None:
 
 def check_preload(launcher: str, modules: Sequence[str]) -> None:
     if modules and launcher == "command":
-        raise Refusal(
+        raise MusterError(
             "launch_preload needs launch_script with launch_launcher=direct. "
             "A launch_command or launch_task starts its own processes, so leave launch_preload out."
         )
     if modules and launcher != "direct":
-        raise Refusal(f"launch_preload needs launch_launcher=direct, not {launcher}. Set that, or leave it out.")
+        raise MusterError(f"launch_preload needs launch_launcher=direct, not {launcher}. Set that, or leave it out.")
     for module in modules:
         if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py") or module == "__main__":
-            raise Refusal(
+            raise MusterError(
                 f"launch_preload has {module!r}. Write each module as after `import`, such as torch or "
                 "torch.distributed.fsdp, and not as a file or a package to install."
             )
@@ -93,7 +95,9 @@ def check_sbatch_options(words: Sequence[str]) -> None:
     for word in words:
         named = re.fullmatch(r"--([a-z][a-z-]+)(=[^\x00-\x1f\"'\\]*)?", word)
         if not named:
-            raise Refusal(f"launch_slurm_options has {word!r}. Write each as --name or --name=value, with no quotes.")
+            raise MusterError(
+                f"launch_slurm_options has {word!r}. Write each as --name or --name=value, with no quotes."
+            )
         # sbatch takes any start of a name for the name.
         for option in [name for name in sorted(_SBATCH_OPTIONS, key=len) if name.startswith(named[1])][:1]:
-            raise Refusal(f"launch_slurm_options may not have --{option}, which {_SBATCH_OPTIONS[option]}.")
+            raise MusterError(f"launch_slurm_options may not have --{option}, which {_SBATCH_OPTIONS[option]}.")

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 
 from ansible.inventory.manager import InventoryManager
 
-from ...module_utils.common.errors import Refusal
-from .request import Plan, Wish
+from ...module_utils.common.errors import MusterError
+from .request import ProvisionPlan, ProvisionRequest
 from .waiting import Waiter
 
 Resource = dict[str, Any]  # as a service gives it
@@ -63,7 +63,7 @@ class Provider(ABC):
         """The cluster's machines, usable or not. `earlier` holds the hosts of the inventory sources before this one."""
 
 
-class Rental(Provider):
+class CloudProvider(Provider):
     """A source that provision.yml and teardown.yml can change. A cluster that is not there yet lists as empty."""
 
     SERVICE: ClassVar[str]  # for people: "SF Compute"
@@ -78,11 +78,11 @@ class Rental(Provider):
     def rented(self) -> Listing: ...
 
     @abstractmethod
-    def plan_provision(self, wish: Wish, waiter: Waiter) -> Plan:
+    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
         """Refuses here, before any step, whatever can be known to fail."""
 
     @abstractmethod
-    def plan_teardown(self, waiter: Waiter) -> Plan: ...
+    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan: ...
 
 
 @contextlib.contextmanager
@@ -90,7 +90,7 @@ def known_shapes(service: str) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
-        raise Refusal(
+        raise MusterError(
             f"An answer from {service} is not of the form that Muster knows ({error!r}). Check api_url, upgrade "
             "Muster, or use the vendor's own tools and list the nodes with `source: hosts`."
         ) from None

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from ansible.module_utils.common.yaml import yaml_load
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from .http import Api
 
 
@@ -29,7 +29,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def one_word(secret: object, place: str) -> str:
     word = str(secret).strip().removeprefix("Bearer ")
     if not re.fullmatch(r"[!-~]+", word):
-        raise Refusal(f"{place} holds spaces or other characters that no token has. Give the token alone.")
+        raise MusterError(f"{place} holds spaces or other characters that no token has. Give the token alone.")
     return word
 
 
@@ -45,10 +45,10 @@ def _read(path: Path, language: str, parse: Callable[[bytes], Any]) -> dict[str,
     except FileNotFoundError:
         return {}
     except OSError as error:
-        raise Refusal(f"{path} cannot be read: {error.strerror}.") from None
+        raise MusterError(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, yaml.YAMLError) as error:
         line = re.search(r"line \d+", str(error))  # the rest may quote a secret
-        raise Refusal(f"{path} is not {language} in UTF-8{f': see {line[0]}' if line else ''}. Mend it.") from None
+        raise MusterError(f"{path} is not {language} in UTF-8{f': see {line[0]}' if line else ''}. Mend it.") from None
     if not isinstance(value, dict):
-        raise Refusal(f"{path} must have keys and values. Mend it.")
+        raise MusterError(f"{path} must have keys and values. Mend it.")
     return value

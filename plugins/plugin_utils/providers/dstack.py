@@ -7,14 +7,14 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..text.names import listed
-from .base import Listing, Machine, Rental, Resource
+from .base import CloudProvider, Listing, Machine, Resource
 from .credentials import from_environment, read_yaml, with_token
 from .fleet_file import KUBERNETES
 from .hosts import HOST_NAME, is_host
 from .http import segment
-from .request import Plan, Wish
+from .request import ProvisionPlan, ProvisionRequest
 from .waiting import Waiter, by_state
 
 LOGINS = {
@@ -37,7 +37,7 @@ CREATE = (
 )
 
 
-class Dstack(Rental):
+class Dstack(CloudProvider):
     SERVICE = "dstack"
     OPTIONS = ("fleet", "project", "api_url")
     KEY_REFUSED = (
@@ -59,38 +59,38 @@ class Dstack(Rental):
             warnings.append(f"dstack finds {listed(sick)} unreachable or unhealthy. See `dstack fleet`.")
         return Listing([self._machine(own, ssh) for own in live], f"dstack-{fleet['id']}", warnings)
 
-    def plan_provision(self, wish: Wish, waiter: Waiter) -> Plan:
+    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
         """dstack makes its own fleets, so this only waits for one."""
         fleet, absence = self._fleet()
         if not fleet:
-            raise Refusal(f"{absence} {CREATE}")
+            raise MusterError(f"{absence} {CREATE}")
         if not (live := _live(fleet)):
-            raise Refusal(_empty(fleet))
+            raise MusterError(_empty(fleet))
         if any(own.get("backend") == "kubernetes" for own in live):
-            raise Refusal(KUBERNETES)
+            raise MusterError(KUBERNETES)
         names = [own["name"] for own in live]
 
         def starting() -> str:
             states = {own["name"]: own["status"] for own in _live(self._fleet()[0])}
             if ended := [name for name in names if name not in states]:
-                raise Refusal(f"dstack ended {listed(ended)} before the start. `dstack fleet` gives the reason.")
+                raise MusterError(f"dstack ended {listed(ended)} before the start. `dstack fleet` gives the reason.")
             return by_state({name: state for name, state in states.items() if state in STARTING})
 
-        return Plan(nodes=names, settle=lambda: waiter.until("the instances", starting))
+        return ProvisionPlan(nodes=names, settle=lambda: waiter.until("the instances", starting))
 
-    def plan_teardown(self, waiter: Waiter) -> Plan:
+    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
         fleet, absence = self._fleet()
         if not fleet:
-            return Plan(notes=[absence])
+            return ProvisionPlan(notes=[absence])
         if busy := [own["name"] for own in _live(fleet) if own["status"] == "busy"]:
-            raise Refusal(f"dstack runs jobs on {listed(busy)}. End them first with `dstack stop`.")
+            raise MusterError(f"dstack runs jobs on {listed(busy)}. End them first with `dstack stop`.")
 
         def remaining() -> str:
             left = self._fleet()[0]
             states = {own["name"]: own["status"] for own in left.get("instances", ()) if own["status"] != "terminated"}
             return by_state(states) or (f"it is {left['status']}" if left else "")
 
-        plan = Plan(settle=lambda: waiter.until("the fleet to go", remaining))
+        plan = ProvisionPlan(settle=lambda: waiter.until("the fleet to go", remaining))
         if fleet["status"] != "terminating":
             names = listed((own["name"] for own in _live(fleet)), len(fleet["instances"])) or "no instances"
             fate = "the hosts stay up" if fleet["spec"]["configuration"].get("ssh_config") else "their disks go too"
@@ -103,7 +103,7 @@ class Dstack(Rental):
     def _fleet(self) -> tuple[Resource, str]:
         """Empty if there is none, and what to say then."""
         if not (wanted := self.options["fleet"]):
-            raise Refusal("`source: dstack` needs `fleet`, the name of the fleet.")
+            raise MusterError("`source: dstack` needs `fleet`, the name of the fleet.")
         visible = [own for own in self._call("list", {}) if own["status"] != "terminated"]
         others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
         found = next((own for own in visible if own["name"] == wanted), {})
@@ -151,7 +151,7 @@ def _credentials(project: str | None, api_url: str | None) -> tuple[str, str, st
     projects = read_yaml(path).get("projects") or ()
     found = next((own for own in projects if (own["name"] == project if project else own.get("default"))), None)
     if not found:
-        raise Refusal(
+        raise MusterError(
             f"{path} has no {f'project {project}' if project else 'default project'}. Add it with `dstack project "
             "add`, set `project` in the inventory, or export DSTACK_SERVER_URL, DSTACK_TOKEN and DSTACK_PROJECT."
         )

@@ -3,7 +3,7 @@
 from ansible import constants
 from ansible.inventory.manager import InventoryManager
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from .base import Listing, Machine, Provider
 from .hosts import entries
 
@@ -15,14 +15,14 @@ class EarlierSources(Provider):
         if patterns := entries(self.options["hosts"]):
             for pattern in patterns:
                 if pattern[0] not in "!&" and not earlier.get_hosts([pattern]):
-                    raise Refusal(f"`hosts` has {pattern}, which matches no host or group of the earlier sources.")
+                    raise MusterError(f"`hosts` has {pattern}, which matches no host or group of the earlier sources.")
             names = [host.name for host in earlier.get_hosts(patterns)]
         else:
             names = earlier.get_groups_dict().get("cluster") or [
                 name for name in earlier.hosts if name not in constants.LOCALHOST
             ]
         if not names:
-            raise Refusal(
+            raise MusterError(
                 "`source: inventory` found no hosts in the sources before this one. Pass the other source first with "
                 "-i or, in a folder, give it a name that sorts first, such as 10-hosts.yml beside 20-muster.yml."
             )

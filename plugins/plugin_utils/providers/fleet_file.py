@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config.dstack_files import read_dstack_file
 from ..text.names import listed
 
@@ -56,40 +56,40 @@ class Fleet:
 def read_fleet(path: Path) -> Fleet:
     try:
         return _fleet(read_dstack_file(path, "fleet"))
-    except Refusal as refusal:
-        raise Refusal(f"provision_fleet {path}: {refusal}") from None
+    except MusterError as refusal:
+        raise MusterError(f"provision_fleet {path}: {refusal}") from None
 
 
 def _fleet(keys: dict[str, Any]) -> Fleet:
     backends = [name.lower() for name in _names(keys.get("backends"))] or ["crusoe"]
     if "crusoe" not in backends:
-        raise Refusal(
+        raise MusterError(
             KUBERNETES
             if "kubernetes" in backends
             else f"Muster makes fleets on Crusoe alone, not on {listed(backends)}. Make this one with `dstack apply`, "
             "and list it with `source: dstack`."
         )
     if "ssh_config" in keys:
-        raise Refusal(
+        raise MusterError(
             "The hosts of an SSH fleet are already there. List them with `source: hosts` or `source: dstack`."
         )
     if "max_price" in keys:
-        raise Refusal(
+        raise MusterError(
             "Crusoe's API gives no prices, so `max_price` cannot be enforced. Check the price, and remove it."
         )
     if keys.get("spot_policy", "auto") not in ("auto", "on-demand"):
-        raise Refusal("Muster makes on-demand VMs only. Remove `spot_policy`.")
+        raise MusterError("Muster makes on-demand VMs only. Remove `spot_policy`.")
     resources = _mapping(keys.get("resources", {}), "`resources`")
     extra = [*(keys.keys() - HONOURED), *(f"resources.{key}" for key in resources.keys() - {"gpu", "cpu", "memory"})]
     if unknown := sorted(set(extra) - WITHOUT_EFFECT):
-        raise Refusal(
+        raise MusterError(
             f"Muster cannot honour {listed(f'`{key}`' for key in unknown)}. Check the spelling, or remove it."
         )
     nodes = keys.get("nodes", 0)
     if isinstance(nodes, dict):
         nodes = nodes.get("target", nodes.get("min", 0))
     if (count := _range(nodes, "nodes").least) % 1:
-        raise Refusal(f"`nodes` is {nodes!r}, but it must be a whole number.")
+        raise MusterError(f"`nodes` is {nodes!r}, but it must be a whole number.")
     types, locations = _names(keys.get("instance_types")), _names(keys.get("regions"))
     return Fleet(int(count), types, locations, _hardware(resources), sorted(extra))
 
@@ -98,7 +98,7 @@ def _hardware(resources: dict[str, Any]) -> Hardware:
     written = resources.get("gpu", {})
     gpu = _mapping(written, "`gpu`") if isinstance(written, dict) else _gpu_parts(str(written))
     if unknown := sorted(gpu.keys() - {"name", "vendor", "count", "memory"}):
-        raise Refusal(f"Muster cannot honour {listed(f'`gpu.{key}`' for key in unknown)}. Name the GPU instead.")
+        raise MusterError(f"Muster cannot honour {listed(f'`gpu.{key}`' for key in unknown)}. Name the GPU instead.")
     return Hardware(
         tuple(name.lower() for name in _names(gpu.get("name"))),
         str(gpu["vendor"]).lower() if "vendor" in gpu else None,
@@ -118,7 +118,7 @@ def _gpu_parts(text: str) -> dict[str, str]:
         else:
             kind = "memory" if re.search("[a-z]", part) else "count"
         if not part or kind in parts:
-            raise Refusal(f"`gpu` is {text!r}. Write a name, a memory size and a count, as in A100:80GB:8.")
+            raise MusterError(f"`gpu` is {text!r}. Write a name, a memory size and a count, as in A100:80GB:8.")
         parts[kind] = part
     return parts
 
@@ -132,13 +132,13 @@ def _range(value: Any, key: str) -> Range:
     amounts = [re.fullmatch(r"(?:([0-9]{1,9}(?:\.[0-9]+)?)([mgt]b|))?", end) for end in (low, high if dots else low)]
     ends = [float(each[1]) * GIGABYTES[each[2]] if each[1] else None for each in amounts if each]
     if len(ends) < 2 or ends == [None, None] or (ends[0] or 0) > (math.inf if ends[1] is None else ends[1]):
-        raise Refusal(f"`{key}` has {value!r}, which is not an amount or a range such as 2, 80GB or 2..8.")
+        raise MusterError(f"`{key}` has {value!r}, which is not an amount or a range such as 2, 80GB or 2..8.")
     return Range(ends[0] or 0, math.inf if ends[1] is None else ends[1])
 
 
 def _mapping(value: Any, what: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Refusal(f"{what} must have keys and values, but it is {value!r}.")
+        raise MusterError(f"{what} must have keys and values, but it is {value!r}.")
     return {str(key): item for key, item in value.items() if item is not None}
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from ansible.inventory.manager import InventoryManager
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from .base import Listing, Machine, Provider
 
-MOST_HOSTS = 4096
+MAX_HOSTS = 4096
 
 HOST_NAME = re.compile(r"\w[\w.-]*")
 
@@ -26,10 +26,10 @@ class Hosts(Provider):
             user, hosts, port = _read(entry)
             for host in hosts:
                 if logins.setdefault((host, port), user) != user:
-                    raise Refusal(f"`hosts` has {host} twice, with different users. Keep one.")
+                    raise MusterError(f"`hosts` has {host} twice, with different users. Keep one.")
             _limit(len(logins))
         if not logins:
-            raise Refusal('`source: hosts` needs `hosts`, such as hosts: [node-a, "gpu-[01-16]"].')
+            raise MusterError('`source: hosts` needs `hosts`, such as hosts: [node-a, "gpu-[01-16]"].')
         # Nodes behind one gateway differ only in their ports.
         ports = Counter(host for host, _ in logins)
         return Listing(
@@ -47,7 +47,7 @@ def entries(value: Any) -> list[str]:
     items = value if isinstance(value, list) else [value]
     for item in items:
         if isinstance(item, bool) or not isinstance(item, str | int | None):
-            raise Refusal(f"`hosts` must list names, but it has {item!r}. Put a host's variables in host_vars/.")
+            raise MusterError(f"`hosts` must list names, but it has {item!r}. Put a host's variables in host_vars/.")
     return [word for item in items if item is not None for word in re.findall(r"(?:\[[^\]]*\]|[^\s,])+", str(item))]
 
 
@@ -71,7 +71,7 @@ def _read(entry: str) -> tuple[str | None, list[str], int | None]:
     host, port = split.groups() if (split := re.fullmatch(r"(.+):([0-9]{1,5})", rest)) else (rest, None)
     hosts = [host[1:-1]] if host.startswith("[") and _is_ipv6(host[1:-1]) else expand(host)
     if not all(map(is_host, hosts)) or (port and not 0 < int(port) < 65536):
-        raise Refusal(f"`hosts` has {entry!r}, which is not of the form host, user@host or host:port.")
+        raise MusterError(f"`hosts` has {entry!r}, which is not of the form host, user@host or host:port.")
     return user or None, hosts, int(port) if port else None
 
 
@@ -81,7 +81,9 @@ def _numbers(ranges: str, pattern: str) -> list[str]:
         bounds = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[-:]\s*([0-9]{1,9})\s*)?", part)
         span = range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1) if bounds else None
         if not bounds or not span:
-            raise Refusal(f"`hosts` has {pattern!r}. Write a range from low to high, as in gpu-[01-16] or gpu-[1-4,7].")
+            raise MusterError(
+                f"`hosts` has {pattern!r}. Write a range from low to high, as in gpu-[01-16] or gpu-[1-4,7]."
+            )
         _limit(len(numbers) + len(span))
         numbers += [str(number).zfill(len(bounds[1])) for number in span]
     return numbers
@@ -96,5 +98,5 @@ def _is_ipv6(text: str) -> bool:
 
 
 def _limit(count: int) -> None:
-    if count > MOST_HOSTS:
-        raise Refusal(f"`hosts` names more than {MOST_HOSTS} hosts, which is the limit. Check its ranges.")
+    if count > MAX_HOSTS:
+        raise MusterError(f"`hosts` names more than {MAX_HOSTS} hosts, which is the limit. Check its ranges.")

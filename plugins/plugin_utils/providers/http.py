@@ -14,18 +14,18 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from ansible.module_utils.urls import open_url
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 
 ATTEMPTS = 5
 FIRST_WAIT = 0.25  # doubled after each attempt
-LONGEST_WAIT = 60
+MAX_WAIT = 60
 TIMEOUT = 20
 PASSING_FAULTS = {408, 500, 502, 503, 504}
 NOT_FOUND = 404
 RATE_LIMITED = 429
 
 
-class ApiError(Refusal):
+class ApiError(MusterError):
     """The service refused or failed. `status` is None if it gave no answer, and a write may then have taken effect."""
 
     def __init__(self, message: str, status: int | None = None, wait: float = 0, passing: bool = False) -> None:
@@ -47,9 +47,9 @@ class Api:
     def __post_init__(self) -> None:
         parts = urlsplit(self.url)
         if parts.username or parts.password:
-            raise Refusal("api_url must not hold a user name or a password.")
+            raise MusterError("api_url must not hold a user name or a password.")
         if not parts.hostname or not (parts.scheme == "https" or (parts.scheme == "http" and self._on_loopback)):
-            raise Refusal(
+            raise MusterError(
                 f"api_url is {self.url}, but it must start with https://. Plain http:// would expose your "
                 "credentials, so it is taken only for this machine's loopback."
             )
@@ -87,7 +87,7 @@ class Api:
                 if missing_ok and error.status == NOT_FOUND:
                     return None
                 again = error.status == RATE_LIMITED or (error.passing and (idempotent or method == "GET"))
-                if not again or error.wait > LONGEST_WAIT or attempt == ATTEMPTS - 1:
+                if not again or error.wait > MAX_WAIT or attempt == ATTEMPTS - 1:
                     raise
                 time.sleep(max(error.wait, FIRST_WAIT * 2**attempt * random.uniform(1, 1.5)))
                 attempt += 1

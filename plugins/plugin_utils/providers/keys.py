@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config.settings import controller_path
 
 # The private halves of these are the ones that ssh offers without being told.
@@ -30,7 +30,7 @@ def public_keys(files: list[str], also: str | None = None) -> list[str]:
     usual = [*([controller_path(also)] if also else []), *(Path.home() / ".ssh" / name for name in USUAL_FILES)]
     paths = [controller_path(name) for name in files] or [path for path in usual if path.is_file()]
     if not paths:
-        raise Refusal(
+        raise MusterError(
             "There is no public key in ~/.ssh, so nothing could log in to new nodes. Make one with `ssh-keygen`, or "
             "name yours with provision_ssh_keys."
         )
@@ -45,10 +45,12 @@ def _read(path: Path) -> list[str]:
     try:
         lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     except OSError as error:
-        raise Refusal(f"The public key {path} cannot be read: {error.strerror}. Check provision_ssh_keys.") from None
+        raise MusterError(
+            f"The public key {path} cannot be read: {error.strerror}. Check provision_ssh_keys."
+        ) from None
     keys = [PUBLIC_KEY.fullmatch(text) for line in lines if (text := line.strip()) and not text.startswith("#")]
     if not keys or not all(keys):
-        raise Refusal(
+        raise MusterError(
             f"{path} does not hold OpenSSH public keys, one to a line. In provision_ssh_keys, name the file that ends "
             "in .pub, never the private key."
         )

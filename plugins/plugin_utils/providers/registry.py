@@ -7,7 +7,7 @@ from .elice.source import Elice
 from .existing_inventory import EarlierSources
 from .hosts import Hosts
 from .sfcompute.source import SfCompute
-from .slurm import Slurm
+from .slurm import SlurmProvider
 
 PROVIDERS: dict[str, type[Provider]] = {
     "hosts": Hosts,
@@ -16,5 +16,5 @@ PROVIDERS: dict[str, type[Provider]] = {
     "crusoe": Crusoe,
     "elice": Elice,
     "dstack": Dstack,
-    "slurm": Slurm,
+    "slurm": SlurmProvider,
 }

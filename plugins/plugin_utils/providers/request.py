@@ -8,7 +8,7 @@ from .fleet_file import Hardware
 
 
 @dataclass(frozen=True)
-class Wish:
+class ProvisionRequest:
     nodes: int
     duration: int
     max_price: Decimal | None = None
@@ -28,7 +28,7 @@ class Step:
 
 
 @dataclass
-class Plan:
+class ProvisionPlan:
     """The difference between what the service has and what is wanted. Making it changes nothing.
 
     Nothing is kept on the controller. A run that was cut off is finished by the plan of the next one.

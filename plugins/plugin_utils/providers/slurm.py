@@ -9,7 +9,7 @@ from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.slurm import partitions
 from ..ansible_ext.connections import open_connection
 from . import ssh_login
@@ -20,7 +20,7 @@ HERE = Machine("login", variables={"ansible_connection": "local", "ansible_pytho
 SINFO = f"echo; {shlex.join(partitions.SINFO)}"  # a login banner may leave its last line unended
 
 
-class Slurm(Provider):
+class SlurmProvider(Provider):
     OPTIONS = ("partition", "login")
     PROBE = False  # most sites allow SSH to a node only while one's job runs there
 
@@ -29,7 +29,7 @@ class Slurm(Provider):
         if self.options["login"]:
             login, *more = Hosts({"hosts": self.options["login"]}).listing(earlier).machines
             if more:
-                raise Refusal("`login` must be one host.")
+                raise MusterError("`login` must be one host.")
         partition = partitions.choose(partitions.read_partitions(self._sinfo(login)), self.options["partition"])
         machines = [
             Machine(
@@ -54,10 +54,10 @@ class Slurm(Provider):
             connection = open_connection(Templar(DataLoader(), variables))
             code, output, errors = connection.exec_command(SINFO, sudoable=False)
         except AnsibleError as error:
-            raise Refusal(f"The login node {login.name} cannot be reached: {error.message}") from None
+            raise MusterError(f"The login node {login.name} cannot be reached: {error.message}") from None
         if code == 127:
             where = "this machine. Name a login node with `login`" if login is HERE else f"the PATH of {login.name}"
-            raise Refusal(f"Slurm's sinfo is not on {where}.")
+            raise MusterError(f"Slurm's sinfo is not on {where}.")
         if code:
-            raise Refusal(f"sinfo failed: {errors.decode(errors='replace').strip()}")
+            raise MusterError(f"sinfo failed: {errors.decode(errors='replace').strip()}")
         return output.decode(errors="replace")

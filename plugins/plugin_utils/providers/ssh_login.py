@@ -13,7 +13,7 @@ from ansible import constants, context
 from ansible.plugins.connection import ConnectionBase
 from ansible.template import Templar
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.common.files import locked, write_atomic
 from ..ansible_ext.connections import open_connection
 from .base import Listing, Machine
@@ -39,7 +39,7 @@ def ssh_words(value: Any) -> list[str]:
             # In a list, `-o A=b` is two words, but `ProxyCommand=ssh -W %h:%p gate` is one.
             words += shlex.split(str(item)) if item is value or str(item).startswith("-") or not item else [str(item)]
         except ValueError as error:
-            raise Refusal(f"`ssh_args` cannot be split into words: {error}.") from None
+            raise MusterError(f"`ssh_args` cannot be split into words: {error}.") from None
     return [os.path.expanduser(word) for word in words]
 
 
@@ -67,7 +67,9 @@ def write_known_hosts(listing: Listing) -> Path | None:
     keys = {_alias(machine): machine.host_keys for machine in listing.machines if machine.host_keys}
     for machine in listing.machines:
         if not all(map(HOST_KEY.fullmatch, machine.host_keys)):
-            raise Refusal(f"The provider's host key for {machine.name} is not an SSH key. Report this to the provider.")
+            raise MusterError(
+                f"The provider's host key for {machine.name} is not an SSH key. Report this to the provider."
+            )
     with locked(path.parent / ".lock"):
         before = path.read_text().splitlines() if path.exists() else []
         after = [line for line in before if line.partition(" ")[0] not in keys]

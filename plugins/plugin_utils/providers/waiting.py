@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..text.names import listed
 
 FIRST_PAUSE = 0.5  # doubled after each look
-LONGEST_PAUSE = 10
+MAX_PAUSE = 10
 REMINDER = 60
 
 
@@ -27,12 +27,12 @@ class Waiter:
         while status := outstanding():
             waited = time.monotonic() - start
             if waited >= self.timeout:
-                raise Refusal(f"Gave up waiting for {what} after {self.timeout:g} s ({self.variable}): {status}")
+                raise MusterError(f"Gave up waiting for {what} after {self.timeout:g} s ({self.variable}): {status}")
             if status != said or waited - said_at >= REMINDER:
                 self.say(f"  {int(waited) // 60}:{int(waited) % 60:02d} waiting for {what}: {status}")
                 said, said_at = status, waited
             time.sleep(min(pause, self.timeout - waited))
-            pause = min(pause * 2, LONGEST_PAUSE)
+            pause = min(pause * 2, MAX_PAUSE)
             self.end_if_orphaned()
 
 

@@ -2,12 +2,12 @@
 
 from ansible.inventory.host import Host
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..ansible_ext.action import NodeAction
 from ..config.settings import Settings
 from ..config.typos import check_spelling
 from ..inventory.populate import GROUP
-from ..providers.request import Plan
+from ..providers.request import ProvisionPlan
 from ..providers.waiting import Waiter
 from . import flow
 
@@ -26,11 +26,11 @@ class RentalAction(NodeAction):
 
     def waiter(self, settings: Settings, variable: str) -> Waiter:
         if settings[variable] < 1:
-            raise Refusal(f"{variable} is in seconds, and must be at least 1.")
+            raise MusterError(f"{variable} is in seconds, and must be at least 1.")
         return Waiter(settings[variable], variable, self.say, self.end_if_orphaned)
 
-    def agree(self, plan: Plan, settings: Settings, variable: str) -> bool:
-        """Show the plan, and say whether to go on. It raises a Refusal if the user was asked and did not say yes."""
+    def agree(self, plan: ProvisionPlan, settings: Settings, variable: str) -> bool:
+        """Show the plan, and say whether to go on. Raises if the user was asked and did not say yes."""
         flow.show(plan, self.say)
         if plan.steps and not (self._task.check_mode or settings[variable]):
             self.confirm("Do all of this?", variable)

@@ -11,7 +11,7 @@ from .measurements import Curve, RailMeasurement
 BLOCK_ROWS = 32  # a longer map goes on in the next column
 # The chart's plotting area, in the units of its viewBox.
 LEFT, RIGHT, TOP, BOTTOM = 44, 500, 12, 232
-MOST_NAMED, SLOWEST_NAMED = 6, 3
+MAX_NAMED, SLOWEST_NAMED = 6, 3
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class HeatMap:
 
 
 @dataclass(frozen=True)
-class Line:
+class ChartLine:
     name: str
     points: list[tuple[float, float]]
     final: float
@@ -36,8 +36,8 @@ class Line:
 @dataclass(frozen=True)
 class Chart:
     check: str
-    named: list[Line]
-    others: list[Line]
+    named: list[ChartLine]
+    others: list[ChartLine]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     targets: list[tuple[float, str]]
@@ -76,12 +76,12 @@ def _chart(check: str, curves: list[Curve]) -> Chart:
     def y(busbw: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * busbw / (step * steps), 1)
 
-    def line(curve: Curve) -> Line:
+    def line(curve: Curve) -> ChartLine:
         points = [(x(_power(point["size_bytes"])), y(point["busbw"])) for point in curve["points"]]
-        return Line(curve["name"], points, curve["points"][-1]["busbw"])
+        return ChartLine(curve["name"], points, curve["points"][-1]["busbw"])
 
     lines = sorted(map(line, curves), key=lambda own: own.final)
-    named = len(lines) if len(lines) <= MOST_NAMED else SLOWEST_NAMED
+    named = len(lines) if len(lines) <= MAX_NAMED else SLOWEST_NAMED
     stride = max(math.ceil((last - first) / 6), 1)
     return Chart(
         check,

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from ...module_utils.common.files import read_versioned, write_json
-from ..checks.node_data import Record
+from ..checks.node_data import NodeHistory
 
 FORMAT_VERSION = 1
 NAME = "counters.json"
 
 
-def load(folder: Path) -> dict[str, Record]:
+def load(folder: Path) -> dict[str, NodeHistory]:
     stored = read_versioned(folder / NAME, FORMAT_VERSION)
     return stored["nodes"] if stored else {}
 
 
-def save(folder: Path, records: dict[str, Record]) -> None:
+def save(folder: Path, records: dict[str, NodeHistory]) -> None:
     write_json(folder / NAME, {"format_version": FORMAT_VERSION, "nodes": records})

@@ -13,8 +13,8 @@ from . import figures
 from .report import STANDINGS, WORST_FIRST, Report, worst
 
 MARKS = {"fail": "✕", "warn": "!", "unknown": "?", "pass": "✓"}  # colour alone fails in print and for many readers
-MOST_ROWS = 16  # beyond this, nodes whose rows look the same share one
-MOST_OPEN = 12
+MAX_ROWS = 16  # beyond this, nodes whose rows look the same share one
+MAX_OPEN = 12
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     nodes: list[str]
     cells: dict[str, Cell]
 
@@ -51,8 +51,8 @@ def page(report: Report) -> str:
     return templates.get_template("page.html.j2").render(
         report=report,
         headline=_headline(report),
-        problems=problems[:MOST_OPEN],
-        more_problems=problems[MOST_OPEN:],
+        problems=problems[:MAX_OPEN],
+        more_problems=problems[MAX_OPEN:],
         checks=checks,
         rows=_rows(report),
         passed=_passed(report, checks),
@@ -79,14 +79,14 @@ def _checks(report: Report) -> list[str]:
     return list(dict.fromkeys(finding.check for findings in fullest_first for finding in findings))
 
 
-def _rows(report: Report) -> list[Row]:
+def _rows(report: Report) -> list[TableRow]:
     """Worst first. A node with a fault or a warning always has a row of its own."""
-    rows: dict[object, Row] = {}
+    rows: dict[object, TableRow] = {}
     for node in sorted(report.verdicts, key=lambda node: WORST_FIRST.index(report.verdicts[node])):
         cells = _cells(report.findings[node])
-        alone = len(report.verdicts) <= MOST_ROWS or report.verdicts[node] in ("fail", "warn")
+        alone = len(report.verdicts) <= MAX_ROWS or report.verdicts[node] in ("fail", "warn")
         look = node if alone else frozenset((check, cell.verdict) for check, cell in cells.items())
-        rows.setdefault(look, Row([], cells)).nodes.append(node)
+        rows.setdefault(look, TableRow([], cells)).nodes.append(node)
     return list(rows.values())
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ansible import constants
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.common.files import read_versioned, replacing, write_json
 from ..ansible_ext.action import NodeAction, Result
 from ..ansible_ext.next_command import same_command, short_path
@@ -21,7 +21,7 @@ from .prometheus import metrics
 from .report import FORMAT_VERSION, Report
 
 USABLE = "usable-nodes.txt"
-LONGEST_LIMIT = 300
+MAX_LIMIT_LENGTH = 300
 
 
 def report_folder(action: NodeAction, kind: str) -> Path:
@@ -35,7 +35,7 @@ def report_folder(action: NodeAction, kind: str) -> Path:
 def publish(
     action: NodeAction, kind: str, findings: dict[str, list[Finding]], measurements: Measurements | None = None
 ) -> Result:
-    """Show and store the findings, then raise Refusal if any is a `fail`."""
+    """Show and store the findings, then raise MusterError if any is a `fail`."""
     report, folder = Report.of(kind, findings, measurements), report_folder(action, kind)
     if problems := terminal.problems(report):
         action.say(f"{problems}\n")
@@ -48,7 +48,7 @@ def publish(
     way_on = f"Nodes without a failure: {limit(report, folder)}" if report.usable else "No node is without a failure."
     action.say(terminal.printable(way_on))
     if failed:
-        raise Refusal(terminal.printable(f"{listed(failed)} failed. {way_on}"))
+        raise MusterError(terminal.printable(f"{listed(failed)} failed. {way_on}"))
     action.say(f"Next: {same_command('train')}")
     return {"changed": False}
 
@@ -58,7 +58,7 @@ def writing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Refusal(f"The report cannot be written: {error}. Set muster_output to a folder of yours.") from error
+        raise MusterError(f"The report cannot be written: {error}. Set muster_output to a folder of yours.") from error
 
 
 def write(report: Report, folder: Path) -> None:
@@ -70,6 +70,6 @@ def write(report: Report, folder: Path) -> None:
 
 
 def limit(report: Report, folder: Path) -> str:
-    if len(report.limit) <= LONGEST_LIMIT:
+    if len(report.limit) <= MAX_LIMIT_LENGTH:
         return report.limit
     return shlex.join(["--limit", f"@{short_path(folder / USABLE)}"])

@@ -6,7 +6,7 @@ from ..text.names import counted, listed
 from ..text.tables import table
 from .report import STANDINGS, Report
 
-MOST_ROWS = 20
+MAX_ROWS = 20
 HEADINGS = ("VERDICT", "NODE", "CHECK", "DETAIL")
 
 
@@ -18,7 +18,7 @@ def tally(report: Report) -> str:
 def problems(report: Report) -> str:
     """A row for each problem, and below the rows each piece of advice once. Empty if all passed."""
     found = report.problems()
-    shown = dict(itertools.islice(found.items(), MOST_ROWS))
+    shown = dict(itertools.islice(found.items(), MAX_ROWS))
     if not shown:
         return ""
     # The last column is the evidence, which `tables.table` would cut short.

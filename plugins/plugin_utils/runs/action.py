@@ -2,15 +2,15 @@
 
 from pathlib import Path, PurePosixPath
 
-from ...module_utils.common.run_model import Cause, Run, View, is_live
-from ...module_utils.operations.control import News
+from ...module_utils.common.run_model import Cause, NodeStatus, Run, is_live
+from ...module_utils.operations.control import LogChunk
 from ..ansible_ext import desk
 from ..ansible_ext.action import CALL_TIMEOUT, NodeAction, Result, Unreachable
 from ..config.settings import controller_path
 from ..config.typos import check_spelling
 from ..text.names import listed
 from .archive import Archive
-from .catalog import Catalog, Known
+from .catalog import Catalog, RunInfo
 from .record import Record, make_record
 from .screen import text_of
 
@@ -38,13 +38,13 @@ class RunsAction(NodeAction):
         name = self.variable("launch_name")
         return None if name is None else str(name)
 
-    def choose(self, known: Known | None) -> None:
+    def choose(self, known: RunInfo | None) -> None:
         """Leave the run for the next steps, which find their node's part with `chosen`."""
         desk.put("chosen", known.run if known else None)
         for host in self.hosts:
             desk.put("chosen view", known.views.get(host) if known else None, host)
 
-    def chosen(self) -> tuple[Run | None, View | None]:
+    def chosen(self) -> tuple[Run | None, NodeStatus | None]:
         return desk.get("chosen"), desk.get("chosen view", self.host)
 
     def archive(self, run: Run) -> Archive:
@@ -65,7 +65,7 @@ class RunsAction(NodeAction):
             self._collect_log(run, member["folder"])
         self.keep_view(view)
 
-    def _collect_log(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> View | str | None:
+    def _collect_log(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> NodeStatus | str | None:
         archive, node = self.archive(run), PurePosixPath(folder).name
         offset = archive.open_log(node)
         end = None  # a job that floods its log must not keep us here for ever
@@ -77,7 +77,7 @@ class RunsAction(NodeAction):
                 answer = self.call("run_read", args, timeout=CALL_TIMEOUT + most)
             except Unreachable as error:
                 return str(error)
-            news: News | None = answer["news"]
+            news: LogChunk | None = answer["news"]
             if news is None:
                 return None
             data, view = text_of(news), news["view"]
@@ -90,7 +90,7 @@ class RunsAction(NodeAction):
                 if offset >= end or not data:
                     return view
 
-    def keep_view(self, view: View | str | None) -> None:
+    def keep_view(self, view: NodeStatus | str | None) -> None:
         """For `save_record`: the node's view, the reason why it cannot be reached, or None if it has nothing to say."""
         desk.put("view", view, self.host)
 

@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.storage.blobs import Blobs, Entry, Tree, digest_of
 from ...module_utils.storage.tar_bundle import unpack
 from ..ansible_ext.action import PIECE, NodeAction
@@ -21,7 +21,7 @@ def download(action: NodeAction, files: Tree, sources: dict[str, str], target: P
     """`sources` says, by digest, where the contents lie on the action's host."""
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".fetch-", dir=target) as staging:
-        carrier = _Carrier(action, sources, target, Path(staging))
+        carrier = _Downloader(action, sources, target, Path(staging))
         parcel: Tree = {}
         room = limit = LARGE_PARCEL if action.can_receive else PIECE
         for name, entry in files.items():
@@ -38,7 +38,7 @@ def download(action: NodeAction, files: Tree, sources: dict[str, str], target: P
 
 
 @dataclass(frozen=True)
-class _Carrier:
+class _Downloader:
     action: NodeAction
     sources: dict[str, str]
     target: Path
@@ -55,7 +55,7 @@ class _Carrier:
                     out.write(base64.b64decode(piece["data"]))
         os.truncate(draft, entry["size"])  # a log may have grown since
         if digest_of(draft) != entry["digest"]:
-            raise Refusal(f"{name} changed or was damaged on its way from {self.action.host}. Fetch again.")
+            raise MusterError(f"{name} changed or was damaged on its way from {self.action.host}. Fetch again.")
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(path)
 

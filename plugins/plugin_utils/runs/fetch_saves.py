@@ -9,7 +9,7 @@ from ...module_utils.checkpoints.folders import Folder, join
 from ...module_utils.checkpoints.history import OTHER_FILES, History
 from ...module_utils.checkpoints.model import Evidence, File, Kind, Snapshot, State, display_name, stamps_of
 from ...module_utils.checkpoints.selection import by_priority, has_copy, name_of, select
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.common.run_model import Run
 from ...module_utils.operations.outputs import SavesReport
 from ...module_utils.storage.blobs import Entry, Tree
@@ -97,7 +97,7 @@ class _Planner:
 
     def _newest_whole(self, ranked: list[Snapshot], assessment: Assessment) -> Snapshot:
         if not ranked:
-            raise Refusal(
+            raise MusterError(
                 f"The nodes that can be reached hold no save in {self._dir}. "
                 f"To fetch what their folders hold, add -e fetch_paths={self._dir}."
             )

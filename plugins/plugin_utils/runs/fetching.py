@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...module_utils.common.errors import Refusal
-from ...module_utils.operations.outputs import Offer
+from ...module_utils.common.errors import MusterError
+from ...module_utils.operations.outputs import FileManifest
 from ...module_utils.storage.blobs import Entry, Tree, inside
 from ...module_utils.storage.trees import holds
 from ..text.names import listed
@@ -12,7 +12,7 @@ from .fetch_saves import SavesPlan
 
 
 @dataclass
-class Selection:
+class FetchList:
     files: Tree = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -26,22 +26,22 @@ def _contents(entry: Entry) -> str:
     return entry.get("digest") or "-> " + entry["link"]
 
 
-def select(offers: dict[str, Offer], saves: SavesPlan | None, nodes: dict[int, str]) -> Selection:
+def select(offers: dict[str, FileManifest], saves: SavesPlan | None, nodes: dict[int, str]) -> FetchList:
     """`offers` are in rank order. Without `saves`, they answer `fetch_paths`. `nodes` has the names by rank."""
-    selection = Selection(notes=list(saves.notes) if saves else [])
+    selection = FetchList(notes=list(saves.notes) if saves else [])
     for rank, name, entry in saves.copies if saves else ():
         selection.add(nodes.get(rank, f"rank-{rank}"), name, entry)
     for node, offer in offers.items():
         for name, entry in offer["files"].items():
             selection.add(node, name, entry)
     if unmatched := set.intersection(*(set(offer["unmatched"]) for offer in offers.values())):
-        raise Refusal(f"No node has {listed(sorted(unmatched))} of fetch_paths in the run's working folder.")
+        raise MusterError(f"No node has {listed(sorted(unmatched))} of fetch_paths in the run's working folder.")
     if any(name.startswith("by-node/") for name in selection.files):
         selection.notes.append("Where nodes had different files of one name, the later nodes' are under by-node/.")
     return selection
 
 
-def assign(files: Tree, offers: dict[str, Offer], target: Path) -> dict[str, Tree]:
+def assign(files: Tree, offers: dict[str, FileManifest], target: Path) -> dict[str, Tree]:
     """The files that `target` lacks, shared out so that the nodes send about the same."""
     holders: dict[str, list[str]] = {}
     for node, offer in offers.items():
@@ -52,7 +52,7 @@ def assign(files: Tree, offers: dict[str, Offer], target: Path) -> dict[str, Tre
     for name, entry in files.items():
         if "digest" in entry and not holds(destination(target, name), entry):
             if entry["digest"] not in holders:
-                raise Refusal(f"The job replaced {name} while it was being listed. Fetch again.")
+                raise MusterError(f"The job replaced {name} while it was being listed. Fetch again.")
             node = min(holders[entry["digest"]], key=load.__getitem__)
             shares[node][name] = entry
             load[node] += entry["size"]
@@ -63,5 +63,5 @@ def destination(target: Path, name: str) -> Path:
     """Names and links come from the nodes, and neither may lead out of `target`."""
     path = inside(target, name)
     if not path.parent.resolve().is_relative_to(target.resolve()):
-        raise Refusal(f"{path} lies behind a link that leads out of {target}. Remove the link.")
+        raise MusterError(f"{path} lies behind a link that leads out of {target}. Remove the link.")
     return path

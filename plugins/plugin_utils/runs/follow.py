@@ -3,23 +3,23 @@
 import time
 from typing import Any
 
-from ...module_utils.common.run_model import Limits, View
-from ...module_utils.operations.control import News
+from ...module_utils.common.run_model import NodeStatus, RunPolicy
+from ...module_utils.operations.control import LogChunk
 from ..ansible_ext.action import NodeAction, Unreachable
-from .screen import MOST_BYTES, Screen
+from .screen import MAX_BYTES, LogFormatter
 from .slurm import describe
 
-LONGEST_WAIT = 5
+MAX_WAIT = 5
 
 
-def follow(action: NodeAction, folder: str, run_id: str, limits: Limits, detach: bool) -> View | None:
+def follow(action: NodeAction, folder: str, run_id: str, limits: RunPolicy, detach: bool) -> NodeStatus | None:
     """Returns node 0's last view, or None once it has been out of reach for so long that the others have given up."""
-    screen, began = Screen(), time.monotonic()
+    screen, began = LogFormatter(), time.monotonic()
     while True:
         # Each look costs node 0 a Python start, so a long job is looked at less often.
         least = min(2, (time.monotonic() - began) / 10)
-        wait = {"until": "started" if detach else "output", "least": least, "most": LONGEST_WAIT}
-        args = {"folder": folder, "id": run_id, "offset": screen.offset, "newest": MOST_BYTES, "wait": wait}
+        wait = {"until": "started" if detach else "output", "least": least, "most": MAX_WAIT}
+        args = {"folder": folder, "id": run_id, "offset": screen.offset, "newest": MAX_BYTES, "wait": wait}
         if not (news := _read(action, args, limits)):
             return None
         view = news["view"]
@@ -30,10 +30,10 @@ def follow(action: NodeAction, folder: str, run_id: str, limits: Limits, detach:
             return view
 
 
-def follow_batch(action: NodeAction, folder: str, run_id: str, limits: Limits, detach: bool) -> View | None:
+def follow_batch(action: NodeAction, folder: str, run_id: str, limits: RunPolicy, detach: bool) -> NodeStatus | None:
     """As `follow`, from a login node. With `detach`, a job that must wait in the queue is left there."""
     args = {"folder": folder, "id": run_id, "newest": 1}
-    wait = {"until": "allocated", "least": 0, "most": LONGEST_WAIT}
+    wait = {"until": "allocated", "least": 0, "most": MAX_WAIT}
     told = None
     while news := _read(action, {**args, "wait": wait}, limits):
         view = news["view"]
@@ -49,12 +49,12 @@ def follow_batch(action: NodeAction, folder: str, run_id: str, limits: Limits, d
     return None
 
 
-def _read(action: NodeAction, args: dict[str, Any], limits: Limits) -> News | None:
+def _read(action: NodeAction, args: dict[str, Any], limits: RunPolicy) -> LogChunk | None:
     began, told = time.monotonic(), False
-    while time.monotonic() - began < limits["peer_timeout"] + LONGEST_WAIT:
+    while time.monotonic() - began < limits["peer_timeout"] + MAX_WAIT:
         action.end_if_orphaned()
         try:
-            return action.call("run_read", args, timeout=LONGEST_WAIT + 30)["news"]
+            return action.call("run_read", args, timeout=MAX_WAIT + 30)["news"]
         except Unreachable as error:
             if not told:
                 action.say(f"{action.host} does not answer ({error}) Trying again; the job does not depend on this.")

@@ -7,12 +7,12 @@ from ...module_utils.common.run_model import (
     AGAIN,
     Cause,
     Metrics,
+    NodeStatus,
     Restart,
     Run,
     SaveSummary,
     SlurmJob,
     Summary,
-    View,
     cause,
     first_summary,
 )
@@ -62,7 +62,7 @@ class Record(TypedDict):
     seconds: float | None
 
 
-def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted: Cause | None = None) -> Record:
+def make_record(run: Run, views: dict[str, NodeStatus], unreachable: set[str], aborted: Cause | None = None) -> Record:
     """`aborted` says why the controller called the start off, which the nodes know only as a stop."""
     batch = next((view for view in views.values() if view["slurm"]), None)
     if batch:
@@ -117,7 +117,7 @@ def make_record(run: Run, views: dict[str, View], unreachable: set[str], aborted
     }
 
 
-def _outcome(run: Run, views: dict[str, View], summary: Summary) -> tuple[str, Cause | None]:
+def _outcome(run: Run, views: dict[str, NodeStatus], summary: Summary) -> tuple[str, Cause | None]:
     head = views.get(run["nodes"][0]) if run["nodes"] else None
     for view in views.values():
         if (ending := view["state"]["ending"]) and ending["agreed"]:
@@ -137,7 +137,7 @@ def _outcome(run: Run, views: dict[str, View], summary: Summary) -> tuple[str, C
     return "lost", next(filter(None, map(_death, views.values())), silent)
 
 
-def _batch_outcome(batch: View, summary: Summary) -> tuple[str, Cause | None]:
+def _batch_outcome(batch: NodeStatus, summary: Summary) -> tuple[str, Cause | None]:
     job = batch["slurm"]
     assert job
     endings = [ending for member in batch["members"] if (ending := member["state"]["ending"])]
@@ -156,7 +156,7 @@ def _id(why: Cause | None) -> str | None:
     return why["id"] if why else None
 
 
-def _death(view: View) -> Cause | None:
+def _death(view: NodeStatus) -> Cause | None:
     """Why the node's supervisor did not see the run to its end."""
     node, ending = view["state"]["node"], view["state"]["ending"]
     if ending:
@@ -170,7 +170,7 @@ def _death(view: View) -> Cause | None:
     return cause("supervisor_died", node, f"Muster's supervisor was killed{left}.", advice)
 
 
-def _node_state(view: View | None, seated: bool, job_state: str) -> str:
+def _node_state(view: NodeStatus | None, seated: bool, job_state: str) -> str:
     if view is None:
         return job_state if seated and job_state == "running" else "unknown"
     own = view["state"]
@@ -183,7 +183,7 @@ def _node_state(view: View | None, seated: bool, job_state: str) -> str:
     return "running" if own["attempt"] else "pending"
 
 
-def _summary_without_head(run: Run, views: dict[str, View]) -> Summary:
+def _summary_without_head(run: Run, views: dict[str, NodeStatus]) -> Summary:
     attempts = max((view["state"]["attempt"] for view in views.values()), default=0)
     seats = run["nodes"][: len(run["nodes"]) - run["spares"]]
     for name, view in views.items():

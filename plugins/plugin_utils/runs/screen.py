@@ -4,32 +4,32 @@ import base64
 import zlib
 
 from ...module_utils.diagnosis.transport import is_chatter
-from ...module_utils.operations.control import News
+from ...module_utils.operations.control import LogChunk
 from ...module_utils.runs.log import readable
 
-LONGEST_LINE = 2000
-MOST_BYTES = 256 << 10  # of one look at a node; a terminal is no place for more
+MAX_LINE_LENGTH = 2000
+MAX_BYTES = 256 << 10  # of one look at a node; a terminal is no place for more
 
 
-def text_of(news: News) -> bytes:
+def text_of(news: LogChunk) -> bytes:
     return zlib.decompress(base64.b64decode(news["text"]))
 
 
-class Screen:
+class LogFormatter:
     """Turns one node's news into lines. NCCL's chatter and control characters stay in the log."""
 
     def __init__(self) -> None:
         self.offset = 0
         self._partial = b""
 
-    def lines(self, news: News, last: bool = False) -> list[str]:
+    def lines(self, news: LogChunk, last: bool = False) -> list[str]:
         data = text_of(news)
         skipped = news["offset"] - max(self.offset, news["view"]["state"]["log_start"])
         self.offset = news["offset"] + len(data)
         notes = [f"[{skipped} bytes are not shown]"] if skipped > 0 else []
         *whole, self._partial = (data if notes else self._partial + data).split(b"\n")
         # A progress bar may never end its line, so its newest state is shown once for each look.
-        if last or len(self._partial) > LONGEST_LINE or b"\r" in self._partial.rstrip(b"\r"):
+        if last or len(self._partial) > MAX_LINE_LENGTH or b"\r" in self._partial.rstrip(b"\r"):
             whole, self._partial = [*whole, *filter(None, [self._partial])], b""
         shown = (readable(line.decode(errors="replace")) for line in whole)
-        return notes + [line[:LONGEST_LINE] for line in shown if not is_chatter(line)]
+        return notes + [line[:MAX_LINE_LENGTH] for line in shown if not is_chatter(line)]

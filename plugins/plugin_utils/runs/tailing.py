@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ...module_utils.common.errors import Refusal
-from ...module_utils.operations.control import News
+from ...module_utils.common.errors import MusterError
+from ...module_utils.operations.control import LogChunk
 from ..ansible_ext.action import NodeAction
 from ..ansible_ext.connections import open_connection
-from .screen import MOST_BYTES, Screen
+from .screen import MAX_BYTES, LogFormatter
 
-MOST_READERS = 32
-MOST_FAILURES = 3
+MAX_READERS = 32
+MAX_FAILURES = 3
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Tail:
     node: str
     folder: str
     run_id: str
-    screen: Screen = field(default_factory=Screen)
+    screen: LogFormatter = field(default_factory=LogFormatter)
     over: bool = False
     failures: int = 0
 
@@ -38,7 +38,7 @@ class Tail:
         place = {"folder": self.folder, "id": self.run_id, "offset": self.screen.offset}
         return {**place, "newest": newest, "wait": wait, "brief": True}
 
-    def take(self, news: News | None) -> list[str]:
+    def take(self, news: LogChunk | None) -> list[str]:
         self.over = news is None or not news["view"]["supervised"]
         return self.screen.lines(news, last=self.over) if news else []
 
@@ -46,9 +46,9 @@ class Tail:
 def follow_all(action: NodeAction, tails: list[Tail], show: Callable[[str, list[str]], None]) -> None:
     """Returns when the run has ended on every node that still answers."""
     pipes: list[Any] = []
-    for index in range(min(len(tails), MOST_READERS)):
+    for index in range(min(len(tails), MAX_READERS)):
         reader, writer = multiprocessing.Pipe(duplex=False)
-        args = (action, tails[index::MOST_READERS], writer, os.getpid())
+        args = (action, tails[index::MAX_READERS], writer, os.getpid())
         multiprocessing.get_context("fork").Process(target=_read, args=args, daemon=True).start()
         writer.close()
         pipes.append(reader)
@@ -66,13 +66,13 @@ def _read(action: NodeAction, tails: list[Tail], out: Connection, parent: int) -
     actions = {tail.node: _on_host(action, tail.host) for tail in tails}
     while (tails := [tail for tail in tails if not tail.over]) and os.getppid() == parent:
         for tail in tails:
-            request = tail.request(MOST_BYTES, most_wait=5 if len(tails) == 1 else 0)
+            request = tail.request(MAX_BYTES, most_wait=5 if len(tails) == 1 else 0)
             try:
                 lines = tail.take(actions[tail.node].call("run_read", request, timeout=35)["news"])
                 tail.failures = 0
-            except Refusal as error:
+            except MusterError as error:
                 tail.failures += 1
-                tail.over = tail.failures >= MOST_FAILURES
+                tail.over = tail.failures >= MAX_FAILURES
                 lines = [f"[no longer followed: {error}]"] if tail.over else []
             out.send((tail.node, lines))
         time.sleep(0.1 if len(tails) == 1 else 1)

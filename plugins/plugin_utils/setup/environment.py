@@ -10,8 +10,8 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ...module_utils.common.errors import Refusal
-from ...module_utils.environments.build import Request
+from ...module_utils.common.errors import MusterError
+from ...module_utils.environments.build import EnvironmentSpec
 from ...module_utils.environments.indexes import machine_indexes, no_indexes, secrets_of
 from ...module_utils.environments.url_credentials import secrets_in, without_logins
 from ..config.settings import Settings, controller_path
@@ -33,7 +33,7 @@ def environment_step(settings: Settings, default_packages: Sequence[str]) -> Set
     asked.add_packages(list(default_packages) if by_default else settings["venv_packages"])
     if settings["venv_requirements"]:
         asked.add_file(controller_path(settings["venv_requirements"]))
-    request = Request(
+    request = EnvironmentSpec(
         python=_python(settings["venv_python"]) or asked.python or (TORCH_PYTHON if by_default else ""),
         torch_backend=_torch_backend(settings["venv_torch_backend"]),
         files={name: base64.b64encode(content).decode() for name, content in asked.files().items()},
@@ -54,7 +54,7 @@ def login_args(logins: dict[str, str], secrets: Sequence[str] = ()) -> dict[str,
 
 def _python(given: object) -> str:
     if given == 3.1:
-        raise Refusal('venv_python is 3.1, which is how YAML reads 3.10. Put it in quotes: "3.10".')
+        raise MusterError('venv_python is 3.1, which is how YAML reads 3.10. Put it in quotes: "3.10".')
     text = "" if given is None else str(given).strip()
     if not text or text.startswith("/"):
         return text
@@ -63,7 +63,7 @@ def _python(given: object) -> str:
     try:
         return str(SpecifierSet(text))
     except InvalidSpecifier:
-        raise Refusal(
+        raise MusterError(
             f'venv_python is {without_logins(text)!r}. Give a version such as "3.12", a range such as ">=3.11", '
             "or the absolute path of a Python on the nodes."
         ) from None
@@ -72,5 +72,5 @@ def _python(given: object) -> str:
 def _torch_backend(given: str | None) -> str:
     # uv's `auto` is left out: nodes with different drivers would get different builds under one name.
     if given and not re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", given):
-        raise Refusal(f"venv_torch_backend is {given!r}. Name one of PyTorch's builds, such as cu126 or cpu.")
+        raise MusterError(f"venv_torch_backend is {given!r}. Name one of PyTorch's builds, such as cu126 or cpu.")
     return given or ""

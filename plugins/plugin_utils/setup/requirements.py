@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.environments.indexes import as_url, no_indexes, search_like_pip
 from ...module_utils.environments.url_credentials import LOGIN_IN_URL, Logins, logins_in, without_logins
 from ..ansible_ext.next_command import short_path
@@ -25,10 +25,10 @@ OWN_CODE = "An environment never changes, so it cannot hold code that you edit. 
 def read_to_send(path: Path, variable: str) -> bytes:
     try:
         if path.stat().st_size > SEND_LIMIT:
-            raise Refusal(too_large(variable, path))
+            raise MusterError(too_large(variable, path))
         return path.read_bytes()
     except OSError as error:
-        raise Refusal(f"{variable}: cannot read {short_path(path)} on the controller: {error.strerror}.") from None
+        raise MusterError(f"{variable}: cannot read {short_path(path)} on the controller: {error.strerror}.") from None
 
 
 def too_large(variable: str, path: Path) -> str:
@@ -107,9 +107,9 @@ class Requirements:
             self._archives[archive.name] = read_to_send(archive, where)
             line = line.replace(requirement, f"{name}{' @ ' * bool(name)}./{archive.name}")
         elif place.startswith((".", "~", "file:")):
-            raise Refusal(f"{where}: {line!r} is a folder on the controller. {OWN_CODE}")
+            raise MusterError(f"{where}: {line!r} is a folder on the controller. {OWN_CODE}")
         elif fault := _fault(requirement):
-            raise Refusal(f"{where}: {line!r} is not a requirement: {fault}.")
+            raise MusterError(f"{where}: {line!r} is not a requirement: {fault}.")
         self._lines[target].append(line)
 
     def _take_option(self, option: str, value: str, where: str, start: Path, target: str) -> bool:
@@ -121,9 +121,9 @@ class Requirements:
             case "-c" | "--constraint" if "://" not in value:
                 self._add_list(start / value, "constraints.txt")
             case "-e" | "--editable":
-                raise Refusal(f"{where}: {without_logins(value)!r} is editable. {OWN_CODE}")
+                raise MusterError(f"{where}: {without_logins(value)!r} is editable. {OWN_CODE}")
             case "-i" | "--index-url" | "--extra-index-url" | "-f" | "--find-links" if unset := VARIABLE.search(value):
-                raise Refusal(f"{where}: {unset[1]} is not set in the controller's environment.")
+                raise MusterError(f"{where}: {unset[1]} is not set in the controller's environment.")
             case "-i" | "--index-url":
                 self.indexes["index"] = as_url(value, start)
             case "--extra-index-url":
@@ -144,7 +144,7 @@ class Requirements:
         """The text without credentials. Other `${NAME}`s stay in it, and uv gets their values in its environment."""
         for url in LOGIN_IN_URL.finditer(text):
             if unset := VARIABLE.search(_expanded(url[2])):
-                raise Refusal(f"The login for {url[3]} needs {unset[1]}, which the controller's environment lacks.")
+                raise MusterError(f"The login for {url[3]} needs {unset[1]}, which the controller's environment lacks.")
             self.logins |= logins_in(_expanded(url[0]))
         text = without_logins(text)
         for name in os.environ.keys() & VARIABLE.findall(text):
@@ -158,7 +158,7 @@ class Requirements:
         try:
             document = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
-            raise Refusal(f"{where} is not valid TOML: {error}.") from None
+            raise MusterError(f"{where} is not valid TOML: {error}.") from None
         project, tools = document.get("project", {}), document.get("tool", {})
         self.python = project.get("requires-python", "")
         if "dependencies" in project.get("dynamic", ()):
@@ -168,14 +168,14 @@ class Requirements:
             if files:
                 return
         if "dependencies" not in project:
-            raise Refusal(f"{where} has no dependencies under [project]. Export a requirements file and name that.")
+            raise MusterError(f"{where} has no dependencies under [project]. Export a requirements file and name that.")
         for name, given in tools.get("uv", {}).get("sources", {}).items():
             for source in given if isinstance(given, list) else [given]:
                 if source.get("workspace") or not source.get("path", "/").startswith("/"):
-                    raise Refusal(f"{where}: {name} comes from a path on the controller. {OWN_CODE}")
+                    raise MusterError(f"{where}: {name} comes from a path on the controller. {OWN_CODE}")
         for dependency in project["dependencies"]:
             if fault := _fault(without_logins(dependency)):
-                raise Refusal(f"{where}: {without_logins(dependency)!r} is not a requirement: {fault}.")
+                raise MusterError(f"{where}: {without_logins(dependency)!r} is not a requirement: {fault}.")
         self._pyproject = self._take_logins(text)
 
 
@@ -183,7 +183,7 @@ def _text(path: Path) -> str:
     try:
         return read_to_send(path, "venv_requirements").decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise Refusal(f"venv_requirements: {short_path(path)} is not UTF-8 text. Save it as UTF-8.") from None
+        raise MusterError(f"venv_requirements: {short_path(path)} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _expanded(text: str) -> str:
@@ -207,5 +207,5 @@ def _package_list(given: Any) -> list[str]:
     if given is None:
         return []
     if not isinstance(given, list) or not all(isinstance(item, str) and "\n" not in item.strip() for item in given):
-        raise Refusal('venv_packages must be a list of requirements, such as ["torch==2.13.0", "numpy"].')
+        raise MusterError('venv_packages must be a list of requirements, such as ["torch==2.13.0", "numpy"].')
     return given

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config import parsing
 
 # The inventory plugin repeats here the values that it worked out itself, so that a play can tell them from the user's.
@@ -16,7 +16,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 @dataclass(frozen=True)
-class Stated:
+class HostOverrides:
     node_rank: int | None = None
     fabric_interface: str | None = None
     fabric_address: Address | None = None
@@ -35,15 +35,15 @@ def set_by_user(variables: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_stated(node: str, variables: Mapping[str, Any]) -> Stated:
+def read_stated(node: str, variables: Mapping[str, Any]) -> HostOverrides:
     values = {}
     for name, value in set_by_user(variables).items():
         reader, wanted = READERS[name]
         try:
             values[name] = reader(value)
         except ValueError:
-            raise Refusal(f"{node}: {name} is {value!r}, but it must be {wanted}.") from None
-    return Stated(**values, earlier_address=(variables.get(PROBED) or {}).get("fabric_address"))
+            raise MusterError(f"{node}: {name} is {value!r}, but it must be {wanted}.") from None
+    return HostOverrides(**values, earlier_address=(variables.get(PROBED) or {}).get("fabric_address"))
 
 
 def _matching(pattern: str, value: Any) -> str:

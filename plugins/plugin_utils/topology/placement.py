@@ -4,10 +4,10 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
 from ..text.names import natural_key
-from .overrides import PROBED, READERS, Stated, read_stated, set_by_user
+from .overrides import PROBED, READERS, HostOverrides, read_stated, set_by_user
 from .rails import find_rails, is_active, named_ports, port_name
 from .subnets import LOOPBACK, choose_links
 
@@ -48,7 +48,7 @@ def place_nodes(facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, ne
     facts = {name: facts[name] for name in stated}
     try:
         links = choose_links(facts, stated)
-    except Refusal:
+    except MusterError:
         if need_network:
             raise
         links = dict.fromkeys(facts, LOOPBACK)
@@ -77,7 +77,7 @@ def place_nodes(facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, ne
     return nodes
 
 
-def rank_keys(stated: dict[str, Stated]) -> dict[str, int]:
+def rank_keys(stated: dict[str, HostOverrides]) -> dict[str, int]:
     """The user's `node_rank` where there is one. The other nodes take the free numbers in natural order."""
     taken = {own.node_rank for own in stated.values()}
     free = (number for number in itertools.count() if number not in taken)

@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts, Interface
 from ..text.names import listed, natural_key
-from .overrides import Address, Stated
+from .overrides import Address, HostOverrides
 
 ETHERNET, IPOIB = 1, 32
 
@@ -23,7 +23,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 @dataclass(frozen=True)
-class Link:
+class NodeAddress:
     """One address of one node."""
 
     interface: str
@@ -35,13 +35,13 @@ class Link:
     management: bool = False
 
 
-LOOPBACK = Link("lo", ipaddress.ip_address("127.0.0.1"), ipaddress.ip_network("127.0.0.0/8"))
+LOOPBACK = NodeAddress("lo", ipaddress.ip_address("127.0.0.1"), ipaddress.ip_network("127.0.0.0/8"))
 
 
-def choose_links(facts: dict[str, Facts], stated: dict[str, Stated]) -> dict[str, Link]:
+def choose_links(facts: dict[str, Facts], stated: dict[str, HostOverrides]) -> dict[str, NodeAddress]:
     """One link per node, all in one subnet unless the user has named each node's."""
     options = {name: _options(name, facts[name], stated[name]) for name in facts}
-    subnets: dict[Network, dict[str, Link]] = defaultdict(dict)
+    subnets: dict[Network, dict[str, NodeAddress]] = defaultdict(dict)
     for name, links in options.items():
         for link in links:
             subnets[link.network].setdefault(name, link)
@@ -52,10 +52,10 @@ def choose_links(facts: dict[str, Facts], stated: dict[str, Stated]) -> dict[str
         return _routed(options, facts)
     if _one_machine(facts) and not any(options.values()):
         return dict.fromkeys(facts, LOOPBACK)
-    raise Refusal(_nothing_shared(options, subnets, facts))
+    raise MusterError(_nothing_shared(options, subnets, facts))
 
 
-def candidates(facts: Facts) -> list[Link]:
+def candidates(facts: Facts) -> list[NodeAddress]:
     """The addresses at which peers might reach this node."""
     return [
         link
@@ -72,11 +72,11 @@ def _joins_nodes(interface: Interface) -> bool:
     return interface["driver_kind"] != "tun" and not CONTAINER_OR_VPN.match(interface["name"])
 
 
-def _links(interface: Interface, facts: Facts) -> list[Link]:
+def _links(interface: Interface, facts: Facts) -> list[NodeAddress]:
     addresses = [ipaddress.ip_interface(text) for text in interface["addresses"]]
     carries_login = any(str(address.ip) == facts["login_address"] for address in addresses)
     return [
-        Link(
+        NodeAddress(
             interface["name"],
             address.ip,
             address.network,
@@ -90,7 +90,7 @@ def _links(interface: Interface, facts: Facts) -> list[Link]:
     ]
 
 
-def _options(name: str, facts: Facts, own: Stated) -> list[Link]:
+def _options(name: str, facts: Facts, own: HostOverrides) -> list[NodeAddress]:
     """The node's candidates, narrowed to what the user has set. The user may name any interface at all."""
     if own.fabric_interface is None and own.fabric_address is None:
         links = [link for link in candidates(facts) if own.fabric_kind in (None, link.kind)]
@@ -103,22 +103,24 @@ def _options(name: str, facts: Facts, own: Stated) -> list[Link]:
             fault = (
                 "which has no address but link-local ones" if own.fabric_interface in interfaces else "which it lacks"
             )
-            raise Refusal(
+            raise MusterError(
                 f"{name}: fabric_interface is {own.fabric_interface}, {fault}. It has {_describe(everything)}. "
                 "Names can differ between nodes: set the variable per host, or leave it out."
             )
     if (address := own.fabric_address) is not None:
         if address.is_loopback and address.version == 4 and any(link.address.is_loopback for link in links):
-            return [Link("lo", address, LOOPBACK.network)]  # Linux answers at all of 127.0.0.0/8
+            return [NodeAddress("lo", address, LOOPBACK.network)]  # Linux answers at all of 127.0.0.0/8
         links = [link for link in links if link.address == address]
         if not links:
             fault = "link-local" if address.is_link_local else f"not on {own.fabric_interface or 'this node'}"
-            raise Refusal(
+            raise MusterError(
                 f"{name}: fabric_address is {address}, which is {fault}. The node has {_describe(everything)}. "
                 "Set one of those, or leave the variable out."
             )
     if not interfaces[links[0].interface]["up"]:
-        raise Refusal(f"{name}: {links[0].interface} is down. Bring it up, or choose another with fabric_interface.")
+        raise MusterError(
+            f"{name}: {links[0].interface} is down. Bring it up, or choose another with fabric_interface."
+        )
     return links
 
 
@@ -126,7 +128,7 @@ def _one_machine(facts: dict[str, Facts]) -> bool:
     return len({own["network_stack"] or name for name, own in facts.items()}) == 1
 
 
-def _clash(links: dict[str, Link], facts: dict[str, Facts]) -> str | None:
+def _clash(links: dict[str, NodeAddress], facts: dict[str, Facts]) -> str | None:
     """Why these addresses cannot join these nodes. Bridges and NAT give separate machines the very same one."""
     if not _one_machine(facts):
         for name, link in links.items():
@@ -140,10 +142,10 @@ def _clash(links: dict[str, Link], facts: dict[str, Facts]) -> str | None:
     return None
 
 
-def _best(shared: list[dict[str, Link]], stated: dict[str, Stated]) -> dict[str, Link]:
+def _best(shared: list[dict[str, NodeAddress]], stated: dict[str, HostOverrides]) -> dict[str, NodeAddress]:
     speeds_known = all(link.speed_mbps for links in shared for link in links.values())
 
-    def order(links: dict[str, Link]) -> tuple[object, ...]:
+    def order(links: dict[str, NodeAddress]) -> tuple[object, ...]:
         network = next(iter(links.values())).network
         return (
             any(link.kind != "ipoib" for link in links.values()),
@@ -160,21 +162,21 @@ def _best(shared: list[dict[str, Link]], stated: dict[str, Stated]) -> dict[str,
     return min(shared, key=order)
 
 
-def _routed(options: dict[str, list[Link]], facts: dict[str, Facts]) -> dict[str, Link]:
+def _routed(options: dict[str, list[NodeAddress]], facts: dict[str, Facts]) -> dict[str, NodeAddress]:
     """Nodes in different subnets can have routers between them, and only the user knows."""
     fault: str | None = "some have only IPv4 and others only IPv6"
     for version in (4, 6):
         links = {name: link for name in options for link in reversed(options[name]) if link.address.version == version}
         if len(links) == len(options) and not (fault := _clash(links, facts)):
             return links
-    raise Refusal(
+    raise MusterError(
         f"The nodes cannot meet at the fabric_interface or fabric_address that you set: {fault}. "
         "Set these variables per host, or leave them out."
     )
 
 
 def _nothing_shared(
-    options: dict[str, list[Link]], subnets: dict[Network, dict[str, Link]], facts: dict[str, Facts]
+    options: dict[str, list[NodeAddress]], subnets: dict[Network, dict[str, NodeAddress]], facts: dict[str, Facts]
 ) -> str:
     widest = max(subnets.values(), key=len, default={})
     outside = [name for name in options if name not in widest]
@@ -189,7 +191,7 @@ def _nothing_shared(
     return " ".join(lines)
 
 
-def _describe(links: list[Link]) -> str:
+def _describe(links: list[NodeAddress]) -> str:
     return (
         listed(f"{link.address}/{link.network.prefixlen} on {link.interface}" for link in links) or "no usable address"
     )

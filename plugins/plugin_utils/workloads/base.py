@@ -17,7 +17,7 @@ class Workload(ABC):
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None:
-        """Raises Refusal for settings that the job would fail on."""
+        """Raises MusterError for settings that the job would fail on."""
 
     @property
     def source(self) -> Path | None:

@@ -9,7 +9,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.environments.folders import output_of
 from ...module_utils.environments.url_credentials import git_environment, logins_in, masking, without_logins
 from ...module_utils.workloads.nanogpt import Origin
@@ -28,13 +28,13 @@ def sent(content: bytes) -> Origin:
 def on_nodes(given: str, variable: str) -> str:
     """A path that is not on the controller, as the nodes' own."""
     if not given.startswith(("/", "~")):
-        raise Refusal(f"{variable}: {given} is not on the controller. A path on the nodes must be absolute.")
+        raise MusterError(f"{variable}: {given} is not on the controller. A path on the nodes must be absolute.")
     return given
 
 
 def from_repository(repository: str, ref: str) -> Origin:
     if ref.startswith("-") or re.search(r"\s", ref):
-        raise Refusal(f"nanogpt_ref is {ref!r}. Give a commit, a tag or a branch.")
+        raise MusterError(f"nanogpt_ref is {ref!r}. Give a commit, a tag or a branch.")
     if REMOTE.match(repository):
         return Origin(content="", place=without_logins(repository), pin=_commit_of(repository, ref))
     path = controller_path(repository)
@@ -43,22 +43,24 @@ def from_repository(repository: str, ref: str) -> Origin:
     git = [_git("nanogpt_repo"), f"--git-dir={path / '.git' if (path / '.git').exists() else path}"]
     done = subprocess.run([*git, "archive", "--format=tar", ref], capture_output=True)
     if done.returncode:
-        raise Refusal(
+        raise MusterError(
             f"nanogpt_repo: {short_path(path)} does not give {ref} (nanogpt_ref): "
             f"{done.stderr.decode(errors='replace').strip()}\nA folder that is no repository goes in nanogpt_src."
         )
     if len(done.stdout) > SEND_LIMIT:
-        raise Refusal(too_large("nanogpt_repo", path))
+        raise MusterError(too_large("nanogpt_repo", path))
     return sent(done.stdout)
 
 
 def from_folder(folder: Path) -> Origin:
     if not folder.is_dir():
-        raise Refusal(f"nanogpt_src: {short_path(folder)} is not a folder on the controller.")
+        raise MusterError(f"nanogpt_src: {short_path(folder)} is not a folder on the controller.")
     files = [folder / name for name in sorted(list_files(folder, "nanogpt_src")) if (folder / name).is_file()]
     if sum(file.stat().st_size for file in files) > SEND_LIMIT:
         largest = short_path(max(files, key=lambda file: file.stat().st_size))
-        raise Refusal(f"{too_large('nanogpt_src', folder)} Or add to its .gitignore; the largest file is {largest}.")
+        raise MusterError(
+            f"{too_large('nanogpt_src', folder)} Or add to its .gitignore; the largest file is {largest}."
+        )
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for file in files:
@@ -84,10 +86,10 @@ def _commit_of(url: str, ref: str) -> str:
     for name in (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
         if name in commits:
             return commits[name]
-    raise Refusal(f"nanogpt_ref: {place} has no branch or tag {ref}.")
+    raise MusterError(f"nanogpt_ref: {place} has no branch or tag {ref}.")
 
 
 def _git(variable: str) -> str:
     if not (git := shutil.which("git")):
-        raise Refusal(f"{variable} needs git on the controller. Install it.")
+        raise MusterError(f"{variable} needs git on the controller. Install it.")
     return git

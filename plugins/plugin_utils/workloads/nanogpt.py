@@ -4,7 +4,7 @@ import os
 import re
 from functools import cached_property
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ...module_utils.environments.url_credentials import logins_in, without_logins
 from ...module_utils.workloads.nanogpt import Origin, checked_text
 from ..config.parsing import inner_folder
@@ -32,7 +32,7 @@ class NanoGPT(Workload):
 
     def __init__(self, settings: Settings) -> None:
         if settings["nanogpt_src"] and (settings["nanogpt_repo"] or settings["nanogpt_ref"]):
-            raise Refusal("nanogpt_src is a folder as it stands. Unset it, or unset nanogpt_repo and nanogpt_ref.")
+            raise MusterError("nanogpt_src is a folder as it stands. Unset it, or unset nanogpt_repo and nanogpt_ref.")
         self._settings = settings
         upstream = not (settings["nanogpt_src"] or settings["nanogpt_repo"])
         self._given = typed(settings["nanogpt_args"] or {}, upstream=upstream)
@@ -42,10 +42,12 @@ class NanoGPT(Workload):
         chosen = {**IN_CONFIG, **self._given, **self._later}
         self._dataset = str(chosen["dataset"])
         if not re.fullmatch(r"\w[\w.-]*", self._dataset):
-            raise Refusal(f"nanogpt_args: dataset is {self._dataset!r}. Name a folder in nanoGPT's data/.")
+            raise MusterError(f"nanogpt_args: dataset is {self._dataset!r}. Name a folder in nanoGPT's data/.")
         self.checkpoint_dir = inner_folder("nanoGPT's out_dir", str(chosen["out_dir"]) or ".") or ""
         if inner_folder("launch_checkpoint_dir", settings["launch_checkpoint_dir"]) not in (None, self.checkpoint_dir):
-            raise Refusal("launch_checkpoint_dir differs from nanoGPT's out_dir, so no save would be kept. Set one.")
+            raise MusterError(
+                "launch_checkpoint_dir differs from nanoGPT's out_dir, so no save would be kept. Set one."
+            )
         self.resume_args = ["--init_from=resume"]
 
     @property
@@ -62,7 +64,7 @@ class NanoGPT(Workload):
         values = fitted(self._given, self._later, world_size, on_gpus)
         block, (_, length) = {**IN_CONFIG, **values}["block_size"], self._text
         if length and length - int(length * 0.9) <= block:
-            raise Refusal(
+            raise MusterError(
                 f"nanogpt_data has {length:,} characters. A tenth is kept for validation, which must be longer than "
                 f"block_size ({block}). Give a longer text, or lower block_size in nanogpt_args."
             )
@@ -87,14 +89,14 @@ class NanoGPT(Workload):
         given, sha256 = self._settings["nanogpt_data"], (self._settings["nanogpt_data_sha256"] or "").strip().lower()
         sha256 = sha256.removeprefix("sha256:")
         if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256):
-            raise Refusal(f"nanogpt_data_sha256 is {sha256!r}. Give the 64 digits that sha256sum prints.")
+            raise MusterError(f"nanogpt_data_sha256 is {sha256!r}. Give the 64 digits that sha256sum prints.")
         if not given and self._dataset not in ("shakespeare_char", "shakespeare"):
             return None, 0
         if given in (None, "", TEXT):
             return Origin(content="", place=TEXT, pin=sha256 or TEXT_SHA256), 0
         if "://" in given:
             if not given.startswith(("https://", "http://", "file://")):
-                raise Refusal(f"nanogpt_data: nodes cannot download {without_logins(given)}. Give an HTTPS URL.")
+                raise MusterError(f"nanogpt_data: nodes cannot download {without_logins(given)}. Give an HTTPS URL.")
             return Origin(content="", place=without_logins(given), pin=sha256), 0
         if not os.path.exists(path := controller_path(given)):
             return Origin(content="", place=code.on_nodes(given, "nanogpt_data"), pin=sha256), 0

@@ -10,7 +10,7 @@ from typing import Any
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config.parsing import words
 
 Value = bool | int | float | str
@@ -67,7 +67,7 @@ def typed(given: Mapping[str, Any], *, upstream: bool) -> Values:
         if not name.isidentifier() or (upstream and name not in TYPES):
             near = difflib.get_close_matches(name, TYPES, 1)
             hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(sorted(TYPES))}."
-            raise Refusal(f"nanogpt_args: nanoGPT has no setting {key!r}. {hint}")
+            raise MusterError(f"nanogpt_args: nanoGPT has no setting {key!r}. {hint}")
         values[name] = _convert(name, value, "nanogpt_args") if name in TYPES else _guess(name, value)
     return values
 
@@ -80,7 +80,7 @@ def later_values(launch_args: object) -> Values:
             name, value = setting[1], _literal(setting[2])
             if type(value) is not TYPES[name]:
                 right = argument(name, _convert(name, setting[2], "launch_args"))
-                raise Refusal(f"launch_args: nanoGPT would refuse the type of {word}. Write {right}.")
+                raise MusterError(f"launch_args: nanoGPT would refuse the type of {word}. Write {right}.")
             values[name] = _convert(name, value, "launch_args")
     return values
 
@@ -96,16 +96,16 @@ def fitted(given: Values, later: Values, world_size: int, on_gpus: bool) -> Valu
     values["eval_interval"] = min(values.get("eval_interval", even), steps)
     accumulation = math.ceil(values["gradient_accumulation_steps"] / world_size) * world_size
     if later.get("gradient_accumulation_steps", accumulation) != accumulation:
-        raise Refusal(
+        raise MusterError(
             f"launch_args: gradient_accumulation_steps must be a multiple of the {world_size} workers. "
             "In nanogpt_args it is rounded up for you."
         )
     values["gradient_accumulation_steps"] = accumulation
     if values["warmup_iters"] == values["lr_decay_iters"] and values.get("decay_lr", True):
-        raise Refusal("nanogpt_args: nanoGPT divides by zero when warmup_iters equals lr_decay_iters. Change one.")
+        raise MusterError("nanogpt_args: nanoGPT divides by zero when warmup_iters equals lr_decay_iters. Change one.")
     shape = {**IN_CONFIG, **values}
     if shape["n_embd"] % shape["n_head"]:
-        raise Refusal(f"nanogpt_args: n_embd ({shape['n_embd']}) must be a multiple of n_head ({shape['n_head']}).")
+        raise MusterError(f"nanogpt_args: n_embd ({shape['n_embd']}) must be a multiple of n_head ({shape['n_head']}).")
     return values
 
 
@@ -125,10 +125,10 @@ def _convert(name: str, value: Any, variable: str) -> Value:
         if not isinstance(value, bool) and math.isfinite(number := float(value)):
             least = 1 if kind is int and name not in MAY_BE_ZERO else 0
             if number < least:
-                raise Refusal(f"{variable}: {name} is {value}. It must be {least} or more.")
+                raise MusterError(f"{variable}: {name} is {value}. It must be {least} or more.")
             if kind is float or number.is_integer():
                 return number if kind is float else int(number)
-    raise Refusal(f"{variable}: {name} is {value!r}. It must be {IN_WORDS[kind]}.")
+    raise MusterError(f"{variable}: {name} is {value!r}. It must be {IN_WORDS[kind]}.")
 
 
 def _guess(name: str, value: Any) -> Value:
@@ -137,7 +137,7 @@ def _guess(name: str, value: Any) -> Value:
         literal = {"true": True, "false": False}.get(value, _literal(value))
         return literal if isinstance(literal, Value) else value
     if not isinstance(value, Value):
-        raise Refusal(f"nanogpt_args: {name} is {value!r}. nanoGPT takes only numbers, text, true and false.")
+        raise MusterError(f"nanogpt_args: {name} is {value!r}. nanoGPT takes only numbers, text, true and false.")
     return value
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config.settings import Settings
 from ..config.setup_steps import SetupStep
 from ..setup.environment import TORCH, environment_step
@@ -17,7 +17,7 @@ def check_job_is_named(settings: Settings, variables: Container[str]) -> None:
     """Someone who sends a folder means to run what is in it, not the default workload."""
     named = settings["launch_script"] or settings["launch_command"] or "train_workload" in variables
     if settings["launch_src"] and not named:
-        raise Refusal(
+        raise MusterError(
             "launch_src is set, but nothing says what to run. Set launch_script or launch_command. "
             "To add the folder's files to a bundled workload, set train_workload."
         )

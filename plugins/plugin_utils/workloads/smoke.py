@@ -1,6 +1,6 @@
 """The small character model in roles/smoke/files."""
 
-from ...module_utils.common.errors import Refusal
+from ...module_utils.common.errors import MusterError
 from ..config.settings import Settings
 from ..setup.environment import TORCH
 from .base import Workload
@@ -14,7 +14,7 @@ class Smoke(Workload):
     def __init__(self, settings: Settings) -> None:
         for variable in ("smoke_steps", "smoke_save_every"):
             if settings[variable] < 1:
-                raise Refusal(f"{variable} is {settings[variable]}. It must be 1 or more.")
+                raise MusterError(f"{variable} is {settings[variable]}. It must be 1 or more.")
         self.checkpoint_dir = settings["launch_checkpoint_dir"] or "checkpoints"
         self.resume_args = ["--resume"]
         self._length = [f"--steps={settings['smoke_steps']}", f"--save-every={settings['smoke_save_every']}"]

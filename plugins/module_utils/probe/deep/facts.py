@@ -18,7 +18,7 @@ class Software(TypedDict):
     missing_tools: list[str]
 
 
-class Link(TypedDict):
+class Cable(TypedDict):
     """A cable, as a sweep saw it from one end."""
 
     rate: str  # such as "4x HDR"
@@ -29,8 +29,8 @@ class Link(TypedDict):
 class Sweep(TypedDict):
     """One InfiniBand subnet."""
 
-    adapters: dict[str, Link]  # by port GUID
-    trunks: list[Link]  # between switches, each once
+    adapters: dict[str, Cable]  # by port GUID
+    trunks: list[Cable]  # between switches, each once
 
 
 class Vitals(TypedDict):

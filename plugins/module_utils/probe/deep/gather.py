@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ...common.errors import Refusal
+from ...common.errors import MusterError
 from ...common.home import Home
 from .. import kernel, rdma
 from ..facts import Facts
@@ -57,7 +57,7 @@ def _jobs(facts: Facts, home: Home) -> dict[str, str]:
 
     try:
         views = state.views(home)
-    except (Refusal, OSError):
+    except (MusterError, OSError):
         views = {}  # runs that we cannot read are no reason to withhold the hardware's facts
     live = {run_model.job_id(own["state"]["run"], home.node): name for name, own in views.items() if own["supervised"]}
     jobs = {}

@@ -6,7 +6,7 @@ import socket
 
 # The discard port is closed and leaves no line in a log. SSH's is tried only where a firewall hides the first.
 PORTS = (9, 22)
-PATIENCE = 2.5  # long enough to send a lost packet again
+TIMEOUT = 2.5  # long enough to send a lost packet again
 
 
 def attempts(addresses: list[str], source: str | None) -> list[str | None]:
@@ -21,7 +21,7 @@ def _attempt(address: str, source: str | None) -> str | None:
     reason = None
     for port in PORTS:
         try:
-            socket.create_connection((address, port), PATIENCE, (source, 0) if source else None).close()
+            socket.create_connection((address, port), TIMEOUT, (source, 0) if source else None).close()
         except ConnectionRefusedError:
             pass
         except OSError as error:

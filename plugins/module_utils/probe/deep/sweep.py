@@ -6,7 +6,7 @@ import re
 import time
 
 from ..facts import Adapter
-from .facts import Link, PortDetail, Sweep
+from .facts import Cable, PortDetail, Sweep
 from .software import start
 
 LINK = re.compile(
@@ -36,7 +36,7 @@ def sweeps(adapters: list[Adapter], details: dict[str, PortDetail], timeout: flo
 def read_sweep(output: str) -> Sweep:
     sweep: Sweep = {"adapters": {}, "trunks": []}
     for row in LINK.finditer(output):
-        link: Link = {
+        link: Cable = {
             "rate": f"{row['width']} {row['speed']}",
             "near": f"{row['name']} port {row['port']}",
             "far": f"{row['far_name']} port {row['far_port']}",

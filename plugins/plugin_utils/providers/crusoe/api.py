@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...text.names import listed
 from ..base import Resource
 from ..credentials import from_environment, one_word, read_toml
@@ -45,7 +45,7 @@ class Project:
             return from_environment(f"CRUSOE_{key.upper()}") or profile.get(key)
 
         if not (setting("access_key_id") and setting("secret_key")):
-            raise Refusal(
+            raise MusterError(
                 f"Crusoe needs an access key. Make one in its console, and put access_key_id and secret_key in {path}, "
                 "or export CRUSOE_ACCESS_KEY_ID and CRUSOE_SECRET_KEY."
             )
@@ -70,7 +70,7 @@ class Project:
             if not page.get("next_page_token"):
                 return found
             if page["next_page_token"] in tokens:
-                raise Refusal(f"Crusoe says that {path} has more entries, but gives no way to get them. Try again.")
+                raise MusterError(f"Crusoe says that {path} has more entries, but gives no way to get them. Try again.")
             tokens.append(page["next_page_token"])
 
     def vms(self) -> list[Resource]:
@@ -94,7 +94,7 @@ class Project:
         if len(found) != 1:
             choices = listed(f"{own['name']} ({own['id']})" for own in visible) or "none"
             fault = f"{wanted} is not the name of exactly one Crusoe project. " if wanted else ""
-            raise Refusal(f"{fault}Set `project` in the inventory to one that the key may use: {choices}.")
+            raise MusterError(f"{fault}Set `project` in the inventory to one that the key may use: {choices}.")
         return found[0]
 
 
@@ -117,7 +117,7 @@ def _profile(path: Path, chosen: str | None) -> dict[str, Any]:
     name = chosen or config.get("profile")
     profiles = {key: value for key, value in config.items() if isinstance(value, dict)}
     if name and name not in profiles:
-        raise Refusal(f"{path} has no profile {name}. It has {listed(profiles) or 'none'}.")
+        raise MusterError(f"{path} has no profile {name}. It has {listed(profiles) or 'none'}.")
     return profiles.get(name or "default", {})
 
 
@@ -125,7 +125,7 @@ def _signer(url: str, key_id: str, secret: str) -> Callable[[str, str], dict[str
     try:
         key = base64.b64decode(secret.rstrip("=") + "=" * (-len(secret.rstrip("=")) % 4), b"-_", validate=True)
     except binascii.Error:
-        raise Refusal("Crusoe's secret key is not base64, so part of it may be missing. Copy it again.") from None
+        raise MusterError("Crusoe's secret key is not base64, so part of it may be missing. Copy it again.") from None
 
     def headers(method: str, path: str) -> dict[str, str]:
         timestamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time()))

@@ -2,15 +2,15 @@
 
 import re
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...text.names import listed
 from ..base import Resource
 from ..fleet_file import Hardware
-from ..request import Wish
+from ..request import ProvisionRequest
 from .api import Project
 
 
-def choose_type(project: Project, wish: Wish, members: list[Resource]) -> str:
+def choose_type(project: Project, wish: ProvisionRequest, members: list[Resource]) -> str:
     """With no prices to go by, a choice among several is the user's."""
     usable = [own for own in project.items("/compute/vms/types") if re.search(r"-(ib|roce)\.", own["product_name"])]
     found = [
@@ -20,7 +20,7 @@ def choose_type(project: Project, wish: Wish, members: list[Resource]) -> str:
     ]
     if present := sorted({own["type"] for own in members}):
         if len(present) > 1 or present[0] not in found:
-            raise Refusal(
+            raise MusterError(
                 f"The cluster's VMs are of the type {listed(present)}, which is not what was asked for. Change "
                 "provision_type, or tear the cluster down."
             )
@@ -28,17 +28,17 @@ def choose_type(project: Project, wish: Wish, members: list[Resource]) -> str:
     if len(found) != 1:
         fault = "Several types fit" if found else "No type with InfiniBand or RoCE fits"
         choices = listed(found or [own["product_name"] for own in usable], 20) or "Crusoe offers none"
-        raise Refusal(f"{fault} what was asked for. Set provision_type to one of these: {choices}.")
+        raise MusterError(f"{fault} what was asked for. Set provision_type to one of these: {choices}.")
     return found[0]
 
 
-def choose_network(project: Project, wish: Wish, vm_type: str, partition: Resource | None) -> Resource:
+def choose_network(project: Project, wish: ProvisionRequest, vm_type: str, partition: Resource | None) -> Resource:
     networks = project.items("/networking/ib-networks")
     allowed = [own for own in networks if not wish.locations or own["location"] in wish.locations]
     if partition:
         [network] = [own for own in networks if own["id"] == partition["ib_network_id"]]
         if network not in allowed:
-            raise Refusal(
+            raise MusterError(
                 f"The partition {partition['name']} is in {network['location']}, not in {listed(wish.locations)}. "
                 "Change provision_location or `partition`, or tear the cluster down."
             )
@@ -54,7 +54,7 @@ def choose_network(project: Project, wish: Wish, vm_type: str, partition: Resour
         return best
     where = f" in {listed(wish.locations)}" if wish.locations else ""
     places = listed(sorted({own["location"] for own in networks if room(own) >= 0}))
-    raise Refusal(
+    raise MusterError(
         f"Crusoe lists no InfiniBand network for {vm_type}{where}. Set provision_location"
         f"{f' to one that has it: {places}' if places else ', or choose another provision_type'}."
     )
@@ -62,7 +62,7 @@ def choose_network(project: Project, wish: Wish, vm_type: str, partition: Resour
 
 def default_image(vm_type: str) -> str:
     if "-sxm" not in vm_type:
-        raise Refusal(f"Muster knows no image for {vm_type}. Name one with provision_image.")
+        raise MusterError(f"Muster knows no image for {vm_type}. Name one with provision_image.")
     return "ubuntu22.04-nvidia-sxm-docker:latest"
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...ansible_ext.next_command import next_command
 from ...text.names import counted, listed, natural_key
-from ..base import Listing, Machine, Rental, Resource, new_names
+from ..base import CloudProvider, Listing, Machine, Resource, new_names
 from ..hosts import is_host
 from ..http import segment
 from ..keys import public_keys, startup_script
-from ..request import Plan, Wish
+from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter, by_state
 from .api import PARTITIONS, SERVICE, VMS, Project, partitions_of, state_of
 from .instance_types import choose_network, choose_type, default_image
@@ -19,7 +19,7 @@ LOGIN = "ubuntu"
 STOPPED = ("stopped", "shutoff")
 
 
-class Crusoe(Rental):
+class Crusoe(CloudProvider):
     SERVICE = SERVICE
     OPTIONS = ("partition", "project", "profile", "api_url")
     WISHES = tuple(f"provision_{name}" for name in ("nodes", "type", "location", "image", "ssh_keys", "fleet"))
@@ -34,7 +34,7 @@ class Crusoe(Rental):
         empty = f"The partition {partition['name']} has no VMs. Create them: {next_command('provision')}"
         return Listing(machines, f"crusoe-{partition['id']}", [] if machines else [empty])
 
-    def plan_provision(self, wish: Wish, waiter: Waiter) -> Plan:
+    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
         project = self._project()
         found = self._partition(project)[0]
         vms = _settled_vms(project, found, waiter)
@@ -45,8 +45,8 @@ class Crusoe(Rental):
         present = [vm["name"] for vm in members]
         names = new_names(cluster, present, wish.nodes)
         if taken := [vm["name"] for vm in vms if vm["name"] in names]:
-            raise Refusal(f"The project has {listed(taken)} outside this cluster. Choose another `partition`.")
-        plan = Plan(nodes=sorted(present + names, key=natural_key))
+            raise MusterError(f"The project has {listed(taken)} outside this cluster. Choose another `partition`.")
+        plan = ProvisionPlan(nodes=sorted(present + names, key=natural_key))
         plan.notes.append(
             f"Crusoe's API gives no price. The project {project.name} is billed for {len(plan.nodes)} x {vm_type} in "
             f"{network['location']} until teardown.yml deletes them."
@@ -79,12 +79,12 @@ class Crusoe(Rental):
             plan.add(f"Create {listed(names)} from {template['image']}, with your public keys for {login}", create)
         return plan
 
-    def plan_teardown(self, waiter: Waiter) -> Plan:
+    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
         project = self._project()
         partition, absence = self._partition(project)
         if not partition:
-            return Plan(notes=[absence])
-        plan = Plan()
+            return ProvisionPlan(notes=[absence])
+        plan = ProvisionPlan()
         if members := _members(_settled_vms(project, partition, waiter), partition):
             deletions = {vm["name"]: ("DELETE", f"{VMS}/{segment(vm['id'])}", None) for vm in members}
             plan.add(
@@ -107,7 +107,7 @@ class Crusoe(Rental):
 
     def _project(self) -> Project:
         if not self.options["partition"]:
-            raise Refusal("`source: crusoe` needs `partition`, the name of the InfiniBand partition.")
+            raise MusterError("`source: crusoe` needs `partition`, the name of the InfiniBand partition.")
         return Project(self.options)
 
     def _partition(self, project: Project) -> tuple[Resource | None, str]:
@@ -116,7 +116,9 @@ class Crusoe(Rental):
         found = [own for own in visible if wanted in (own["name"], own["id"])]
         if len(found) > 1:
             ids = listed(own["id"] for own in found)
-            raise Refusal(f"Crusoe has several partitions named {wanted}. Set `partition` to one of their ids: {ids}.")
+            raise MusterError(
+                f"Crusoe has several partitions named {wanted}. Set `partition` to one of their ids: {ids}."
+            )
         others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
         return next(iter(found), None), f"The Crusoe project {project.name} has no partition {wanted}.{others}"
 
@@ -186,7 +188,7 @@ def _operate(
     if failed := project.finish(operations, f"the VMs to be {outcome}", waiter):
         result = next(iter(failed.values()))
         advice = " Crusoe has no capacity: try later, or tear down and choose another provision_location."
-        raise Refusal(
+        raise MusterError(
             f"{listed(failed)} could not be {outcome}: {result.get('message')} ({result.get('code')})."
             f"{advice if result.get('code') == 'out_of_stock' else ''}"
         )

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...text.names import listed, natural_key
 from ..base import Resource
 from ..credentials import from_environment, read_yaml, with_token
@@ -23,7 +23,7 @@ class Zone:
 
     def __init__(self, options: dict[str, Any]) -> None:
         if not (wanted := options["cluster"]):
-            raise Refusal("`source: elice` needs `cluster`, the name of the virtual cluster.")
+            raise MusterError("`source: elice` needs `cluster`, the name of the virtual cluster.")
         path = Path(from_environment("ECI_CONFIG") or "~/.eci/config.yaml").expanduser()
         config = read_yaml(path)
         token, self._zone, url = (
@@ -31,7 +31,7 @@ class Zone:
             for key in ("api_token", "zone_id", "api_endpoint")
         )
         if not token or not self._zone:
-            raise Refusal(
+            raise MusterError(
                 f"Elice needs a token and a zone. Put api_token and zone_id in {path}, as `eci` does, or export "
                 "ECI_API_TOKEN and ECI_ZONE_ID."
             )
@@ -46,7 +46,7 @@ class Zone:
         found = [own for own in visible if wanted in (own["name"], own["id"])]
         if len(found) > 1:
             ids = listed(own["id"] for own in found)
-            raise Refusal(f"Elice has several clusters named {wanted}. Set `cluster` to one of their ids: {ids}.")
+            raise MusterError(f"Elice has several clusters named {wanted}. Set `cluster` to one of their ids: {ids}.")
         self.cluster: Resource = found[0] if found else {}
         others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
         self.absence = f"The Elice zone has no virtual cluster {wanted}.{others}"
@@ -54,7 +54,7 @@ class Zone:
     def vms(self) -> list[Resource]:
         vms = [own for own in self.items(VMS, cluster_id=self.cluster["id"]) if own["status"] != "deleted"]
         if len({own["name"] for own in vms}) < len(vms):
-            raise Refusal(f"Two VMs of {self.cluster['name']} have the same name. Rename one in the portal.")
+            raise MusterError(f"Two VMs of {self.cluster['name']} have the same name. Rename one in the portal.")
         return sorted(vms, key=lambda own: natural_key(own["name"]))
 
     def vm_allocations(self) -> dict[str, Resource]:
@@ -73,7 +73,9 @@ class Zone:
     def starting(self, vms: list[Resource]) -> str:
         running = self.vm_allocations()
         if ended := [vm for vm in vms if vm["id"] not in running]:
-            raise Refusal(f"Elice ended {names_of(ended)} before the start. The zone may have no capacity: try later.")
+            raise MusterError(
+                f"Elice ended {names_of(ended)} before the start. The zone may have no capacity: try later."
+            )
         states = {vm["name"]: running[vm["id"]]["status"] for vm in vms}
         return by_state({name: state for name, state in states.items() if state in STARTING})
 
@@ -83,7 +85,7 @@ class Zone:
     def start_vms(self, vms: list[Resource], waiter: Waiter) -> None:
         def cluster_starting() -> str | None:
             if not (allocation := self.cluster_allocation()):
-                raise Refusal("Elice ended the cluster before the start. The zone may have no capacity: try later.")
+                raise MusterError("Elice ended the cluster before the start. The zone may have no capacity: try later.")
             return allocation["status"] if allocation.get("status") in STARTING else None
 
         waiter.until("the cluster", cluster_starting)
@@ -125,7 +127,7 @@ class Zone:
                 # Stopping another cluster's VMs must not be the result of a filter that the service ignores.
                 return [own for own in found.values() if all(own.get(k, v) == v for k, v in filters.items())]
             if len(found) == before:
-                raise Refusal(f"Elice gives the same page of {path} again and again. Try later.")
+                raise MusterError(f"Elice gives the same page of {path} again and again. Try later.")
             skip += PAGE_SIZE
 
 

@@ -6,12 +6,12 @@ Muster starts and stops clusters and does not build them.
 
 from dataclasses import replace
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...ansible_ext.next_command import next_command
 from ...text.names import listed
-from ..base import Listing, Machine, Rental, Resource
+from ..base import CloudProvider, Listing, Machine, Resource
 from ..hosts import is_host
-from ..request import Plan, Wish
+from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter
 from .api import SERVICE, STARTING, Zone, names_of
 
@@ -21,7 +21,7 @@ BUILD_BY_HAND = (
 )
 
 
-class Elice(Rental):
+class Elice(CloudProvider):
     SERVICE = SERVICE
     OPTIONS = ("cluster", "api_url")
     NO_ANSWER = "A VM takes some minutes to boot. The network's firewall must let SSH in."
@@ -50,18 +50,18 @@ class Elice(Rental):
             )
         return Listing(machines, f"elice-{zone.cluster['id']}", warnings)
 
-    def plan_provision(self, wish: Wish, waiter: Waiter) -> Plan:
+    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
         zone = Zone(self.options)
         if not zone.cluster:
-            raise Refusal(f"{zone.absence} {BUILD_BY_HAND}")
+            raise MusterError(f"{zone.absence} {BUILD_BY_HAND}")
         name, vms = zone.cluster["name"], zone.vms()
         if len(vms) < 2:
-            raise Refusal(f"The virtual cluster {name} needs two VMs to start, and has {len(vms)}. {BUILD_BY_HAND}")
+            raise MusterError(f"The virtual cluster {name} needs two VMs to start, and has {len(vms)}. {BUILD_BY_HAND}")
         waiter.until("an earlier stop", lambda: zone.stopping(vms))
         started, running = zone.cluster_allocation(), zone.vm_allocations()
         types = {own["id"]: own["name"] for own in zone.items("/user/infra/instance_type")}
         kinds = listed(sorted({str(types.get(vm["instance_type_id"], vm["instance_type_id"])) for vm in vms}))
-        plan = Plan(nodes=[vm["name"] for vm in vms])
+        plan = ProvisionPlan(nodes=[vm["name"] for vm in vms])
         plan.notes.append(
             f"Muster gets no price from Elice. You are billed for {len(vms)} x {kinds} until teardown.yml stops them."
         )
@@ -78,11 +78,13 @@ class Elice(Rental):
         plan.settle = lambda: waiter.until("the VMs", lambda: zone.starting(vms))
         return plan
 
-    def plan_teardown(self, waiter: Waiter) -> Plan:
+    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
         zone = Zone(self.options)
         if not zone.cluster:
-            return Plan(notes=[zone.absence])
-        plan = Plan(closing=["The VMs, their disks and their public addresses stay, and Elice may bill for those."])
+            return ProvisionPlan(notes=[zone.absence])
+        plan = ProvisionPlan(
+            closing=["The VMs, their disks and their public addresses stay, and Elice may bill for those."]
+        )
         running = zone.vm_allocations()
         if up := [vm for vm in zone.vms() if vm["id"] in running]:
             plan.add(f"Stop {names_of(up)}", lambda: zone.stop_vms(up, waiter))

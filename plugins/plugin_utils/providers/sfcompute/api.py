@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...text.names import listed
 from ..base import Resource
 from ..credentials import from_environment, with_token
@@ -20,7 +20,7 @@ LOGIN = "root"
 def connect(url: str | None) -> Api:
     variable = next(filter(from_environment, TOKEN_VARIABLES), None)
     if variable is None:
-        raise Refusal(
+        raise MusterError(
             "SF Compute needs a token. Make one with `sf tokens create`, give it a role with `sf grants create`, "
             "and export it as SF_API_KEY or SF_BEARER_TOKEN."
         )
@@ -42,7 +42,7 @@ def paged(api: Api, path: str, **filters: Any) -> Iterator[Resource]:
         if not page.get("has_more"):
             return
         if page.get("cursor") in cursors:
-            raise Refusal(f"SF Compute says that {path} has more entries, but gives no way to get them. Try again.")
+            raise MusterError(f"SF Compute says that {path} has more entries, but gives no way to get them. Try again.")
         cursors.append(page["cursor"])
 
 
@@ -56,7 +56,7 @@ def find_partition(visible: list[Resource], wanted: str) -> Resource | None:
     found = [own for own in visible if wanted in labels(own)]
     if len(found) > 1:
         workspaces = listed(label(own.get("workspace")) for own in found)
-        raise Refusal(f"The workspaces {workspaces} each have a partition {wanted}. Choose one with `workspace`.")
+        raise MusterError(f"The workspaces {workspaces} each have a partition {wanted}. Choose one with `workspace`.")
     return found[0] if found else None
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...text.names import listed
 from ..base import Resource
 from ..http import Api, segment
@@ -13,7 +13,7 @@ from . import api as sf
 PARTITION_FIELD = "_preview_infiniband_partition"
 
 
-class Cluster:
+class ClusterResources:
     def __init__(self, api: Api, options: dict[str, Any], waiter: Waiter) -> None:
         self.api, self.waiter = api, waiter
         self.partitions = sf.partitions(api, options["workspace"])
@@ -63,5 +63,5 @@ def _workspace(api: Api, wanted: str | None) -> Resource:
     )
     if not found:
         names = listed(own["name"] for own in visible) or "none"
-        raise Refusal(f"Set `workspace` in the inventory to one that the token may use: {names}.")
+        raise MusterError(f"Set `workspace` in the inventory to one that the token may use: {names}.")
     return found[0]

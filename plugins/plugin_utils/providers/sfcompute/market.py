@@ -6,11 +6,11 @@ import time
 from dataclasses import dataclass
 from decimal import ROUND_UP, Decimal
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...text.names import counted, listed
 from ..base import Resource
 from ..http import Api, segment
-from ..request import Wish
+from ..request import ProvisionRequest
 from ..waiting import Waiter
 from . import api as sf
 from .schedules import Span, from_now, lacking, moment, node_hours, this_minute
@@ -64,7 +64,7 @@ class Market:
         held = self._held + (purchase.spans if purchase else [])
         return lacking(held, nodes, this_minute() + CLOCK_SLACK, sys.maxsize)[0]["start_at"]
 
-    def purchase(self, nodes: int, wish: Wish) -> Purchase | None:
+    def purchase(self, nodes: int, wish: ProvisionRequest) -> Purchase | None:
         """None if the pool has enough."""
         quoted_at, now = time.time(), this_minute()
         # Counted from now, the duration would reach a little further on each run, and each would place an order.
@@ -82,12 +82,12 @@ class Market:
         limit = max(Decimal(own["post_order_body"]["limit_price_dollars_per_node_hour"]) for own in quotes)
         purchase = Purchase(spans, limit, max(_with_fees(limit, own["fee"]) for own in quotes), quoted_at)
         if wish.max_price is None:
-            raise Refusal(
+            raise MusterError(
                 f"{purchase.cost} Nothing was bought. To buy, set provision_max_price to the most that you will pay "
                 "per node-hour."
             )
         if purchase.price > wish.max_price:
-            raise Refusal(
+            raise MusterError(
                 f"{sf.label(self._sku)} costs {dollars(purchase.price)} per node-hour with fees, and "
                 f"provision_max_price is ${wish.max_price:f}. Nothing was bought. Raise the cap, or try later."
             )
@@ -95,7 +95,7 @@ class Market:
 
     def buy(self, pool: Resource, purchase: Purchase) -> None:
         if time.time() - purchase.quoted_at > QUOTE_LIFETIME:
-            raise Refusal(f"The quote is more than {QUOTE_LIFETIME // 60} minutes old. Nothing was bought.")
+            raise MusterError(f"The quote is more than {QUOTE_LIFETIME // 60} minutes old. Nothing was bought.")
         spans = from_now(purchase.spans)
         body = {
             "pool": pool["id"],
@@ -118,7 +118,9 @@ class Market:
 
         self._waiter.until("the order", still_open)
         if order["state"] != "filled":
-            raise Refusal(f"The order {order['id']} was accepted, then {order['state']}: {NOT_FILLED[order['state']]}.")
+            raise MusterError(
+                f"The order {order['id']} was accepted, then {order['state']}: {NOT_FILLED[order['state']]}."
+            )
 
     def _unsettled(self, pool: Resource) -> str | None:
         """The orders are read before the pool, so that one which fills in between is counted."""
@@ -143,7 +145,7 @@ class Market:
     def _on_the_grid(self, end: int) -> int:
         grid = self._api.request("GET", "/preview/v2/platform_constants")["allocation_schedule_grid"]["time_grid"]
         if max(grid) < end:
-            raise Refusal(f"SF Compute sells time up to {moment(max(grid))}. Lower provision_duration.")
+            raise MusterError(f"SF Compute sells time up to {moment(max(grid))}. Lower provision_duration.")
         return min(point for point in grid if point >= end)
 
     def _quote(self, span: Span) -> Resource:
@@ -156,7 +158,7 @@ class Market:
         }
         quote = self._api.request("POST", "/preview/v2/order_preview", body=body, idempotent=True)
         if quote["type"] != "quoted":
-            raise Refusal(
+            raise MusterError(
                 f"SF Compute has no capacity for {counted(span['node_count'], 'node')} of {sf.label(self._sku)} from "
                 f"{moment(span['start_at'])} until {moment(span['end_at'])} ({quote.get('reason') or quote['type']}). "
                 "Nothing was bought. `sf availability --rdma-type infiniband` shows what there is."
@@ -178,7 +180,7 @@ def _placed(order: Resource) -> int:
 
 def _open(order: Resource) -> str:
     if order["state"] in ("standing", "partially_filled"):
-        raise Refusal(
+        raise MusterError(
             f"The pool's order {order['id']} is {order['state']} and may still fill, so Muster places no other. "
             "Wait for it, or cancel it."
         )

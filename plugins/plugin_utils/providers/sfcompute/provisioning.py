@@ -3,30 +3,30 @@
 import base64
 import re
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...text.names import counted, listed, natural_key
 from ..base import Resource, new_names
 from ..keys import public_keys, startup_script
-from ..request import Plan, Wish
+from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import by_state
 from . import api as sf
-from .cluster import PARTITION_FIELD, Cluster
+from .cluster import PARTITION_FIELD, ClusterResources
 from .market import Market
 from .schedules import moment
 
 IMAGE = "sfc:image:sfcompute:public:ubuntu-24.04-cuda-13.2"
 NAME = re.compile(r"(?!ibpart_|pool_)[A-Za-z0-9][A-Za-z0-9._-]{0,249}")
-MOST_USER_DATA = 64_000
+MAX_USER_DATA = 64_000
 
 
-def plan_provision(cluster: Cluster, wish: Wish) -> Plan:
+def plan_provision(cluster: ClusterResources, wish: ProvisionRequest) -> ProvisionPlan:
     """The partition comes before the order: it is free, and fails for an account that is not enrolled."""
     sku = _sku(cluster, wish)
     present = [sf.name_of(own) for own in cluster.live]
     names = new_names(cluster.name, present, wish.nodes)
     _check(cluster, sku, names)
     user_data = _user_data(wish) if names else ""
-    plan = Plan(nodes=sorted(present + names, key=natural_key))
+    plan = ProvisionPlan(nodes=sorted(present + names, key=natural_key))
     sharing = [
         own
         for own in cluster.strangers
@@ -81,7 +81,7 @@ def plan_provision(cluster: Cluster, wish: Wish) -> Plan:
     return plan
 
 
-def _sku(cluster: Cluster, wish: Wish) -> Resource:
+def _sku(cluster: ClusterResources, wish: ProvisionRequest) -> Resource:
     usable = [own for own in sf.paged(cluster.api, "/v2/skus") if own.get("infiniband_fabric")]
     if wish.types:
         found = [own for own in usable if wish.types[0].lower() in map(str.lower, sf.labels(own))]
@@ -92,7 +92,7 @@ def _sku(cluster: Cluster, wish: Wish) -> Resource:
     if len(found) != 1:
         fault = f"provision_type is {wish.types[0]}, which is not one SKU with InfiniBand. " if wish.types else ""
         choices = listed((f"{own['id']} ({sf.label(own)}, {own['infiniband_fabric']})" for own in usable), 20)
-        raise Refusal(
+        raise MusterError(
             f"{fault}Set provision_type to one of these: {choices}."
             if usable
             else "SF Compute offers no SKU with InfiniBand. Enrol with `sf preview set infiniband-preview=true`."
@@ -100,53 +100,55 @@ def _sku(cluster: Cluster, wish: Wish) -> Resource:
     return found[0]
 
 
-def _fits(cluster: Cluster, sku: Resource) -> bool:
+def _fits(cluster: ClusterResources, sku: Resource) -> bool:
     return not cluster.partition or cluster.partition["fabric"] == sku["infiniband_fabric"]
 
 
-def _check(cluster: Cluster, sku: Resource, names: list[str]) -> None:
+def _check(cluster: ClusterResources, sku: Resource, names: list[str]) -> None:
     """All that would otherwise fail after the money is spent."""
     for kind, name, found in (
         ("partition", cluster.name, cluster.partition),
         ("pool", cluster.pool_name, cluster.pool),
     ):
         if not found and not NAME.fullmatch(name):
-            raise Refusal(
+            raise MusterError(
                 f"There is no {kind} {name}. To create one, set `{kind}` to a name of letters, digits and -._"
             )
     if cluster.partition and not _fits(cluster, sku):
-        raise Refusal(
+        raise MusterError(
             f"The partition {cluster.name} is on {cluster.partition['fabric']}, and {sf.label(sku)} on "
             f"{sku['infiniband_fabric']}. Choose another provision_type or another `partition`."
         )
     for own in cluster.live:
         if sf.state_of(own) == "failed":
-            raise Refusal(_lost(own))
+            raise MusterError(_lost(own))
         if not (sf.refers_to(own.get("sku"), sku) and sf.refers_to(own.get("pool"), cluster.pool)):
-            raise Refusal(
+            raise MusterError(
                 f"{sf.name_of(own)} is a {sf.label(own.get('sku'))} in the pool {sf.label(own.get('pool'))}, not a "
                 f"{sf.label(sku)} in {cluster.pool_name}. Change provision_type or `pool`, or tear the cluster down."
             )
     if taken := [sf.name_of(own) for own in cluster.strangers if sf.name_of(own) in names]:
-        raise Refusal(
+        raise MusterError(
             f"The workspace has {counted(len(taken), 'instance')} outside this cluster with a name that it needs: "
             f"{listed(taken)}. Choose another `partition`, or rename or delete what is in the way."
         )
 
 
-def _user_data(wish: Wish) -> str:
+def _user_data(wish: ProvisionRequest) -> str:
     data = base64.b64encode(startup_script(str(wish.login), public_keys(wish.key_files)).encode()).decode()
-    if len(data) > MOST_USER_DATA:
-        raise Refusal("The public keys do not fit in SF Compute's 64 kB of start-up data. Shorten provision_ssh_keys.")
+    if len(data) > MAX_USER_DATA:
+        raise MusterError(
+            "The public keys do not fit in SF Compute's 64 kB of start-up data. Shorten provision_ssh_keys."
+        )
     return data
 
 
-def _not_running(cluster: Cluster, ids: list[str]) -> str:
+def _not_running(cluster: ClusterResources, ids: list[str]) -> str:
     """A state that Muster does not know may be a running one, so the wait for SSH decides."""
     found = {own["id"]: own for own in cluster.instances()}
     for own in (found[each] for each in ids if each in found):
         if sf.state_of(own) in ("failed", "terminated"):
-            raise Refusal(_lost(own))
+            raise MusterError(_lost(own))
     states = {sf.name_of(found[each]): sf.state_of(found[each]) for each in ids if each in found}
     unseen = {each: "not listed yet" for each in ids if each not in found}
     return by_state({name: state for name, state in states.items() if state == "awaiting_allocation"} | unseen)

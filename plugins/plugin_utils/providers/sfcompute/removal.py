@@ -3,17 +3,17 @@
 from ...text.names import listed, natural_key
 from ..base import Resource
 from ..http import segment
-from ..request import Plan
+from ..request import ProvisionPlan
 from ..waiting import by_state
 from . import api as sf
-from .cluster import Cluster
+from .cluster import ClusterResources
 from .schedules import from_now, moment, node_hours
 
 SELLING = "https://docs.sfcompute.com/preview/orders#sell-orders"
 
 
-def plan_teardown(cluster: Cluster) -> Plan:
-    plan = Plan(closing=_paid_time(cluster))
+def plan_teardown(cluster: ClusterResources) -> ProvisionPlan:
+    plan = ProvisionPlan(closing=_paid_time(cluster))
     api, partition, live = cluster.api, cluster.partition, cluster.live
 
     def terminate() -> None:
@@ -48,13 +48,13 @@ def _names(instances: list[Resource]) -> str:
     return listed(names, len(names))
 
 
-def _not_terminated(cluster: Cluster) -> str:
+def _not_terminated(cluster: ClusterResources) -> str:
     ids = {own["id"] for own in cluster.own}
     states = {sf.name_of(own): sf.state_of(own) for own in cluster.instances() if own["id"] in ids}
     return by_state({name: state for name, state in states.items() if state != "terminated"})
 
 
-def _paid_time(cluster: Cluster) -> list[str]:
+def _paid_time(cluster: ClusterResources) -> list[str]:
     lines = []
     for pool in cluster.pools:
         if pool is not cluster.pool and not any(sf.refers_to(own.get("pool"), pool) for own in cluster.own):

@@ -4,16 +4,16 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ....module_utils.common.errors import Refusal
+from ....module_utils.common.errors import MusterError
 from ...ansible_ext.next_command import next_command
 from ...text.names import listed
-from ..base import Listing, Machine, Rental, Resource
+from ..base import CloudProvider, Listing, Machine, Resource
 from ..hosts import is_host
 from ..http import Api, segment
-from ..request import Plan, Wish
+from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter
 from . import api as sf
-from .cluster import Cluster
+from .cluster import ClusterResources
 from .provisioning import plan_provision
 from .removal import plan_teardown
 
@@ -26,7 +26,7 @@ WITHOUT_SSH = {
 }
 
 
-class SfCompute(Rental):
+class SfCompute(CloudProvider):
     SERVICE = sf.SERVICE
     OPTIONS = ("partition", "workspace", "pool", "api_url")
     WISHES = tuple(f"provision_{name}" for name in ("nodes", "type", "duration", "max_price", "image", "ssh_keys"))
@@ -59,12 +59,12 @@ class SfCompute(Rental):
             )
         return Listing(machines, f"sfcompute-{partition['id']}", warnings)
 
-    def plan_provision(self, wish: Wish, waiter: Waiter) -> Plan:
+    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
         wish = replace(wish, login=wish.login or self._login)
-        return plan_provision(Cluster(self._connect(), self.options, waiter), wish)
+        return plan_provision(ClusterResources(self._connect(), self.options, waiter), wish)
 
-    def plan_teardown(self, waiter: Waiter) -> Plan:
-        return plan_teardown(Cluster(self._connect(), self.options, waiter))
+    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
+        return plan_teardown(ClusterResources(self._connect(), self.options, waiter))
 
     @property
     def _login(self) -> str:
@@ -72,7 +72,7 @@ class SfCompute(Rental):
 
     def _connect(self) -> Api:
         if not self.options["partition"]:
-            raise Refusal("`source: sfcompute` needs `partition`, the name of the InfiniBand partition.")
+            raise MusterError("`source: sfcompute` needs `partition`, the name of the InfiniBand partition.")
         return sf.connect(self.options["api_url"])
 
     def _machine(self, api: Api, instance: Resource) -> Machine:

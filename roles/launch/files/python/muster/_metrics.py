@@ -15,8 +15,8 @@ from typing import SupportsFloat, SupportsInt
 
 from ._world import local_rank, warn
 
-MOST_NAMES = 64
-LONGEST_NAME = 128
+MAX_NAMES = 64
+MAX_NAME_LENGTH = 128
 PAUSE = 1
 
 
@@ -58,9 +58,11 @@ class _File:
         with self._updating:
             values = dict(self._newest[1])
             for name, number in numbers.items():
-                if len(name) > LONGEST_NAME or (name not in values and len(values) >= MOST_NAMES):
-                    limits = f"{MOST_NAMES} names of up to {LONGEST_NAME} characters"
-                    self._warn("limit", f"the metric {name[:LONGEST_NAME]!r} is left out. The record holds {limits}.")
+                if len(name) > MAX_NAME_LENGTH or (name not in values and len(values) >= MAX_NAMES):
+                    limits = f"{MAX_NAMES} names of up to {MAX_NAME_LENGTH} characters"
+                    self._warn(
+                        "limit", f"the metric {name[:MAX_NAME_LENGTH]!r} is left out. The record holds {limits}."
+                    )
                     continue
                 values[name] = number
                 if not math.isfinite(number):

@@ -14,7 +14,7 @@ from typing import Any
 
 from ._world import local_rank, node, rank, world_size
 
-_LONGEST = timedelta(days=1)
+_MAX_WAIT = timedelta(days=1)
 _DONE = "done"
 
 _running = False
@@ -69,12 +69,12 @@ def _together(name: str, work: Callable[[], Any] | None) -> Any:
 def _outcome(store: Any, call: int) -> str:
     if store.add(f"{call}/finished", 1) == world_size():
         store.set(f"{call}/outcome", _DONE)
-    store.wait([f"{call}/outcome"], _LONGEST)
+    store.wait([f"{call}/outcome"], _MAX_WAIT)
     outcome = store.get(f"{call}/outcome").decode()
     if outcome == _DONE:
         # Without torchrun the store lives in rank 0, which must not exit before the others have read it.
         if rank() == 0:
-            store.wait([f"{call}/read/{other}" for other in range(1, world_size())], _LONGEST)
+            store.wait([f"{call}/read/{other}" for other in range(1, world_size())], _MAX_WAIT)
         else:
             store.set(f"{call}/read/{rank()}", _DONE)
     return outcome
