@@ -121,11 +121,25 @@ def read_job(settings: Settings) -> Job:
     validation.check_sbatch_options(job.slurm_options)
     if settings["launch_slurm_image"]:
         _check_image(job)
+    if any("{checkpoint}" in word for word in job.args):
+        raise MusterError("launch_args has {checkpoint}, which is filled in only in launch_resume_args. Move it there.")
     if job.command and (job.args or job.resume_args) and not re.search(r"\$\{?[@*1-9]", job.command):
         raise MusterError('launch_command would ignore launch_args and launch_resume_args. Put "$@" where they belong.')
-    if job.resume_args and not job.checkpoint_dir and (job.script or job.command):
-        raise MusterError("launch_resume_args needs launch_checkpoint_dir, the folder in which the job saves.")
+    _check_checkpoint_options(job)
     return job
+
+
+def _check_checkpoint_options(job: Job) -> None:
+    marker = job.settings["launch_checkpoint_marker"]
+    if marker is not None and (marker != marker.strip() or not marker or marker[0] in "/~" or marker.endswith("/")):
+        raise MusterError(
+            f"launch_checkpoint_marker {marker!r} must be a file's name inside a save, such as DONE or *.done."
+        )
+    if job.checkpoint_dir or not (job.script or job.command):  # a bundled workload names its own folder
+        return
+    for name in ("launch_resume_args", "launch_checkpoint_marker", "launch_fresh"):
+        if job.settings[name]:
+            raise MusterError(f"{name} needs launch_checkpoint_dir, the folder in which the job saves.")
 
 
 def _check_image(job: Job) -> None:
