@@ -72,7 +72,7 @@ def new_environment(folder, base, clone, *commands):
 
 
 def assert_complete(collection, clone):
-    product = git(clone, "ls-files", "meta", "playbooks", "plugins", "roles").splitlines()
+    product = git(clone, "ls-files", "meta", "playbooks", "plugins", "roles", "training_library").splitlines()
     assert [name for name in product if not (collection / name).is_file()] == []
     assert not (collection / "tests").exists()
 

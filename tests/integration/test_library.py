@@ -7,8 +7,8 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.reader import diagnose
 from support import ROOT
 
-FILES = ROOT / "roles/launch/files"
-ENV = {"PYTHONPATH": f"{FILES}/python:{FILES}/aliases", "PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"}
+LIBRARY = ROOT / "training_library"
+ENV = {"PYTHONPATH": f"{LIBRARY}:{LIBRARY}/aliases", "PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1"}
 
 # Every name of the vendor's guide, used as the guide uses it.
 TENSOR_CLOUD = """

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import ROOT, eventually
 
-LIBRARY = ROOT / "roles/launch/files/python"
+LIBRARY = ROOT / "training_library"
 
 
 def start(code, **env):

@@ -7,12 +7,19 @@ import io
 import zipfile
 from pathlib import Path
 
-from ..config.settings import ROLES
-
+_COLLECTION = Path(__file__).parents[3]
+# Each folder of the collection that goes to nodes, and its path there under lib/<version>/.
+_FOLDERS = {
+    "plugins/module_utils": "muster_node",
+    "training_library/aliases": "aliases",
+    "training_library/hooks": "hooks",
+    "training_library/muster": "python/muster",
+    "training_library/muster_preload": "python/muster_preload",
+}
 _FILES = {
-    prefix + str(path.relative_to(folder)): path.read_bytes()
-    for prefix, folder in (("muster_node/", Path(__file__).parents[2] / "module_utils"), ("", ROLES / "launch/files"))
-    for path in sorted(folder.rglob("*.py"))
+    f"{target}/{path.relative_to(_COLLECTION / source)}": path.read_bytes()
+    for source, target in _FOLDERS.items()
+    for path in sorted((_COLLECTION / source).rglob("*.py"))
 }
 
 # Worked out on import, which Ansible does once, before it forks a process for each task and host.
