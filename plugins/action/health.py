@@ -11,13 +11,13 @@ from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.checks import health
 from ..plugin_utils.checks.node_data import NodeHealthData
-from ..plugin_utils.checks.options import read_wishes
+from ..plugin_utils.checks.options import read_health_options
 from ..plugin_utils.checks.reach import neighbours_of
 from ..plugin_utils.config.settings import Settings
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.reports import history
 from ..plugin_utils.reports.publish import publish, report_folder, writing
-from ..plugin_utils.topology.overrides import read_stated
+from ..plugin_utils.topology.overrides import read_overrides
 from ..plugin_utils.topology.placement import HOST_VARIABLES
 
 SWEPT = {"ib_hosts_seen", "ib_switch_links"}
@@ -27,15 +27,15 @@ MAX_REASON_LENGTH = 500
 class ActionModule(NodeAction):
     def step_choose(self) -> Result:
         check_spelling("health", self.variables)
-        read_wishes(self.settings("common", "health"))
+        read_health_options(self.settings("common", "health"))
         return {}
 
     def step_read(self) -> Result:
         """A node that cannot be read is a finding, so this step fails only for a bad variable."""
         settings, hosts = self.settings("common", "health"), self.hosts
-        wishes = read_wishes(settings)
+        wishes = read_health_options(settings)
         given = self.given(HOST_VARIABLES)
-        read_stated(self.host, given)
+        read_overrides(self.host, given)
         address = self._address(self.host) if "fabric_reach" in wishes.checks else None
         nearby = neighbours_of(hosts.index(self.host), hosts) if address else []
         neighbours = {peer: own for peer in nearby if (own := self._address(peer))}
@@ -60,7 +60,7 @@ class ActionModule(NodeAction):
 
     def step_pair(self) -> Result:
         """Give each node its neighbours, unless the first call has already tried them all."""
-        wanted = {name: own for name, own in self._collect()[0].items() if "fabric_reach" in own.wishes.checks}
+        wanted = {name: own for name, own in self._collect()[0].items() if "fabric_reach" in own.options.checks}
         nodes, unplaced = health.place(wanted)
         plans = {}
         if len(nodes) > 1 and not unplaced and not all(own.address for own in wanted.values()):
@@ -96,14 +96,14 @@ class ActionModule(NodeAction):
             findings = health.findings_of(cluster, silent)
             if records := health.records_of(cluster):
                 history.save(folder, earlier | records)
-        if any(own.rails and not own.reading.earlier for own in cluster.subjects):
+        if any(own.rails and not own.health_data.earlier for own in cluster.nodes):
             self.say("The ports' error counters are recorded, and the next report will judge their growth.")
         return publish(self, "health", findings)
 
     def _address(self, host: str) -> str | None:
         """As the inventory gives it. A bad one is refused on its own host."""
         try:
-            stated = read_stated(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
+            stated = read_overrides(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
         except (MusterError, AnsibleError):
             return None
         return str(stated.fabric_address) if stated.fabric_address else None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.ports import COUNTERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks import health
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.node_data import NodeHealthData
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.options import read_wishes
+from ansible_collections.muster.cluster.plugins.plugin_utils.checks.options import read_health_options
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.reach import neighbours_of
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
 
@@ -14,8 +14,8 @@ from . import hardware
 NOW = 1_800_000_000.0
 
 
-def wishes(**variables):
-    return read_wishes(read_settings(("health",), variables, lambda value: value))
+def options(**variables):
+    return read_health_options(read_settings(("health",), variables, lambda value: value))
 
 
 def vitals(index):
@@ -39,7 +39,7 @@ def vitals(index):
 
 def cluster(count=4, gpus=8, rails=8, **variables):
     """Readings by name, from node-0 on. The first and the last node have swept the fabric."""
-    names, asked = [f"node-{number}" for number in range(count)], wishes(**variables)
+    names, asked = [f"node-{number}" for number in range(count)], options(**variables)
     nodes = {name: _reading(number, gpus, rails, asked) for number, name in enumerate(names)}
     links = {
         port["guid"]: {"rate": "4x NDR", "near": f"{name} port 1", "far": f"leaf-{rail} port {number + 1}"}

@@ -336,7 +336,7 @@ def test_checks_are_picked_and_skipped_and_one_that_was_named_is_never_silent():
 )
 def test_bad_variables_are_refused(variables, words):
     with pytest.raises(MusterError, match=words):
-        readings.wishes(**variables)
+        readings.options(**variables)
 
 
 def test_a_misspelt_variable_is_refused_but_not_the_users_own():

@@ -9,13 +9,13 @@ from ...module_utils.benchmark.model import Build, Kind, Peer
 from ...module_utils.benchmark.survey import Survey
 from ..checks import gpus
 from ..checks.model import Cluster, Outcome
-from ..topology.placement import Node, place_nodes
+from ..topology.placement import NodePlacement, place_nodes
 from ..topology.rails import Rail, port_name
 
 
 @dataclass
 class Entrant:
-    node: Node
+    node: NodePlacement
     survey: Survey
     rails: dict[int, Rail]  # by their place in the usual node
     driver: Outcome | None  # a node whose driver fails shows no GPUs, and must not pass as a CPU node
@@ -50,7 +50,7 @@ class Entrant:
 def enter(surveys: dict[str, Survey], given: dict[str, dict[str, Any]]) -> dict[str, Entrant]:
     facts = {name: survey["facts"] for name, survey in surveys.items()}
     cluster = Cluster(facts, place_nodes(facts, given) if facts else [], {})
-    subjects = cluster.subjects
+    subjects = cluster.nodes
     layouts = Counter(tuple(port_name(rail.port) for rail in subject.rails) for subject in subjects)
     usual = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=())
     entrants = {}
@@ -59,8 +59,8 @@ def enter(surveys: dict[str, Survey], given: dict[str, dict[str, Any]]) -> dict[
         # A node that lacks an adapter must not shift its others onto the wrong rails, which may not be connected.
         places = [usual.index(name) for name in names] if set(names) <= set(usual) else range(len(names))
         rails = dict(zip(places, subject.rails, strict=True))
-        name = subject.node.name
-        entrants[name] = Entrant(subject.node, surveys[name], rails, gpus.driver(subject, cluster))
+        name = subject.placement.name
+        entrants[name] = Entrant(subject.placement, surveys[name], rails, gpus.driver(subject, cluster))
     return entrants
 
 

@@ -111,7 +111,7 @@ def _firmware(subject: CheckedNode) -> Iterator[tuple[str, Hashable, Version]]:
 
 
 def _usual_firmware(cluster: Cluster) -> dict[Hashable, Version | None]:
-    return usual_by_kind((board, own) for subject in cluster.subjects for _, board, own in _firmware(subject))
+    return usual_by_kind((board, own) for subject in cluster.nodes for _, board, own in _firmware(subject))
 
 
 def _key_tables(subject: CheckedNode) -> list[tuple[Port, list[int]]]:
@@ -126,7 +126,7 @@ def _key_tables(subject: CheckedNode) -> list[tuple[Port, list[int]]]:
 
 def _partitions(cluster: Cluster) -> tuple[Counter[int], int]:
     """How many nodes are in each partition, and how many in any."""
-    each = [{keys[0] & PARTITION for _, keys in _key_tables(subject)} for subject in cluster.subjects]
+    each = [{keys[0] & PARTITION for _, keys in _key_tables(subject)} for subject in cluster.nodes]
     return Counter(partition for own in each for partition in own), sum(map(bool, each))
 
 
@@ -136,7 +136,7 @@ def _lanes(subject: CheckedNode) -> list[Lanes]:
 
 
 def _widest(cluster: Cluster) -> dict[Hashable, int]:
-    return widest(lanes for subject in cluster.subjects for lanes in _lanes(subject))
+    return widest(lanes for subject in cluster.nodes for lanes in _lanes(subject))
 
 
 def _mtus(subject: CheckedNode) -> dict[str, int]:

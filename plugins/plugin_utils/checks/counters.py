@@ -36,7 +36,7 @@ ALLOWANCES = {
 
 
 def flaps(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not (earlier := subject.reading.earlier):
+    if not (earlier := subject.health_data.earlier):
         return None
     since = f"in the {duration(_elapsed(subject))} since the last report"
     growth = [(port, gain) for port, name, gain, _ in _growth(subject) if name == FLAPS]
@@ -46,7 +46,7 @@ def flaps(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     # A rail that is down or slow on every node passes for a spare. Only the last report can tell that it is none.
     lost = {name for name, port in earlier["ports"].items() if port["in_use"]}
     lost -= {port_name(rail.port) for rail in subject.rails}
-    if lost and "ib_devices" not in subject.node.stated:
+    if lost and "ib_devices" not in subject.placement.overridden:
         ports = {port_name(port): port for port in all_ports(subject.facts)}
         fates = [f"{name} is {_fate(ports.get(name))}" for name in sorted(lost)]
         return Outcome(
@@ -78,7 +78,7 @@ def errors(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 def _growth(subject: CheckedNode) -> Iterator[tuple[Port, str, int, int]]:
     """Each rail's counters, with their gain and their total."""
-    earlier = subject.reading.earlier
+    earlier = subject.health_data.earlier
     for rail in subject.rails:
         if earlier and (before := earlier["ports"].get(port_name(rail.port))):
             for name, total in subject.deep["ports"][port_name(rail.port)]["counters"].items():
@@ -87,8 +87,8 @@ def _growth(subject: CheckedNode) -> Iterator[tuple[Port, str, int, int]]:
 
 
 def _elapsed(subject: CheckedNode) -> float:
-    earlier = subject.reading.earlier
-    return max(subject.reading.asked[1] - earlier["time"], 0) if earlier else 0
+    earlier = subject.health_data.earlier
+    return max(subject.health_data.asked[1] - earlier["time"], 0) if earlier else 0
 
 
 def _fate(port: Port | None) -> str:

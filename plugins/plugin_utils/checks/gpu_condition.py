@@ -24,7 +24,7 @@ def count(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     own = subject.facts["gpus"]
     if own["error"] or gpus.wants_none(subject):
         return None
-    stated = "gpu_count" in subject.node.stated
+    stated = "gpu_count" in subject.placement.overridden
     usual = 0 if stated or not own["devices"] else cluster.once(_usual_counts)[_model(subject)] or 0
     if len(own["devices"]) < (wanted := subject.wanted.get("gpu_count", usual)):
         source = "you expect" if "gpu_count" in subject.wanted else "peers have"
@@ -137,11 +137,11 @@ def _build(subject: CheckedNode) -> Hashable:
 
 
 def _usual_counts(cluster: Cluster) -> dict[Hashable, int | None]:
-    return usual_by_kind((_model(own), len(own.facts["gpus"]["devices"])) for own in cluster.subjects)
+    return usual_by_kind((_model(own), len(own.facts["gpus"]["devices"])) for own in cluster.nodes)
 
 
 def _usual_links(cluster: Cluster) -> dict[Hashable, int | None]:
-    return usual_by_kind((_build(own), gpu["nvlinks_up"]) for own in cluster.subjects for gpu in vitals(own))
+    return usual_by_kind((_build(own), gpu["nvlinks_up"]) for own in cluster.nodes for gpu in vitals(own))
 
 
 def _has_ecc(subject: CheckedNode) -> bool:
@@ -154,4 +154,4 @@ def _lanes(subject: CheckedNode) -> list[Lanes]:
 
 
 def _widest(cluster: Cluster) -> dict[Hashable, int]:
-    return widest(lanes for subject in cluster.subjects for lanes in _lanes(subject))
+    return widest(lanes for subject in cluster.nodes for lanes in _lanes(subject))

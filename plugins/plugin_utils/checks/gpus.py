@@ -41,10 +41,10 @@ def count(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
         if absent := [index for index in subject.gpu_indices if index not in present]:
             advice = "Correct launch_gpus. Indices start at 0."
             return Outcome(shortfall, f"the job asks for GPU {listed(absent)}, but {found}", advice)
-    elif subject.node.gpu_count > len(present):
+    elif subject.placement.gpu_count > len(present):
         advice = "Compare with `nvidia-smi -L`, and correct gpu_count or have the node repaired."
-        return Outcome(shortfall, f"gpu_count is {subject.node.gpu_count}, but {found}", advice)
-    elif "gpu_count" not in subject.node.stated and len(present) < (usual := cluster.usual(_present) or 0):
+        return Outcome(shortfall, f"gpu_count is {subject.placement.gpu_count}, but {found}", advice)
+    elif "gpu_count" not in subject.placement.overridden and len(present) < (usual := cluster.usual(_present) or 0):
         advice = "If it should have as many, look for Xid 79 in `dmesg`. If not, set gpu_count for this host."
         return Outcome("warn", f"{found}; peers have {usual}", advice)
     return Outcome("pass", found) if present else None
@@ -52,7 +52,7 @@ def count(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 def busy(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     gpus = subject.facts["gpus"]["devices"]
-    wanted = range(subject.node.gpu_count) if subject.gpu_indices is None else subject.gpu_indices
+    wanted = range(subject.placement.gpu_count) if subject.gpu_indices is None else subject.gpu_indices
     gpus = [gpu for gpu in gpus if gpu["index"] in wanted]
     if not gpus:
         return None
@@ -72,7 +72,9 @@ def busy(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 
 def wants_none(subject: CheckedNode) -> bool:
-    return subject.gpu_indices == [] or ("gpu_count" in subject.node.stated and subject.node.gpu_count == 0)
+    return subject.gpu_indices == [] or (
+        "gpu_count" in subject.placement.overridden and subject.placement.gpu_count == 0
+    )
 
 
 def holders_of(gpu: Gpu) -> list[GpuProcess]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...module_utils.common.errors import MusterError
-from ..topology.placement import Node, place_nodes
+from ..topology.placement import NodePlacement, place_nodes
 from ..topology.rails import is_active, port_name
 from .health_registry import HEALTH_CHECKS
 from .model import CheckedNode, Cluster, Finding
@@ -23,7 +23,7 @@ def examine(readings: dict[str, NodeHealthData], history: dict[str, NodeHistory]
     }
 
     def examined(subject: CheckedNode) -> CheckedNode:
-        reading, earlier = readings[subject.node.name], history.get(subject.node.name)
+        reading, earlier = readings[subject.placement.name], history.get(subject.placement.name)
         # Rented nodes reuse names, so another boot may even be another machine.
         if earlier and earlier["boot_id"] != reading.deep["boot_id"]:
             earlier = None
@@ -31,13 +31,13 @@ def examine(readings: dict[str, NodeHealthData], history: dict[str, NodeHistory]
         cables = {name: port["cable"] for name, port in earlier["ports"].items() if port["cable"]} if earlier else {}
         cables |= {name: links[own["guid"]] for name, own in reading.deep["ports"].items() if own["guid"] in links}
         reading = replace(reading, earlier=earlier, unplaced=unplaced)
-        return replace(subject, wanted=reading.wishes.wanted, cables=cables, examined=reading)
+        return replace(subject, wanted=reading.options.wanted, cables=cables, examined=reading)
 
-    cluster.subjects = list(map(examined, cluster.subjects))
+    cluster.nodes = list(map(examined, cluster.nodes))
     return cluster
 
 
-def place(readings: dict[str, NodeHealthData]) -> tuple[list[Node], str | None]:
+def place(readings: dict[str, NodeHealthData]) -> tuple[list[NodePlacement], str | None]:
     """The nodes, and the reason if they have no network in common."""
     facts = {name: own.facts for name, own in readings.items()}
     given = {name: own.given for name, own in readings.items()}
@@ -49,41 +49,41 @@ def place(readings: dict[str, NodeHealthData]) -> tuple[list[Node], str | None]:
 
 def findings_of(cluster: Cluster, silent: dict[str, str]) -> dict[str, list[Finding]]:
     """`silent` holds the nodes that gave no facts, each with the reason."""
-    findings = {subject.node.name: _findings(subject, cluster) for subject in cluster.subjects}
+    findings = {subject.placement.name: _findings(subject, cluster) for subject in cluster.nodes}
     applied = {finding.check for own in findings.values() for finding in own}
-    for subject in cluster.subjects:
-        findings[subject.node.name] += [
+    for subject in cluster.nodes:
+        findings[subject.placement.name] += [
             Finding(name, "unknown", "there was nothing to judge on any node", "See docs/health.md for what it needs.")
-            for name in sorted(subject.reading.wishes.insisted - applied)
+            for name in sorted(subject.health_data.options.insisted - applied)
         ]
     advice = "Try `ssh` to the node by hand. If it is down or hangs, restart it or have the provider replace it."
     return findings | {name: [Finding(REACHABLE, "fail", reason, advice)] for name, reason in silent.items()}
 
 
 def records_of(cluster: Cluster) -> dict[str, NodeHistory]:
-    return {subject.node.name: _record(subject) for subject in cluster.subjects if subject.deep["ports"]}
+    return {subject.placement.name: _record(subject) for subject in cluster.nodes if subject.deep["ports"]}
 
 
 def _findings(subject: CheckedNode, cluster: Cluster) -> list[Finding]:
-    wishes = subject.reading.wishes
+    wishes = subject.health_data.options
     checks = [
         check
         for check in HEALTH_CHECKS
         if check.name in wishes.checks
-        if subject.node.gpu_count or not check.nccl_only or check.name in wishes.insisted
+        if subject.placement.gpu_count or not check.nccl_only or check.name in wishes.insisted
     ]
     return [Finding(REACHABLE, "pass", "the probe ran"), *(finding for _, finding in judge(subject, cluster, checks))]
 
 
 def _record(subject: CheckedNode) -> NodeHistory:
-    earlier = subject.reading.earlier
+    earlier = subject.health_data.earlier
     # A report that did not look at the counters must not swallow their growth.
-    if earlier and not {"ib_link_flaps", "ib_error_counters"} & subject.reading.wishes.checks:
+    if earlier and not {"ib_link_flaps", "ib_error_counters"} & subject.health_data.options.checks:
         return earlier
     in_use = {port_name(rail.port) for rail in subject.rails if is_active(rail.port)}
     return {
         "boot_id": subject.deep["boot_id"],
-        "time": subject.reading.asked[1],
+        "time": subject.health_data.asked[1],
         "ports": {
             name: {"counters": port["counters"], "cable": subject.cables.get(name), "in_use": name in in_use}
             for name, port in subject.deep["ports"].items()

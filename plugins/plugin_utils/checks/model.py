@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from ...module_utils.probe.deep.facts import Deep
 from ...module_utils.probe.facts import Facts
-from ..topology.placement import Node
+from ..topology.placement import NodePlacement
 from ..topology.rails import Rail, all_ports, find_rails, port_name
 from .node_data import NodeHealthData
 
@@ -40,7 +40,7 @@ class Outcome:
 class CheckedNode:
     """The node under judgement."""
 
-    node: Node
+    placement: NodePlacement
     facts: Facts
     rails: list[Rail]  # the user's `ib_devices`, or else the compute fabric's ports, the faulty ones too
     gpu_indices: list[int] | None  # those that the job will use; None for the first `gpu_count`
@@ -50,21 +50,21 @@ class CheckedNode:
     examined: NodeHealthData | None = None
 
     @property
-    def reading(self) -> NodeHealthData:
+    def health_data(self) -> NodeHealthData:
         assert self.examined, "only health checks may ask"
         return self.examined
 
     @property
     def deep(self) -> Deep:
-        return self.reading.deep
+        return self.health_data.deep
 
 
 class Cluster:
     """All the nodes. Each comparison with peers is worked out once, so judging takes linear time."""
 
-    def __init__(self, facts: dict[str, Facts], nodes: list[Node], gpus: dict[str, list[int] | None]) -> None:
+    def __init__(self, facts: dict[str, Facts], nodes: list[NodePlacement], gpus: dict[str, list[int] | None]) -> None:
         rails = find_rails({node.name: facts[node.name] for node in nodes})
-        self.subjects = [
+        self.nodes = [
             CheckedNode(node, facts[node.name], _rails(node, facts[node.name], rails[node.name]), gpus.get(node.name))
             for node in nodes
         ]
@@ -81,7 +81,7 @@ class Cluster:
     def tally(self, measure: Callable[[CheckedNode], Value | None]) -> Counter[Value]:
         """How many nodes have each value. `measure` is the memo's key, so pass a named function, never a lambda."""
         if measure not in self._tallies:
-            self._tallies[measure] = Counter(value for value in map(measure, self.subjects) if value is not None)
+            self._tallies[measure] = Counter(value for value in map(measure, self.nodes) if value is not None)
         return self._tallies[measure]
 
     def usual(self, measure: Callable[[CheckedNode], Value | None]) -> Value | None:
@@ -113,8 +113,8 @@ class Check:
     nccl_only: bool = False  # of no concern to a job on CPUs
 
 
-def _rails(node: Node, facts: Facts, found: list[Rail]) -> list[Rail]:
-    if "ib_devices" not in node.stated:
+def _rails(node: NodePlacement, facts: Facts, found: list[Rail]) -> list[Rail]:
+    if "ib_devices" not in node.overridden:
         return found
     known = {port_name(rail.port): rail for rail in found}
     chosen = [port for port in all_ports(facts) if port_name(port) in node.ib_ports]

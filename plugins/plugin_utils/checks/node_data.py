@@ -36,7 +36,7 @@ class NodeHealthData:
     facts: Facts
     deep: Deep
     given: dict[str, Any]  # the host variables that place a node
-    wishes: HealthOptions
+    options: HealthOptions
     asked: tuple[float, float]  # the controller's time before and after the call
     address: str | None = None  # where its neighbours looked for it
     neighbours: dict[str, str | None] = field(default_factory=dict)  # why each did not answer it, or None

@@ -21,7 +21,7 @@ NAMES = (REACHABLE, *(check.name for check in HEALTH_CHECKS))
 VERSIONS = ("ib_firmware", "gpu_driver_version")
 
 
-def read_wishes(settings: Settings) -> HealthOptions:
+def read_health_options(settings: Settings) -> HealthOptions:
     picked, skipped = parsing.names(settings["health_checks"]), parsing.names(settings["health_skip"])
     checks = (_matching("health_checks", picked) if picked else {*NAMES}) - _matching("health_skip", skipped)
     if not checks:

@@ -14,15 +14,15 @@ GO_WITHOUT = "To go on without it, leave the node out with --limit, or list the 
 
 
 def devices(subject: CheckedNode, cluster: Cluster) -> Outcome:
-    node, present = subject.node, [device["name"] for device in subject.facts["rdma"]["devices"]]
-    if "ib_devices" in node.stated:
+    node, present = subject.placement, [device["name"] for device in subject.facts["rdma"]["devices"]]
+    if "ib_devices" in node.overridden:
         found = {port_name(rail.port) for rail in subject.rails}
         if absent := [name for name in node.ib_ports if name not in found]:
             detail = f"ib_devices asks for {listed(absent)}, but the node has {listed(present, 12) or 'no RDMA device'}"
             return Outcome("fail", detail, "Correct ib_devices for this host, or leave it out.")
         if not node.ib_ports:
             return Outcome("pass", "ib_devices is empty, so RDMA is not checked")
-    usual = 0 if "ib_devices" in node.stated else cluster.usual(_rail_count) or 0
+    usual = 0 if "ib_devices" in node.overridden else cluster.usual(_rail_count) or 0
     if len(subject.rails) < (wanted := subject.wanted.get("ib_device_count", usual)):
         source = "you expect" if "ib_device_count" in subject.wanted else "peers have"
         return Outcome(
@@ -125,7 +125,7 @@ def memlock(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 def ipoib_address(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """One node without an address moves the whole job to Ethernet, which some providers do not connect."""
     if not (peers := cluster.tally(_has_ipoib)[True]) or {"fabric_interface", "fabric_address"} & {
-        *subject.node.stated
+        *subject.placement.overridden
     }:
         return None
     if _has_ipoib(subject):
@@ -138,7 +138,7 @@ def ipoib_address(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 
 def _rail_count(subject: CheckedNode) -> int | None:
-    return None if "ib_devices" in subject.node.stated else len(subject.rails) or None
+    return None if "ib_devices" in subject.placement.overridden else len(subject.rails) or None
 
 
 def _active_count(subject: CheckedNode) -> int:

@@ -18,7 +18,7 @@ def neighbours_of(index: int, ring: Sequence[Item]) -> list[Item]:
 
 
 def fabric_reach(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    reading, name = subject.reading, subject.node.name
+    reading, name = subject.health_data, subject.placement.name
     if reading.address and not _holds_address(subject):
         advice = "Bring the interface up or correct fabric_address. If the inventory is cached, add --flush-cache."
         return Outcome("fail", f"the inventory gives it the address {reading.address}, which it does not have", advice)
@@ -43,10 +43,10 @@ def fabric_reach(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 def _paths(cluster: Cluster) -> dict[str, dict[str, str | None]]:
     """For each node, the error on its path to each peer, whichever of the two tried it."""
-    sound = {own.node.name: own for own in cluster.subjects if own.reading.address and _holds_address(own)}
+    sound = {own.placement.name: own for own in cluster.nodes if own.health_data.address and _holds_address(own)}
     paths: dict[str, dict[str, str | None]] = defaultdict(dict)
     for name, subject in sound.items():
-        for peer, error in subject.reading.neighbours.items():
+        for peer, error in subject.health_data.neighbours.items():
             if peer in sound:
                 paths[name][peer] = paths[peer][name] = paths[name].get(peer) or error
     return paths
@@ -57,6 +57,6 @@ def _is_cut_off(paths: dict[str, str | None]) -> bool:
 
 
 def _holds_address(subject: CheckedNode) -> bool:
-    address = subject.reading.address or ""
+    address = subject.health_data.address or ""
     held = (text.partition("/")[0] for interface in subject.facts["interfaces"] for text in interface["addresses"])
     return address in held or ipaddress.ip_address(address).is_loopback

@@ -41,7 +41,7 @@ def hosts_seen(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 def switch_links(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """These belong to no node, so the first node that swept them reports them."""
-    if not (subnets := cluster.once(_trunks).get(subject.node.name)):
+    if not (subnets := cluster.once(_trunks).get(subject.placement.name)):
         return None
     slow = []
     for trunks in subnets:
@@ -65,10 +65,10 @@ def _guids(subject: CheckedNode) -> dict[str, str]:
 
 def _sights(cluster: Cluster) -> dict[str, SweepResult]:
     rails = defaultdict(list)
-    for subject in cluster.subjects:
+    for subject in cluster.nodes:
         for name, guid in _guids(subject).items():
             rails[name].append(guid)
-    sweeps = [(subject.node.name, sweep) for subject in cluster.subjects for sweep in subject.deep["sweeps"]]
+    sweeps = [(subject.placement.name, sweep) for subject in cluster.nodes for sweep in subject.deep["sweeps"]]
     sights = {}
     for name, guids in rails.items():
         each = [SweepResult(by, own, sum(guid in own["adapters"] for guid in guids), len(guids)) for by, own in sweeps]
@@ -80,11 +80,11 @@ def _sights(cluster: Cluster) -> dict[str, SweepResult]:
 def _trunks(cluster: Cluster) -> dict[str, list[list[Cable]]]:
     found = defaultdict(list)
     covered: set[str] = set()
-    for subject in cluster.subjects:
+    for subject in cluster.nodes:
         for sweep in subject.deep["sweeps"]:
             if sweep["trunks"] and covered.isdisjoint(sweep["adapters"]):
                 covered.update(sweep["adapters"])
-                found[subject.node.name].append(sweep["trunks"])
+                found[subject.placement.name].append(sweep["trunks"])
     return found
 
 

@@ -27,7 +27,7 @@ def disk_space(subject: CheckedNode, cluster: Cluster) -> Outcome:
 
 def clock_skew(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     """A slow call widens the bounds on a node's clock, so it can hide a small skew but never invent one."""
-    if len(cluster.subjects) < 2:
+    if len(cluster.nodes) < 2:
         return None
     (low, high), (usual_low, usual_high) = _offset(subject), cluster.once(_usual_offset)
     ahead, behind = low - usual_high, usual_low - high
@@ -42,11 +42,11 @@ def clock_skew(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 def _offset(subject: CheckedNode) -> tuple[float, float]:
     """The least and the most by which the node's clock can be ahead of the controller's."""
-    (sent, answered), (began, ended) = subject.reading.asked, subject.deep["clock"]
+    (sent, answered), (began, ended) = subject.health_data.asked, subject.deep["clock"]
     return ended - answered, began - sent
 
 
 def _usual_offset(cluster: Cluster) -> tuple[float, float]:
     """The controller has one vote, which decides between two nodes."""
-    lows, highs = zip((0.0, 0.0), *map(_offset, cluster.subjects), strict=True)
+    lows, highs = zip((0.0, 0.0), *map(_offset, cluster.nodes), strict=True)
     return statistics.median_low(lows), statistics.median_high(highs)

@@ -58,7 +58,7 @@ def xids(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 def _class(xid: Xid, subject: CheckedNode) -> str:
     if xid["switch"]:
         name = "reboot" if "Fatal" in xid["line"] else "watch"
-    elif not (name := subject.reading.wishes.xids.get(xid["code"], "")):
+    elif not (name := subject.health_data.options.xids.get(xid["code"], "")):
         mild = xid["code"] in (*LINK_ERRORS, RECOVERY_ACTION) and MILD.search(xid["line"])
         name = "watch" if mild else TABLE.get(xid["code"], "watch")
     # A reset leaves no mark in the log, so an old Xid may have had its cure. A reboot would have emptied the log.

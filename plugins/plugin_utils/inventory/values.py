@@ -8,7 +8,7 @@ from ansible.template import Templar
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
-from ..topology.overrides import read_stated, set_by_user
+from ..topology.overrides import read_overrides, set_by_user
 from ..topology.placement import place_nodes, rank_keys
 
 
@@ -22,10 +22,10 @@ def work_out(hosts: dict[str, Templar], facts: dict[str, Facts]) -> tuple[dict[s
     stated = {}
     for host in hosts:
         try:
-            stated[host] = read_stated(host, given[host])
+            stated[host] = read_overrides(host, given[host])
         except MusterError as refusal:
             warnings.append(str(refusal))
-            given[host], stated[host] = {}, read_stated(host, {})
+            given[host], stated[host] = {}, read_overrides(host, {})
     del warnings[1:]  # one bad group variable would otherwise warn once per host
     values: dict[str, dict[str, Any]] = {host: {"node_rank": rank} for host, rank in rank_keys(stated).items()}
     if not facts:

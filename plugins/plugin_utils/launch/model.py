@@ -8,7 +8,7 @@ from typing import Any
 from ...module_utils.common.run_model import Run, RunPolicy
 from ...module_utils.operations.launch_facts import LaunchFacts
 from ..config.setup_steps import SetupStep
-from ..topology.placement import Node
+from ..topology.placement import NodePlacement
 from ..workloads.setup_plan import chosen_workload
 from .job import Job
 
@@ -28,7 +28,7 @@ class ProbedHost:
 @dataclass(frozen=True)
 class NodeAssignment:
     host: str
-    node: Node | None  # None under Slurm, where the nodes are not known yet
+    node: NodePlacement | None  # None under Slurm, where the nodes are not known yet
     candidate: ProbedHost
     gpus: list[int] | None  # None leaves all visible
     gpu_count: int

@@ -5,7 +5,7 @@ import shlex
 from ...module_utils.common.errors import MusterError
 from ..ansible_ext.next_command import next_command
 from ..text.names import counted, listed
-from ..topology.overrides import read_stated
+from ..topology.overrides import read_overrides
 from ..topology.placement import rank_keys
 from ..workloads.setup_plan import chosen_workload
 from . import slurm, ssh, validation
@@ -43,7 +43,7 @@ def _chosen(answers: dict[str, ProbedHost | str]) -> dict[str, ProbedHost]:
         raise MusterError("\n".join([*lines, f"Nothing was started. Wait for the nodes or mend SSH{without}"]))
     if needed == len(reached):
         return reached
-    keys = rank_keys({host: read_stated(host, candidate.given) for host, candidate in reached.items()})
+    keys = rank_keys({host: read_overrides(host, candidate.given) for host, candidate in reached.items()})
     return {host: reached[host] for host in sorted(reached, key=keys.__getitem__)[:needed]}
 
 

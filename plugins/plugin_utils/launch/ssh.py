@@ -3,7 +3,7 @@
 from ...module_utils.common.errors import MusterError
 from ..checks.preflight import preflight
 from ..text.names import counted, listed
-from ..topology.placement import Node, place_nodes
+from ..topology.placement import NodePlacement, place_nodes
 from .model import NodeAssignment, Plan, ProbedHost, Rendezvous, limits_of, new_run
 
 
@@ -51,7 +51,7 @@ def make_plan(name: str, candidates: dict[str, ProbedHost]) -> tuple[Plan, list[
     return Plan(run, limits, head.name, len(working), even, meeting, batch=None), assignments, warnings
 
 
-def _assignment(nodes: list[Node], candidates: dict[str, ProbedHost], spares: int) -> list[NodeAssignment]:
+def _assignment(nodes: list[NodePlacement], candidates: dict[str, ProbedHost], spares: int) -> list[NodeAssignment]:
     if spares >= len(nodes):
         raise MusterError(f"launch_spares is {spares}, which leaves none of the {counted(len(nodes), 'node')} to work.")
     assignments, first_rank = [], 0
@@ -62,7 +62,7 @@ def _assignment(nodes: list[Node], candidates: dict[str, ProbedHost], spares: in
             raise MusterError(
                 f"launch_gpus names GPU {max(gpus)}, but {node.name} has {counted(node.gpu_count, 'GPU')}."
             )
-        if gpus is None and "gpu_count" in node.stated:
+        if gpus is None and "gpu_count" in node.overridden:
             gpus = list(range(node.gpu_count))
         gpu_count = node.gpu_count if gpus is None else len(gpus)
         workers = candidate.job.settings["launch_nproc_per_node"] or gpu_count or 1
@@ -90,7 +90,7 @@ def _check_twins(assignments: list[NodeAssignment]) -> list[str]:
     return warnings
 
 
-def _check_mpi(assignments: list[NodeAssignment], head: Node, required: bool) -> None:
+def _check_mpi(assignments: list[NodeAssignment], head: NodePlacement, required: bool) -> None:
     found = {assignment.host: assignment.candidate.survey["mpi"] for assignment in assignments}
     if required and (without := [host for host, mpi in found.items() if not mpi]):
         raise MusterError(f"The launcher mpirun needs Open MPI, which {listed(without)} lacks. Install openmpi-bin.")
@@ -101,7 +101,7 @@ def _check_mpi(assignments: list[NodeAssignment], head: Node, required: bool) ->
         )
 
 
-def _preflight(nodes: list[Node], assignments: list[NodeAssignment], allow_busy_gpus: bool) -> list[str]:
+def _preflight(nodes: list[NodePlacement], assignments: list[NodeAssignment], allow_busy_gpus: bool) -> list[str]:
     findings = preflight(
         {assignment.host: assignment.candidate.survey["facts"] for assignment in assignments},
         nodes,

@@ -35,7 +35,7 @@ def set_by_user(variables: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_stated(node: str, variables: Mapping[str, Any]) -> HostOverrides:
+def read_overrides(node: str, variables: Mapping[str, Any]) -> HostOverrides:
     values = {}
     for name, value in set_by_user(variables).items():
         reader, wanted = READERS[name]

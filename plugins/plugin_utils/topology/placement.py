@@ -7,7 +7,7 @@ from typing import Any
 from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
 from ..text.names import natural_key
-from .overrides import PROBED, READERS, HostOverrides, read_stated, set_by_user
+from .overrides import PROBED, READERS, HostOverrides, read_overrides, set_by_user
 from .rails import find_rails, is_active, named_ports, port_name
 from .subnets import LOOPBACK, choose_links
 
@@ -16,7 +16,7 @@ HOST_VARIABLES = (*READERS, PROBED)
 
 
 @dataclass(frozen=True)
-class Node:
+class NodePlacement:
     name: str
     node_rank: int
     fabric_interface: str
@@ -25,7 +25,7 @@ class Node:
     gpu_count: int
     ib_devices: list[str]
     ib_ports: list[str]  # as NCCL_IB_HCA spells them
-    stated: tuple[str, ...] = ()  # the variables that the user set
+    overridden: tuple[str, ...] = ()  # the variables that the user set
 
     @property
     def network_environment(self) -> dict[str, str]:
@@ -38,13 +38,15 @@ class Node:
         }
 
 
-def place_nodes(facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, need_network: bool = True) -> list[Node]:
+def place_nodes(
+    facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, need_network: bool = True
+) -> list[NodePlacement]:
     """The nodes in order of rank, which is dense from 0.
 
     What the user set in `given` wins. What the inventory plugin put there may be stale, so it is worked out again.
     Without `need_network`, nodes that cannot meet are placed on loopback rather than refused.
     """
-    stated = {name: read_stated(name, given.get(name, {})) for name in sorted(facts, key=natural_key)}
+    stated = {name: read_overrides(name, given.get(name, {})) for name in sorted(facts, key=natural_key)}
     facts = {name: facts[name] for name in stated}
     try:
         links = choose_links(facts, stated)
@@ -62,7 +64,7 @@ def place_nodes(facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, ne
         else:
             ports = named_ports(facts[name], own.ib_devices)
         nodes.append(
-            Node(
+            NodePlacement(
                 name=name,
                 node_rank=rank,
                 fabric_interface=link.interface,
@@ -71,7 +73,7 @@ def place_nodes(facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, ne
                 gpu_count=len(facts[name]["gpus"]["devices"]) if own.gpu_count is None else own.gpu_count,
                 ib_devices=list(dict.fromkeys(port.partition(":")[0] for port in ports)),
                 ib_ports=ports,
-                stated=tuple(set_by_user(given.get(name, {}))),
+                overridden=tuple(set_by_user(given.get(name, {}))),
             )
         )
     return nodes
