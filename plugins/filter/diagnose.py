@@ -1,4 +1,4 @@
-"""The first cause of a failed job, from its logs."""
+"""Filter that finds the root cause of a failed job in its logs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,11 +10,11 @@ from ..plugin_utils.ansible_ext.filter_input import lines_of
 
 DOCUMENTATION = """
 name: diagnose
-short_description: Name the first cause of a failure in a training job's log
+short_description: Find the root cause of a failure in a training job's log
 description:
   - Reads what PyTorch, NCCL, Gloo, CUDA, Python, Slurm and the kernel print, and returns one cause with the line that
     proves it and what to do.
-  - A cause outranks its echoes, such as lost peers, time-outs and SIGTERM. Timestamps play no part.
+  - A root cause outranks secondary errors, such as lost peers, time-outs and SIGTERM. Timestamps are not used.
   - A healthy log gives the id C(none), and an unrecognised failure C(unknown). C(docs/diagnosis.md) lists every id.
 author: The Muster maintainers
 options:

@@ -1,4 +1,4 @@
-"""Read the result of all_reduce_perf or another program of nccl-tests."""
+"""Filter that parses the output of all_reduce_perf and the other programs of nccl-tests."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from ..plugin_utils.ansible_ext.filter_input import lines_of
 
 DOCUMENTATION = """
 name: nccl_tests
-short_description: Read the result of all_reduce_perf or another program of nccl-tests
+short_description: Parse the output of all_reduce_perf or another program of nccl-tests
 description:
   - Reads old and new layouts, with or without NCCL's own lines among the rows. Of several tables, the last counts.
   - Wrong values, a table without its end, and a test with one rank are not C(ok).
@@ -21,16 +21,16 @@ options:
 """
 
 EXAMPLES = """
-- name: The all-reduce reaches 350 GB/s over 16 ranks
+- name: Check that the all-reduce reaches 350 GB/s over 16 ranks
   ansible.builtin.assert:
-    that: reading.ok and reading.ranks == 16 and reading.busbw >= 350
+    that: result.ok and result.ranks == 16 and result.busbw >= 350
   vars:
-    reading: "{{ lookup('file', 'all_reduce_perf.log') | muster.cluster.nccl_tests }}"
+    result: "{{ lookup('file', 'all_reduce_perf.log') | muster.cluster.nccl_tests }}"
 """
 
 RETURN = """
 _value:
-  description: The reading. Unless RV(_value.ok), it has no rows and its figures are null.
+  description: The result. Unless RV(_value.ok), it has no rows and its figures are null.
   type: dict
   contains:
     ok:

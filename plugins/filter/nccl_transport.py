@@ -1,4 +1,4 @@
-"""The network that NCCL used, from a job's logs."""
+"""Filter that detects the network transport that NCCL used from a job's logs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,7 +22,7 @@ options:
 """
 
 EXAMPLES = """
-- name: The job ran on RDMA
+- name: Check that the job used RDMA
   ansible.builtin.assert:
     that: (lookup('file', 'train.log') | muster.cluster.nccl_transport).transport in ['ib', 'roce']
 """

@@ -1,4 +1,4 @@
-"""Read the result of ib_write_bw, ib_write_lat or another perftest program."""
+"""Filter that parses the output of ib_write_bw, ib_write_lat and the other perftest programs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from ..plugin_utils.ansible_ext.filter_input import lines_of
 
 DOCUMENTATION = """
 name: perftest
-short_description: Read the result of ib_write_bw, ib_write_lat or another perftest program
+short_description: Parse the output of ib_write_bw, ib_write_lat or another perftest program
 description:
   - Reads the printed table in any of its units, or the file of C(--out_json). C(MB/sec) is taken as MiB/s, which it is.
   - Where the largest size has several rows, as with C(--run_infinitely), their median counts.
@@ -21,16 +21,16 @@ options:
 """
 
 EXAMPLES = """
-- name: The link carries 360 Gb/s
+- name: Check that the link carries 360 Gb/s
   ansible.builtin.assert:
-    that: reading.ok and reading.gbps >= 360
+    that: result.ok and result.gbps >= 360
   vars:
-    reading: "{{ lookup('file', 'ib_write_bw.log') | muster.cluster.perftest }}"
+    result: "{{ lookup('file', 'ib_write_bw.log') | muster.cluster.perftest }}"
 """
 
 RETURN = """
 _value:
-  description: The reading. Unless RV(_value.ok), it has no rows and its figures are null.
+  description: The result. Unless RV(_value.ok), it has no rows and its figures are null.
   type: dict
   contains:
     ok:

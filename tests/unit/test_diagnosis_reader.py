@@ -1,4 +1,4 @@
-"""Which of several findings is blamed, in logs of any shape."""
+"""Which of several errors is reported as the root cause, in logs of any shape."""
 
 import subprocess
 import sys
@@ -41,69 +41,72 @@ def torchrun_failed(rank, code):
     ]
 
 
-def blamed(*parts, failed=True):
+def root_cause(*parts, failed=True):
     cause = diagnose([line for part in parts for line in part], failed)
     return cause["id"], cause["rank"]
 
 
-def test_a_cause_outranks_echoes_printed_before_it():
-    assert blamed(raised(PEER, "[rank8]: "), [TIMEOUT], raised(OOM, "[rank11]: "), ended(8, 1)) == ("cuda_oom", 11)
+def test_a_cause_outranks_secondary_errors_printed_before_it():
+    assert root_cause(raised(PEER, "[rank8]: "), [TIMEOUT], raised(OOM, "[rank11]: "), ended(8, 1)) == ("cuda_oom", 11)
 
 
 def test_interleaved_tracebacks_keep_their_ranks():
     pairs = zip(raised(PEER, "[rank1]: "), raised("data.BadShard: 7", "[rank2]: "), strict=True)
-    assert blamed(*pairs) == ("user_exception", 2)
+    assert root_cause(*pairs) == ("user_exception", 2)
 
 
 def test_interleaved_tracebacks_without_prefixes():
     pairs = zip(raised(PEER), raised("StopIteration"), strict=True)
-    assert blamed(*pairs, ended(5, 1)) == ("user_exception", 5)
+    assert root_cause(*pairs, ended(5, 1)) == ("user_exception", 5)
 
 
 @pytest.mark.parametrize(
     "prefix", ["[default3]:", "3: ", "2025-01-01 10:00:00,123 INFO - ", "\x1b[36m(Worker pid=3)\x1b[0m "]
 )
 def test_a_prefix_is_neither_a_rank_nor_in_the_way(prefix):
-    assert blamed(raised("queue.Empty", prefix), failed=False) == ("user_exception", None)
+    assert root_cause(raised("queue.Empty", prefix), failed=False) == ("user_exception", None)
 
 
 @pytest.mark.parametrize(
     ("code", "cause_id"), [(137, "host_oom"), (139, "segfault"), (143, "terminated"), (3, "unknown"), (1, "unknown")]
 )
 def test_exit_codes_give_the_cause_and_the_global_rank(code, cause_id):
-    assert blamed(PROGRESS, ended(11, code)) == (cause_id, 11)
-    assert blamed(PROGRESS, torchrun_failed(11, 128 - code if code > 128 else code)) == (cause_id, 11)
+    assert root_cause(PROGRESS, ended(11, code)) == (cause_id, 11)
+    assert root_cause(PROGRESS, torchrun_failed(11, 128 - code if code > 128 else code)) == (cause_id, 11)
 
 
 def test_the_launchers_traceback_is_never_the_users():
-    assert blamed(raised("ValueError: x"), torchrun_failed(11, 1)) == ("user_exception", 11)
-    assert blamed(raised("AssertionError", file="torch/distributed/launcher/api.py"))[0] == "unknown"
+    assert root_cause(raised("ValueError: x"), torchrun_failed(11, 1)) == ("user_exception", 11)
+    assert root_cause(raised("AssertionError", file="torch/distributed/launcher/api.py"))[0] == "unknown"
 
 
-def test_a_rank_that_dies_in_silence_outranks_its_neighbours_echo():
-    assert blamed(raised(PEER, "[rank2]: "), ended(3, 1), ended(2, 1)) == ("unknown", 3)
-    assert blamed(raised(PEER, "[rank2]: "), ended(2, 1), ended(3, 137)) == ("host_oom", 3)
-    assert blamed(raised(PEER, "[rank2]: "), ended(2, 1), ended(3, 143)) == ("peer_lost", 2)
-    assert blamed([TIMEOUT], ended(0, 134)) == ("collective_timeout", 0)
+def test_a_rank_that_exits_silently_outranks_its_peers_secondary_error():
+    assert root_cause(raised(PEER, "[rank2]: "), ended(3, 1), ended(2, 1)) == ("unknown", 3)
+    assert root_cause(raised(PEER, "[rank2]: "), ended(2, 1), ended(3, 137)) == ("host_oom", 3)
+    assert root_cause(raised(PEER, "[rank2]: "), ended(2, 1), ended(3, 143)) == ("peer_lost", 2)
+    assert root_cause([TIMEOUT], ended(0, 134)) == ("collective_timeout", 0)
 
 
-def test_the_kill_that_follows_a_stop_is_no_lack_of_memory():
-    assert blamed(ended(0, 143), ended(1, 137))[0] == "terminated"
-    assert blamed(["W0101 api.py:1] Received 15 death signal, shutting down workers"], ended(1, 137))[0] == "terminated"
+def test_the_kill_that_follows_a_stop_is_not_an_oom():
+    assert root_cause(ended(0, 143), ended(1, 137))[0] == "terminated"
+    assert (
+        root_cause(["W0101 api.py:1] Received 15 death signal, shutting down workers"], ended(1, 137))[0]
+        == "terminated"
+    )
 
 
 def test_an_error_that_the_job_survived_is_not_blamed_for_its_end():
     caught = raised("ModuleNotFoundError: No module named 'apex'")
-    assert blamed(caught, PROGRESS, ended(1, 137)) == ("host_oom", 1)
-    assert blamed(caught, PROGRESS, raised(PEER))[0] == "peer_lost"
-    assert blamed(caught, PROGRESS * 10, ended(1, 1))[0] == "unknown"
-    assert blamed(caught, PROGRESS, raised("ValueError: x"))[0] == "user_exception"
+    assert root_cause(caught, PROGRESS, ended(1, 137)) == ("host_oom", 1)
+    assert root_cause(caught, PROGRESS, raised(PEER))[0] == "peer_lost"
+    assert root_cause(caught, PROGRESS * 10, ended(1, 1))[0] == "unknown"
+    assert root_cause(caught, PROGRESS, raised("ValueError: x"))[0] == "user_exception"
 
 
-def test_an_exception_stands_although_other_ranks_print_on():
-    assert blamed(raised(OOM, "[rank1]: "), PROGRESS, [TIMEOUT]) == ("cuda_oom", 1)
-    assert blamed(raised(OOM), PROGRESS, ended(1, 1)) == ("cuda_oom", 1)
-    assert blamed(raised(OOM), ended(1, 1), PROGRESS, raised(PEER)) == ("cuda_oom", 1)
+def test_an_exception_is_reported_although_other_ranks_keep_printing():
+    assert root_cause(raised(OOM, "[rank1]: "), PROGRESS, [TIMEOUT]) == ("cuda_oom", 1)
+    assert root_cause(raised(OOM), PROGRESS, ended(1, 1)) == ("cuda_oom", 1)
+    assert root_cause(raised(OOM), ended(1, 1), PROGRESS, raised(PEER)) == ("cuda_oom", 1)
 
 
 @pytest.mark.parametrize(
@@ -121,31 +124,31 @@ def test_noise_in_a_healthy_log(lines):
 
 
 def test_source_code_in_a_traceback_proves_nothing():
-    assert blamed(raised("TypeError: x", source='if "CUDA out of memory" in error:'))[0] == "user_exception"
+    assert root_cause(raised("TypeError: x", source='if "CUDA out of memory" in error:'))[0] == "user_exception"
 
 
 def test_chained_exceptions():
     then = ["", "During handling of the above exception, another exception occurred:", ""]
     assert "ValueError: x" in diagnose([*raised("KeyError: 1"), *then, *raised("ValueError: x")])["evidence"]
-    assert blamed(raised("KeyError: 1"), then, raised(PEER))[0] == "user_exception"
-    assert blamed(raised(PEER), then, raised("KeyError: 1"))[0] == "peer_lost"
-    assert blamed(raised("KeyError: 1"), then, raised(OOM))[0] == "cuda_oom"
+    assert root_cause(raised("KeyError: 1"), then, raised(PEER))[0] == "user_exception"
+    assert root_cause(raised(PEER), then, raised("KeyError: 1"))[0] == "peer_lost"
+    assert root_cause(raised("KeyError: 1"), then, raised(OOM))[0] == "cuda_oom"
 
 
 def test_the_frames_tell_a_cut_checkpoint_from_other_ends_of_file():
-    assert blamed(raised("EOFError", file="/env/torch/serialization.py"))[0] == "bad_checkpoint"
-    assert blamed(raised("EOFError"))[0] == "user_exception"
+    assert root_cause(raised("EOFError", file="/env/torch/serialization.py"))[0] == "bad_checkpoint"
+    assert root_cause(raised("EOFError"))[0] == "user_exception"
 
 
 def test_a_warning_is_blamed_only_for_what_it_explains():
     gave_up = ["[E a.cpp:1] [c10d] The client socket has timed out after 9s while trying to connect to (head, 5)."]
-    assert blamed([NO_NAME], gave_up)[0] == "name_resolution"
-    assert blamed([NO_NAME, SOCKET], raised("ValueError: x"))[0] == "user_exception"
-    assert blamed([NO_NAME, SOCKET], ended(0, 3))[0] == "unknown"
-    assert blamed([NO_NAME, SOCKET, TIMEOUT])[0] == "collective_timeout"
-    assert blamed([SOCKET])[0] == "unknown"
+    assert root_cause([NO_NAME], gave_up)[0] == "name_resolution"
+    assert root_cause([NO_NAME, SOCKET], raised("ValueError: x"))[0] == "user_exception"
+    assert root_cause([NO_NAME, SOCKET], ended(0, 3))[0] == "unknown"
+    assert root_cause([NO_NAME, SOCKET, TIMEOUT])[0] == "collective_timeout"
+    assert root_cause([SOCKET])[0] == "unknown"
     old = ["a.py:1: UserWarning: CUDA initialization: The NVIDIA driver on your system is too old"]
-    assert blamed(old, raised("RuntimeError: No CUDA GPUs are available"))[0] == "driver_mismatch"
+    assert root_cause(old, raised("RuntimeError: No CUDA GPUs are available"))[0] == "driver_mismatch"
 
 
 def test_unknown_shows_the_last_lines_without_notes_or_chatter():
@@ -155,7 +158,7 @@ def test_unknown_shows_the_last_lines_without_notes_or_chatter():
 
 def test_an_unexplained_nccl_error_outranks_the_stop_that_follows():
     stop = ["W0101 api.py:1] Sending process 7 closing signal SIGTERM"]
-    assert blamed(raised("torch.distributed.DistBackendError: NCCL error in: a.cpp:1", "[rank2]: "), stop) == (
+    assert root_cause(raised("torch.distributed.DistBackendError: NCCL error in: a.cpp:1", "[rank2]: "), stop) == (
         "unknown",
         2,
     )
@@ -184,7 +187,7 @@ def test_the_node_to_blame(logs, index):
     assert first_cause([diagnose(log, failed=True) for log in logs]) == index
 
 
-def test_a_cause_from_the_supervisor_outranks_echoes():
+def test_a_cause_from_the_supervisor_outranks_secondary_errors():
     assert first_cause([diagnose([TIMEOUT]), {"id": "node_lost", "evidence": "", "advice": "", "rank": None}]) == 1
 
 
@@ -216,12 +219,12 @@ def test_memory_does_not_grow_with_the_log(tmp_path, filler):
     for cause in causes:
         assert cause["id"] == "cuda_oom"
         assert "CUDA out of memory" in cause["evidence"]
-        assert len(cause["evidence"]) <= stream.EVIDENCE
+        assert len(cause["evidence"]) <= stream.MAX_EVIDENCE_LENGTH
 
 
-def test_a_flood_of_like_lines_hides_nothing():
+def test_many_similar_lines_do_not_hide_an_error():
     flood = [f"try {attempt}: CUDA out of memory, retrying" for attempt in range(500)]
-    assert blamed(flood, ["what(): CUDA out of memory"], flood)[0] == "cuda_oom"
+    assert root_cause(flood, ["what(): CUDA out of memory"], flood)[0] == "cuda_oom"
 
 
 def test_a_line_of_nothing_but_prefixes_is_read_to_its_end():

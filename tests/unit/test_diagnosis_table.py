@@ -1,4 +1,4 @@
-"""Each cause is recognised by its wordings, and the manual lists the table as it is."""
+"""Each cause is recognised by its sample lines, and the manual lists the table as it is."""
 
 import csv
 import re
@@ -10,7 +10,7 @@ from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.reader im
 from support import ROOT, shared
 
 WARN = "gpu-3:71:90 [2] misc/any.cc:12 NCCL WARN "
-WORDINGS = {
+SAMPLE_LINES = {
     "gpu_hardware": [
         "torch.AcceleratorError: CUDA error: uncorrectable NVLink error detected during the execution",
         "[55.1] NVRM: Xid (PCI:0000:1b:00): 48, pid=7, name=python, An uncorrectable double bit error",
@@ -123,25 +123,25 @@ WORDINGS = {
 }
 
 
-@pytest.mark.parametrize(("cause_id", "line"), [(key, line) for key, lines in WORDINGS.items() for line in lines])
-def test_a_wording_gives_its_cause(cause_id, line):
+@pytest.mark.parametrize(("cause_id", "line"), [(key, line) for key, lines in SAMPLE_LINES.items() for line in lines])
+def test_a_sample_line_gives_its_cause(cause_id, line):
     cause = diagnose(["starting", line])
     assert cause["id"] == cause_id
     assert cause_id == "none" or line in cause["evidence"]
 
 
-def test_every_row_has_a_wording():
-    assert set(WORDINGS) == set(TABLE)
+def test_every_rule_has_a_sample_line():
+    assert set(SAMPLE_LINES) == set(TABLE)
 
 
-def test_every_sign_can_be_found_by_its_plain_start():
-    for sign in patterns.all_signs():
-        assert patterns.compiled(sign.pattern)
-        assert len(sign.start) >= 4, sign.pattern
-        outside = re.sub(r"\\.|\[[^\]]*\]", "", sign.pattern)
+def test_every_pattern_has_a_literal_prefix():
+    for pattern in patterns.all_patterns():
+        assert patterns.compiled(pattern.regex)
+        assert len(pattern.prefix) >= 4, pattern.regex
+        outside = re.sub(r"\\.|\[[^\]]*\]", "", pattern.regex)
         while re.search(r"\([^()]*\)", outside):
             outside = re.sub(r"\([^()]*\)", "", outside)
-        assert "|" not in outside, sign.pattern
+        assert "|" not in outside, pattern.regex
 
 
 def test_the_field_logs_get_their_ids():
@@ -159,6 +159,21 @@ def test_kernel_logs_blame_the_hardware_unless_the_xid_is_a_programs():
     assert set(found.values()) == {"gpu_hardware"}
 
 
+@pytest.mark.parametrize(
+    ("xid", "cause_id"),
+    [
+        ("79, pid=1, name=python, GPU stopped answering", "gpu_hardware"),
+        ("119, pid=1, name=python, RPC timed out", "gpu_hardware"),
+        ("145, RLW Fatal XC0 i0 Link 03", "gpu_hardware"),
+        ("13, pid=1, name=python, warp fault", "cuda_fault"),
+        ("109, pid=1, name=python, channel 8", "cuda_fault"),
+        ("63, pid=1, name=python, row marked for remapping", "none"),
+    ],
+)
+def test_an_xid_in_a_kernel_log_is_classified_by_its_number(xid, cause_id):
+    assert diagnose(["[10.0] eth0: link up", f"[55.1] NVRM: Xid (PCI:0000:1b:00): {xid}"])["id"] == cause_id
+
+
 def test_remedies():
     ids = ("missing_module", "gpu_hardware", "user_exception", "host_oom", "node_lost")
     assert [remedy(cause_id) for cause_id in ids] == ["none", "replace", "retry", "retry", "retry"]
@@ -166,4 +181,4 @@ def test_remedies():
 
 def test_the_manual_lists_every_cause_with_its_remedy():
     listed = re.findall(r"^\| `(\w+)` \|.*\| (retry|replace|none) \|$", (ROOT / "docs/diagnosis.md").read_text(), re.M)
-    assert dict(listed) == {row.id: row.remedy for row in TABLE.values()}
+    assert dict(listed) == {rule.id: rule.remedy for rule in TABLE.values()}

@@ -41,7 +41,7 @@ def log(*texts):
         (["NET/Plugin: Loaded net plugin IBext_v8", IB], "unknown"),
     ],
 )
-def test_a_job_that_is_not_on_sockets_never_reads_so(texts, kind):
+def test_a_job_that_is_not_on_sockets_is_never_reported_as_sockets(texts, kind):
     reader = transport.TransportReader()
     for line in info(*texts):
         reader.feed(line)
@@ -56,6 +56,10 @@ def test_a_job_that_is_not_on_sockets_never_reads_so(texts, kind):
         (["NCCL_IB_DISABLE set by environment to 0.", "NET/IB : No device found."], "no active RDMA port"),
         (["Count not open libibverbs.so", "NET/IB : No device found."], "no active RDMA port"),
         (["Failed to open libibverbs.so[.1]"], "libibverbs"),
+        (["NCCL_NET set by environment to Socket"], "NCCL_NET asks for sockets"),
+        (["NET/IB : Unable to open device mlx5_0"], "/dev/infiniband"),
+        (["NET/OFI No eligible providers were found"], "fi_info -p efa"),
+        (["Could not open libibverbs.so"], "could not load libibverbs"),
         ([IB, "Using network IB"], "did not say"),
     ],
 )
@@ -119,7 +123,7 @@ def test_the_filter_takes_lines_texts_or_a_mapping():
 
 
 @pytest.mark.parametrize("value", [None, 3, {}, {"a": {"stdout": ""}}])
-def test_what_is_no_log_is_refused(value):
+def test_input_that_is_not_a_log_is_refused(value):
     with pytest.raises(AnsibleFilterError, match=r"muster\.cluster\.diagnose"):
         diagnose.diagnose(value)
 

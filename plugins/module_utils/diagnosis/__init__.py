@@ -1,1 +1,1 @@
-"""Reads job logs: why a job failed, and which network NCCL used."""
+"""Diagnose job logs: the root cause of a failure, and the network transport that NCCL used."""

@@ -1,4 +1,4 @@
-"""The table of causes, and what follows from a cause."""
+"""Collect the diagnosis rules into one table, and look up whether a cause allows a restart."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from typing import TypedDict
 from . import table_job, table_network, table_node
 from .rules import Remedy, Rule
 
-# A line that fits several rows belongs to the first: a full /dev/shm comes before a full disk.
-TABLE: dict[str, Rule] = {row.id: row for row in (*table_node.ROWS, *table_network.ROWS, *table_job.ROWS)}
+# When a line matches several rules the first wins, so a full /dev/shm comes before a full disk.
+TABLE: dict[str, Rule] = {rule.id: rule for rule in (*table_node.RULES, *table_network.RULES, *table_job.RULES)}
 
 
-class _Remarks(TypedDict, total=False):
-    weak: bool  # it rests on a warning or, for `unknown`, on a log that just ends, as that of a stopped node does
+class _OptionalKeys(TypedDict, total=False):
+    weak: bool  # based only on a warning or, for `unknown`, on a log that just stops
 
 
-class Diagnosis(_Remarks):
+class Diagnosis(_OptionalKeys):
     id: str
     evidence: str
     advice: str
@@ -23,5 +23,5 @@ class Diagnosis(_Remarks):
 
 
 def remedy(cause_id: str) -> Remedy:
-    """What a restart is worth: `none` if the cause will repeat, `replace` if the node is at fault."""
+    """Return `retry` if a restart may help, `replace` if the node is faulty, and `none` if the failure would repeat."""
     return TABLE[cause_id].remedy if cause_id in TABLE else "retry"

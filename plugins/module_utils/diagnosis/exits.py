@@ -1,4 +1,4 @@
-"""Reads how workers ended from what launchers, schedulers and shells print."""
+"""Parse workers' exit codes and signals from what launchers, schedulers and shells print."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .patterns import compiled
 
-# In lower case. Every line that ends a worker holds one.
+# In lower case. Every line that reports a worker's exit contains one.
 NEEDLES = (
     *(b"exit code", b"exitcode", b"exit status", b"return code", b"with code", b"signal ", b"local_rank: "),
     *(b"killed", b"terminated", b"aborted", b"segmentation fault", b"bus error", b"illegal instruction"),
@@ -14,7 +14,7 @@ NEEDLES = (
 )
 
 _SIGNALS = {"HUP": 1, "INT": 2, "QUIT": 3, "ILL": 4, "ABRT": 6, "BUS": 7, "FPE": 8, "KILL": 9, "SEGV": 11, "TERM": 15}
-_WORDS = {
+_SHELL_WORDS = {
     "Illegal instruction": 4,
     "Aborted": 6,
     "Bus error": 7,
@@ -22,13 +22,13 @@ _WORDS = {
     "Segmentation fault": 11,
     "Terminated": 15,
 }
-_IDS = {
+_CAUSE_BY_CODE = {
     **dict.fromkeys((129, 130, 131, 143), "terminated"),
     **dict.fromkeys((132, 136, 139), "segfault"),
     135: "shm_too_small",
     137: "host_oom",
 }
-_OURS = r"\[muster\] (?:rank (\d{1,7})|the job's command) ended with exit code (-?\d{1,3})\b"
+_SUPERVISOR = r"\[muster\] (?:rank (\d{1,7})|the job's command) ended with exit code (-?\d{1,3})\b"
 _CODE = (
     r"(?:failed \(exitcode: |exitcode +: |failed with exitcode=|exits with return code = "
     r"|(?:exited|terminated|failed) with (?:exit )?code "
@@ -36,10 +36,10 @@ _CODE = (
 )
 _SIGNAL = r"(?:exited on signal |\bSignal (?=\d+ \(SIG\w+\) received))(\d\d?)\b"
 _NAMED = rf"(?:terminated with signal |died with <Signals\.)SIG({'|'.join(_SIGNALS)})"
-_SHELL = rf"(?-i:(?:^|: +\d+ |\btasks? [\d,-]+: |\d\]\+? +)({'|'.join(_WORDS)})(?:$| +\(core dumped\)|  ))"
+_SHELL = rf"(?-i:(?:^|: +\d+ |\btasks? [\d,-]+: |\d\]\+? +)({'|'.join(_SHELL_WORDS)})(?:$| +\(core dumped\)|  ))"
 
 
-class Exit(NamedTuple):
+class WorkerExit(NamedTuple):
     id: str
     code: int  # as a shell gives it: 128 plus the signal
     rank: int | None
@@ -48,37 +48,37 @@ class Exit(NamedTuple):
 
 class ExitReader:
     def __init__(self) -> None:
-        self.first: dict[str, Exit] = {}  # by cause id
+        self.first: dict[str, WorkerExit] = {}  # by cause id
         self._stopping = False  # from here on, workers end because they were told to
-        self._listed: int | None = None  # in torchrun's summary, a rank's line comes before its exit code
-        self._root = False
+        self._summary_rank: int | None = None  # in torchrun's summary, a rank's line comes before its exit code
+        self._in_root_cause = False
 
-    def read(self, line: str) -> Exit | None:
-        if found := compiled(_OURS).search(line):
-            ended = self._note(int(found[2]), int(found[1]) if found[1] else None, found[0])
+    def read(self, line: str) -> WorkerExit | None:
+        if found := compiled(_SUPERVISOR).search(line):
+            ended = self._record(int(found[2]), int(found[1]) if found[1] else None, found[0])
             self._stopping = self._stopping or ended.id == "terminated"
             return ended
         if compiled(r"death signal, shutting down|forcefully exiting via").search(line):
             self._stopping = True
         elif "Root Cause (first observed failure)" in line:
-            self._root = True
+            self._in_root_cause = True
         elif found := compiled(r"\brank +: (\d{1,7}) \(local_rank").search(line):
-            self._listed = int(found[1])
+            self._summary_rank = int(found[1])
         elif code := _code(line):
-            rank, self._listed = self._listed, None
-            return self._note(code, rank, line)
+            rank, self._summary_rank = self._summary_rank, None
+            return self._record(code, rank, line)
         return None
 
-    def _note(self, code: int, rank: int | None, line: str) -> Exit:
+    def _record(self, code: int, rank: int | None, line: str) -> WorkerExit:
         code = 128 - code if code < 0 else code
-        ended = Exit(_IDS.get(code, "unknown"), code, rank, line)
+        ended = WorkerExit(_CAUSE_BY_CODE.get(code, "unknown"), code, rank, line)
         # torchrun reports the failure that made it stop the others only after it has killed them.
-        if self._stopping and not self._root and "failed (exitcode" not in line:
+        if self._stopping and not self._in_root_cause and "failed (exitcode" not in line:
             ended = ended._replace(id="terminated")
         known = self.first.setdefault(ended.id, ended)
-        if rank is not None and (known.rank is None or (self._root and "[muster]" not in known.line)):
+        if rank is not None and (known.rank is None or (self._in_root_cause and "[muster]" not in known.line)):
             self.first[ended.id] = known._replace(rank=rank) if known.code == code else ended
-        self._root = False
+        self._in_root_cause = False
         return ended
 
 
@@ -90,5 +90,5 @@ def _code(line: str) -> int:
     if found := compiled(_NAMED).search(line):
         return 128 + _SIGNALS[found[1].upper()]
     if found := compiled(_SHELL).search(line):
-        return 128 + _WORDS[found[1]]
+        return 128 + _SHELL_WORDS[found[1]]
     return 0

@@ -1,9 +1,10 @@
-"""Finds the table's signs in text. A pattern is compiled only once its plain start has been seen."""
+"""Match the rules' patterns against log lines. A regex is compiled only once its literal prefix has been seen."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
@@ -12,43 +13,51 @@ from .causes import TABLE
 from .rules import Rule
 
 
+class PatternKind(Enum):
+    """The value is the field of `Rule` that holds such patterns."""
+
+    LINE = "patterns"
+    EXCEPTION = "exceptions"
+    HINT = "hints"
+
+
 class Pattern(NamedTuple):
-    row: Rule
-    kind: str  # the field of the row that holds it
-    pattern: str
-    start: str  # plain lower-case text that every match starts with
+    rule: Rule
+    kind: PatternKind
+    regex: str
+    prefix: str  # literal lower-case text that every match starts with
 
 
 @cache
-def compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
+def compiled(regex: str) -> re.Pattern[str]:
+    return re.compile(regex, re.IGNORECASE)
 
 
-def plain_start(pattern: str) -> str:
-    plain = re.findall(r"^(?:(?:\\\W|[^\\(\[+$?*{])(?![?*+{]))*", pattern)[0]
-    return plain.replace("\\", "").lower()
+def literal_prefix(regex: str) -> str:
+    literal = re.findall(r"^(?:(?:\\\W|[^\\(\[+$?*{])(?![?*+{]))*", regex)[0]
+    return literal.replace("\\", "").lower()
 
 
 @cache
-def all_signs() -> tuple[Pattern, ...]:
+def all_patterns() -> tuple[Pattern, ...]:
     return tuple(
-        Pattern(row, kind, pattern, plain_start(pattern))
-        for row in TABLE.values()
-        for kind in ("proofs", "raised", "hints")
-        for pattern in filter(None, map(str.strip, getattr(row, kind).splitlines()))
+        Pattern(rule, kind, regex, literal_prefix(regex))
+        for rule in TABLE.values()
+        for kind in PatternKind
+        for regex in filter(None, map(str.strip, getattr(rule, kind.value).splitlines()))
     )
 
 
-def present(shaped: bytes) -> list[Pattern]:
-    """The signs worth looking for in the block with these shapes."""
-    starts = set(stream.among({sign.start.encode() for sign in all_signs()}, shaped))
-    return [sign for sign in all_signs() if sign.start.encode() in starts]
+def candidates(distinct: bytes) -> list[Pattern]:
+    """Return the patterns whose prefix may occur in a block, given its `stream.distinct_lines`."""
+    prefixes = set(stream.possible_needles({pattern.prefix.encode() for pattern in all_patterns()}, distinct))
+    return [pattern for pattern in all_patterns() if pattern.prefix.encode() in prefixes]
 
 
-def matches(signs: Iterable[Pattern], line: str, exception: str | None) -> Iterable[tuple[Pattern, int]]:
-    """Each sign that the line shows, and where."""
+def matches(patterns: Iterable[Pattern], line: str, exception: str | None) -> Iterable[tuple[Pattern, int]]:
+    """Yield each pattern that matches the line, with the position of its prefix."""
     lowered = line.lower()
-    for sign in signs:
-        text = exception if sign.kind == "raised" else line
-        if text and sign.start in lowered and compiled(sign.pattern).search(text):
-            yield sign, lowered.index(sign.start)
+    for pattern in patterns:
+        text = exception if pattern.kind is PatternKind.EXCEPTION else line
+        if text and pattern.prefix in lowered and compiled(pattern.regex).search(text):
+            yield pattern, lowered.index(pattern.prefix)

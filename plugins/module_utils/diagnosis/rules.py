@@ -1,4 +1,4 @@
-"""The shape of a row in the table of causes."""
+"""Define a diagnosis rule: the log patterns of one failure cause, its priority and its remedy."""
 
 from __future__ import annotations
 
@@ -9,36 +9,36 @@ Remedy = Literal["retry", "replace", "none"]
 
 
 class Priority(IntEnum):
-    """How near a finding lies to the start of a failure. The higher one is blamed."""
+    """How likely a cause is to be the root cause. Of several, the highest is reported."""
 
     HEALTHY = 0
     WARNING = 1  # also printed by jobs that work
-    STOPPED = 2  # someone sent a signal
-    PEER = 3  # saw another process go
-    WAITED = 4  # gave up on another process
-    LINK = 5  # a transfer failed, as it also does when the other end dies
-    UNEXPLAINED = 6  # ended by itself and did not say why
-    KILLED = 7
-    CAUSE = 8
-    MACHINE = 9  # makes the software above it fail in many ways
+    STOPPED = 2  # received a signal from outside
+    PEER = 3  # lost its connection to another process
+    WAITED = 4  # timed out waiting for another process
+    LINK = 5  # a transfer failed, which also happens when the other end dies
+    UNEXPLAINED = 6  # exited by itself without a known message
+    KILLED = 7  # died of a signal such as SIGKILL or SIGSEGV
+    CAUSE = 8  # a known error message
+    MACHINE = 9  # a hardware or driver fault, which causes many other errors
 
 
 class Rule(NamedTuple):
-    """One cause. `proofs`, `raised` and `hints` hold signs, one to a line.
+    """One failure cause. `patterns`, `exceptions` and `hints` each hold regular expressions, one to a line.
 
-    A sign is a regular expression that ignores case. It starts with plain text and has no `|` outside brackets,
-    because that text, in which a lone dot is a dot, is what the reader searches a log for.
+    The expressions ignore case. Each must start with literal text and have no `|` outside brackets, because the reader
+    first searches the log for that prefix as plain text. In the prefix, an unescaped dot is a literal dot.
     """
 
     id: str
-    standing: Priority
+    priority: Priority
     remedy: Remedy
     advice: str
-    # Count on any line but a warning.
-    proofs: str = ""
-    # Count only in an exception's own line, which is followed by "\n" and the innermost frames.
-    raised: str = ""
-    # Count on warnings too, but only until the job makes progress, and only if nothing else explains its end.
+    # Matched against every line except warnings.
+    patterns: str = ""
+    # Matched only against an exception's own line, followed by "\n" and its innermost frames.
+    exceptions: str = ""
+    # Matched against warnings too. A hint is dropped once the job makes progress, and is otherwise a last resort.
     hints: str = ""
-    # Vaguer evidence that a hint of this row overrules. With it, a proof on a warning counts as a hint.
+    # Vaguer errors that a hint of this rule overrides. When this is set, `patterns` on a warning count as hints.
     explains: str = ""

@@ -1,4 +1,4 @@
-"""Cuts a log of any size and shape into bounded blocks of plain lines."""
+"""Split a log of any size into bounded blocks of plain lines, and search them quickly."""
 
 from __future__ import annotations
 
@@ -6,18 +6,18 @@ import re
 from collections.abc import Iterable, Iterator
 
 BLOCK = 1 << 19
-# How much of a line is read on each side of a match, and how much a cut through an endless line repeats.
-REACH = 2000
-EVIDENCE = 400
+# The bytes of a line that are read on each side of a match. Blocks overlap by as much when a long line is split.
+CONTEXT = 2000
+MAX_EVIDENCE_LENGTH = 400
 
-_FLOOD = 64
+_MAX_SIMILAR_LINES = 64
 _DIGITS = b"0123456789"
 _ESCAPE = rb"\x1b\[[0-9;?]{0,30}[A-Za-z]"
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 
 
 def encoded(lines: Iterable[str]) -> Iterator[bytes]:
-    """Lines, with or without their ends, as chunks of bounded size."""
+    """Encode lines, with or without their newlines, as chunks of bounded size."""
     batch: list[str] = []
     size = 0
     for line in lines:
@@ -34,60 +34,63 @@ def encoded(lines: Iterable[str]) -> Iterator[bytes]:
 
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Whole lines without colours, where each redrawing of a progress bar is a line."""
+    """Yield blocks of whole lines without terminal escapes. Each redraw of a progress bar becomes a line."""
     rest = b""
     for chunk in chunks:
         data = rest + chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         end = data.rfind(b"\n") + 1
-        if len(data) - end > 2 * REACH:
-            whole, rest = data, data[-REACH:]
+        if len(data) - end > 2 * CONTEXT:
+            whole, rest = data, data[-CONTEXT:]
         else:
             whole, rest = data[:end], data[end:]
-        yield _plain(whole)
-    yield _plain(rest)
+        yield _strip_escapes(whole)
+    yield _strip_escapes(rest)
 
 
-def _plain(data: bytes) -> bytes:
+def _strip_escapes(data: bytes) -> bytes:
     return (re.sub(_ESCAPE, b"", data) if b"\x1b" in data else data).translate(None, _CONTROLS)
 
 
-def shapes(lowered: bytes) -> bytes:
-    """A block's distinct lines without their numbers. Logs repeat themselves, so this is far less to search."""
+def distinct_lines(lowered: bytes) -> bytes:
+    """Return a block's distinct lines without digits. Logs repeat themselves, so this is far less to search."""
     return b"\n".join(set(lowered.translate(None, _DIGITS).split(b"\n")))
 
 
-def among(needles: Iterable[bytes], shaped: bytes) -> list[bytes]:
-    """The needles that the block with these shapes may hold."""
+def possible_needles(needles: Iterable[bytes], distinct: bytes) -> list[bytes]:
+    """Return the needles that may occur in a block, given its `distinct_lines`."""
     # Looking for one byte is many times faster, and rules out nearly every needle in a dump of numbers or base64.
-    absent = {byte for byte in b" abcdefghijklmnopqrstuvwxyz" if byte not in shaped}
+    absent = {byte for byte in b" abcdefghijklmnopqrstuvwxyz" if byte not in distinct}
     forms = ((needle, needle.lower().translate(None, _DIGITS)) for needle in needles)
-    return [needle for needle, form in forms if absent.isdisjoint(form) and form in shaped]
+    return [needle for needle, form in forms if absent.isdisjoint(form) and form in distinct]
 
 
 def lines_with(block: bytes, needles: Iterable[bytes]) -> set[int]:
-    """A position in each line that holds a needle. Of a flood that differs only in numbers, the first and the last."""
+    """Return a position in each line that holds a needle.
+
+    Of many lines that differ only in their numbers, only the first _MAX_SIMILAR_LINES and the last are returned.
+    """
     found: set[int] = set()
     for needle in needles:
-        alike: dict[bytes, list[int]] = {}
-        for match in re.finditer(re.escape(needle) + b".{0,%d}" % REACH, block):
+        similar: dict[bytes, list[int]] = {}
+        for match in re.finditer(re.escape(needle) + b".{0,%d}" % CONTEXT, block):
             at = match.start()
             start = block.rfind(b"\n", at - 80 if at > 80 else 0, at)
             line = block[start + 1 if start >= 0 else max(at - 80, 0) : match.end()]
-            alike.setdefault(line.translate(None, _DIGITS), []).append(at)
-        for positions in alike.values():
-            found.update(positions[:_FLOOD], positions[-1:])
+            similar.setdefault(line.translate(None, _DIGITS), []).append(at)
+        for positions in similar.values():
+            found.update(positions[:_MAX_SIMILAR_LINES], positions[-1:])
     return found
 
 
 def line_at(block: bytes, at: int) -> tuple[int, int]:
-    """Where the line around a position starts and ends, within REACH."""
-    start = max(at - REACH, 0)
-    end = block.find(b"\n", at, at + REACH)
-    return max(block.rfind(b"\n", start, at) + 1, start), end if end >= 0 else min(at + REACH, len(block))
+    """Return the start and end of the line around a position, at most CONTEXT away."""
+    start = max(at - CONTEXT, 0)
+    end = block.find(b"\n", at, at + CONTEXT)
+    return max(block.rfind(b"\n", start, at) + 1, start), end if end >= 0 else min(at + CONTEXT, len(block))
 
 
-def excerpt(line: str, at: int = 0, limit: int = EVIDENCE) -> str:
-    """A line short enough to show, that still holds the text at a position."""
+def excerpt(line: str, at: int = 0, limit: int = MAX_EVIDENCE_LENGTH) -> str:
+    """Shorten a line to `limit` characters, keeping the text at position `at`."""
     if len(line) > limit:
         start = at - limit // 4 if at > limit * 2 // 3 else 0
         line = ("..." if start else "") + line[start:]

@@ -1,24 +1,24 @@
-"""Causes in the job itself: its code, arguments, packages and checkpoints."""
+"""Diagnosis rules for errors in the job itself: its code, arguments, packages and checkpoints."""
 
 from __future__ import annotations
 
 from .rules import Priority, Rule
 
-ROWS = (
+RULES = (
     Rule(
         "duplicate_gpu",
         Priority.CAUSE,
         "none",
         "Ranks and GPUs do not pair up. Start no more processes than the node has GPUs (launch_nproc_per_node), and "
         "have each call torch.cuda.set_device with its LOCAL_RANK.",
-        proofs=r"""
+        patterns=r"""
             Duplicate GPU detected
             Multiple Ranks are using the same GPU
             Multiple ranks detected using the same GPU
             invalid device ordinal
             cudaErrorInvalidDevice\b
         """,
-        raised=r"""
+        exceptions=r"""
             device >= 0 && device < num_gpus
             Invalid device id
             device_id cuda:\d+ is out of range
@@ -30,8 +30,8 @@ ROWS = (
         "none",
         "The script needs the variables that a launcher sets, such as RANK. Start it with launch_script, or call "
         "torchrun in launch_command.",
-        proofs=r"environment variable \w+ expected, but not set",
-        raised=r"KeyError: b?['\"](?-i:(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))['\"]",
+        patterns=r"environment variable \w+ expected, but not set",
+        exceptions=r"KeyError: b?['\"](?-i:(LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))['\"]",
     ),
     Rule(
         "split_world",
@@ -39,7 +39,7 @@ ROWS = (
         "none",
         "The launcher did not join the nodes into one job, so each would have trained alone. Check "
         "launch_launcher_args, and the distributed_type of an accelerate config file.",
-        proofs=r"This worker was started in a world of",
+        patterns=r"This worker was started in a world of",
     ),
     Rule(
         "missing_module",
@@ -47,7 +47,7 @@ ROWS = (
         "none",
         "A package, library or program is missing on this node, or has the wrong version. Add it to venv_packages or "
         "venv_requirements; if it is your own code, check launch_src.",
-        proofs=r"""
+        patterns=r"""
             : No module named (?<=[\dn]: no module named )[\w.]+$
             Error while finding module specification for
             error while loading shared libraries
@@ -60,7 +60,7 @@ ROWS = (
             deepspeed: (command )?not found
             mpirun: (command )?not found
         """,
-        raised=r"""
+        exceptions=r"""
             ModuleNotFoundError
             ImportError
             PackageNotFoundError
@@ -79,12 +79,12 @@ ROWS = (
         "none",
         "PyTorch, NCCL or an extension was not built for these GPUs, or differs between nodes. Install one CUDA build "
         "that supports them on every node, with venv_packages.",
-        proofs=r"""
+        patterns=r"""
             no kernel image is available for execution
             Mismatched NCCL version detected
             NCCL version mismatch with remote peer
         """,
-        raised=r"""
+        exceptions=r"""
             Torch not compiled with CUDA enabled
             Distributed package doesn't have NCCL built in
             has no attribute '_cuda_setDevice'
@@ -95,7 +95,7 @@ ROWS = (
         Priority.CAUSE,
         "none",
         "Python cannot open the script. Check launch_script, which is relative to the working folder, and launch_src.",
-        proofs=r"""
+        patterns=r"""
             : can't open file '.*\[Errno
             can't find '__main__' module in
         """,
@@ -105,7 +105,7 @@ ROWS = (
         Priority.CAUSE,
         "none",
         "The script or its launcher refused its arguments. Correct launch_args or launch_resume_args.",
-        proofs=r"""
+        patterns=r"""
             : error: (unrecognized arguments|the following arguments are required|ambiguous option)
             : error: (argument \S+: |one of the arguments)
             Error: No such option
@@ -113,14 +113,14 @@ ROWS = (
             Error: Got unexpected extra argument
             FATAL Flags parsing error
         """,
-        raised=r"Some specified arguments are not used by the HfArgumentParser",
+        exceptions=r"Some specified arguments are not used by the HfArgumentParser",
     ),
     Rule(
         "syntax_error",
         Priority.CAUSE,
         "none",
         "Python cannot parse a file. Correct it, or choose the Python that it was written for with venv_python.",
-        raised=r"""
+        exceptions=r"""
             SyntaxError(?<!\wSyntaxError): (?!not a \w+ file|broken PNG)(?!(?s:.*)(in literal_eval|"<string>"))
             IndentationError:
             TabError:
@@ -131,8 +131,8 @@ ROWS = (
         Priority.CAUSE,
         "retry",
         "A checkpoint cannot be loaded: it is cut short, damaged or incomplete. Resume from an earlier one, and save "
-        "to a temporary name that is renamed when whole.",
-        raised=r"""
+        "to a temporary name that is renamed when complete.",
+        exceptions=r"""
             PytorchStreamReader failed
             UnpicklingError: (?!Weights only load failed)
             unexpected EOF, expected \d+ more bytes
@@ -153,8 +153,8 @@ ROWS = (
         Priority.CAUSE,
         "retry",
         "A GPU kernel failed an assertion, most often on a token or label that is out of range. Set "
-        "CUDA_LAUNCH_BLOCKING=1 in launch_env to get the true line.",
-        proofs=r"""
+        "CUDA_LAUNCH_BLOCKING=1 in launch_env to find the line.",
+        patterns=r"""
             device-side assert triggered
             ], thread: \[[\d,]+\] Assertion .* failed
         """,
@@ -165,7 +165,7 @@ ROWS = (
         "retry",
         "A GPU kernel crashed. Set CUDA_LAUNCH_BLOCKING=1 in launch_env to find it. If it is always the same GPU, "
         "suspect the hardware and run the health playbook.",
-        proofs=r"""
+        patterns=r"""
             an illegal memory access was encountered
             an illegal instruction was encountered
             unspecified launch failure
@@ -179,7 +179,7 @@ ROWS = (
         "retry",
         "Ranks made different collective calls, or passed tensors of different sizes. Set "
         "TORCH_DISTRIBUTED_DEBUG=DETAIL in launch_env to see which.",
-        proofs=r"""
+        patterns=r"""
             Detected mismatch between collectives on ranks
             Mismatched collective detected
             collective mismatch error
@@ -198,7 +198,7 @@ ROWS = (
         "retry",
         "The job failed in a way that Muster does not recognise. Read this node's log from the end.",
         # These say that something failed and leave the reason to another line.
-        proofs=r"""
+        patterns=r"""
             NCCL error( in)?:
             ncclSystemError
             unhandled system error
@@ -210,7 +210,7 @@ ROWS = (
             terminate called (after|without)
             Fatal Python error:
         """,
-        raised=r"""
+        exceptions=r"""
             DistBackendError
             NCCL Error \d
             DataLoader worker \(pid.*exited unexpectedly

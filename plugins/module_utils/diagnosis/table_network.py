@@ -1,17 +1,17 @@
-"""Causes between nodes, and the echoes that one process's end makes in the others."""
+"""Diagnosis rules for network errors, and for the secondary failures that follow when a peer dies."""
 
 from __future__ import annotations
 
 from .rules import Priority, Rule
 
-ROWS = (
+RULES = (
     Rule(
         "port_in_use",
         Priority.CAUSE,
         "retry",
         "Another process holds the port, often an earlier job. Find it with `ss -ltnp`, or leave launch_port unset so "
         "that a free port is chosen.",
-        proofs=r"""
+        patterns=r"""
             Address already in use
             EADDRINUSE
             server socket has failed to listen on any local network address
@@ -24,7 +24,7 @@ ROWS = (
         "retry",  # a node that is unplugged while the others connect to it looks the same
         "NCCL or Gloo chose a network interface that is missing or that the other nodes cannot reach. Set "
         "fabric_interface for this node, and remove any NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME that disagrees.",
-        proofs=r"""
+        patterns=r"""
             no socket interface found
             NET/Socket ?: no interface found
             No IP interface found
@@ -54,8 +54,8 @@ ROWS = (
         "retry",
         "A host name does not resolve on this node. Use a literal address for the rendezvous (fabric_address), or add "
         "the name to DNS or /etc/hosts on every node.",
-        proofs=r"error encountered when getting address info",
-        raised=r"""
+        patterns=r"error encountered when getting address info",
+        exceptions=r"""
             gaierror(?s:.*)torch/distributed
             gaierror(?!(?s:.*)(urllib|http|create_connection))
             gai error
@@ -75,7 +75,7 @@ ROWS = (
         "An RDMA transfer or connection failed. Status 12 means that the peer did not answer: if it was alive, run the "
         "health and benchmark playbooks on both nodes, and on RoCE check NCCL_IB_GID_INDEX. Status 4 is a local memory "
         "fault: check nvidia-peermem, ACS and the IOMMU. If link types are mixed, list one kind in ib_devices.",
-        proofs=r"""
+        patterns=r"""
             Got completion (from peer|with error)
             Got CQE with error
             async fatal event
@@ -97,9 +97,9 @@ ROWS = (
         "rendezvous_timeout",
         Priority.WAITED,
         "retry",
-        "The nodes did not all meet at the start. Check that every node started, with the same node count, and that "
+        "Not all nodes joined the rendezvous. Check that every node started, with the same node count, and that "
         "each can reach node 0's address and port through any firewall.",
-        proofs=r"""
+        patterns=r"""
             client socket has timed out after
             client socket has failed to connect to any network address
             waiting for clients. \d+/\d+ clients joined
@@ -108,7 +108,7 @@ ROWS = (
             Timed out waiting for all nodes to join
             connect\(\) timed out
         """,
-        raised=r"""
+        exceptions=r"""
             Socket Timeout(?s:.*)(rendezvous|init_process_group|_new_process_group_helper|elastic/utils/store)
             wait timeout after(?s:.*)(rendezvous|init_process_group|_new_process_group_helper|elastic/utils/store)
             DistStoreError: (Socket Timeout|wait timeout)
@@ -121,10 +121,10 @@ ROWS = (
         "collective_timeout",
         Priority.WAITED,
         "retry",
-        "Ranks waited in vain for the others in a collective. The rank at fault is usually one that reports no "
+        "Ranks timed out waiting for the others in a collective. The rank at fault is usually one that reports no "
         "time-out: look for a rank that skips a call, or that saves or loads for too long. With launch_hang_timeout "
         "set, Muster saves every rank's stack.",
-        proofs=r"""
+        patterns=r"""
             Watchdog caught collective operation timeout
             ran for \d+ milliseconds before timing out
             Timed out waiting \d+ ?ms for (recv|send) operation
@@ -136,7 +136,7 @@ ROWS = (
             gloo/transport/tcp.*(Read|Write) timeout
             from c10d key-value store.*(Socket Timeout|wait timeout)
         """,
-        raised=r"""
+        exceptions=r"""
             Socket Timeout
             wait timeout after \d+ ?ms
         """,
@@ -145,9 +145,9 @@ ROWS = (
         "peer_lost",
         Priority.PEER,
         "retry",
-        "Another process of the job went away, and this one only noticed. Read the other nodes' logs; if none shows a "
+        "This process lost its connection to another process of the job. Read the other nodes' logs; if none shows a "
         "cause, check whether a node rebooted or lost its network.",
-        proofs=r"""
+        patterns=r"""
             Connection closed by (remote )?peer
             gloo/transport.*(Connection reset by peer|Broken pipe|Socket (unexpectedly )?closed|Connection refused)
             connectFullMesh failed
@@ -164,7 +164,7 @@ ROWS = (
             RendezvousClosedError(:|$)
             dump signal from (another rank|rank)
         """,
-        raised=r"""
+        exceptions=r"""
             DistNetworkError
             failed to recv, got 0 bytes
             Connection reset by peer(?s:.*)torch/(distributed|nn/parallel)
@@ -185,14 +185,14 @@ ROWS = (
         "retry",
         "A signal from outside stopped the job: a person, a scheduler, a closed terminal, or the launcher after a "
         "failure elsewhere. Read the other nodes' logs.",
-        proofs=r"""
+        patterns=r"""
             death signal, shutting down workers
             closing signal SIG
             SignalException: Process \d+ got signal
             CANCELLED AT \d
             is killed by signal: Terminated
         """,
-        raised=r"KeyboardInterrupt",
+        exceptions=r"KeyboardInterrupt",
     ),
     Rule(
         "socket_fallback",

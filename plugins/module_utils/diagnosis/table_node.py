@@ -1,4 +1,4 @@
-"""Causes in a node: its GPUs, driver, memory, disks and limits."""
+"""Diagnosis rules for faults of a node: its GPUs, driver, memory, disks and limits."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from .rules import Priority, Rule
 # PyTorch gives the driver's real complaint as a warning, and then fails with one of these.
 _NO_CUDA = r"no GPUs found|No CUDA GPUs|cuda\.is_available|CUDA.{0,20}(not |un)available|driver initialization"
 
-ROWS = (
+RULES = (
     Rule(
         "gpu_hardware",
         Priority.MACHINE,
         "replace",
         "A GPU or NVLink on this node is faulty. Run the health playbook, leave the node out, and send the provider "
         "the Xid lines of its kernel log.",
-        proofs=r"""
+        patterns=r"""
             uncorrectable ECC error(?!s)
             uncorrectable NVLink error(?!s)
             cudaErrorECCUncorrectable
@@ -43,7 +43,7 @@ ROWS = (
         "replace",
         "The NVSwitch fabric is not ready. Start nvidia-fabricmanager in the driver's exact version, and reset the "
         "GPUs or reboot if it was restarted. NCCL_NVLS_ENABLE=0 gets round NVLS errors at some cost in speed.",
-        proofs=r"""
+        patterns=r"""
             system not yet initialized
             cudaErrorSystemNotReady
             Cuda failure 802
@@ -64,7 +64,7 @@ ROWS = (
         "replace",
         "The NVIDIA driver does not fit the CUDA libraries. Reboot if the driver was just upgraded; otherwise install "
         "a newer driver, or a PyTorch build for the CUDA version that nvidia-smi shows.",
-        proofs=r"""
+        patterns=r"""
             driver version is insufficient for CUDA runtime
             Driver/library version mismatch
             NVMLError_LibRmVersionMismatch
@@ -87,7 +87,7 @@ ROWS = (
         Priority.CAUSE,
         "replace",
         "The job found no GPU that it may use. Check nvidia-smi on this node, launch_gpus and CUDA_VISIBLE_DEVICES.",
-        proofs=r"""
+        patterns=r"""
             No CUDA GPUs are available
             only supported with GPUs, no GPUs found
             Found no NVIDIA driver on your system
@@ -106,7 +106,7 @@ ROWS = (
         "A GPU ran out of memory. Lower the batch size or sequence length, checkpoint activations or shard the model, "
         "and check that no other process holds the GPU. If much is reserved but unallocated, set "
         "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-        proofs=r"""
+        patterns=r"""
             CUDA out of memory
             HIP out of memory
             CUDA error: out of memory
@@ -122,7 +122,7 @@ ROWS = (
             Failed to CUDA (calloc|malloc)
             RESOURCE_EXHAUSTED: Out of memory
         """,
-        raised=r"""
+        exceptions=r"""
             Error: CUDA.{0,40}out of memory
             OOM when allocating tensor
         """,
@@ -133,7 +133,7 @@ ROWS = (
         "none",
         "RDMA could not pin memory. Set memlock to unlimited in /etc/security/limits.conf (in a container, "
         "--ulimit memlock=-1) and check that `ulimit -l` says so over SSH.",
-        proofs=r"""
+        patterns=r"""
             ibv_(reg_\w*mr\w*|create_[cq][qp]\w*)(\(.*\))? failed.*Cannot allocate memory
             Call to ibv_(reg_mr|create_[cq][qp]) failed$
             Please set max locked memory
@@ -150,7 +150,7 @@ ROWS = (
         "none",
         "Shared memory ran out. Enlarge or empty /dev/shm (in a container, --shm-size or --ipc=host), or use fewer "
         "DataLoader workers.",
-        proofs=r"""
+        patterns=r"""
             failed to extend /dev/shm
             Error while creating shared memory segment(?!.*Too many open files)
             Call to posix_fallocate failed ?: No space
@@ -165,7 +165,7 @@ ROWS = (
             unable to resize file </torch_
             No space left on device.{0,10}/dev/shm
         """,
-        raised=r"No space left on device(?s:.*)multiprocessing/(synchronize|shared_memory|heap).py",
+        exceptions=r"No space left on device(?s:.*)multiprocessing/(synchronize|shared_memory|heap).py",
     ),
     Rule(
         "disk_full",
@@ -173,13 +173,13 @@ ROWS = (
         "replace",
         "A write failed, most likely on a full disk or quota. Check `df -h` and `df -i` on this node, free space with "
         "the clean playbook, or put muster_scratch and the outputs on a larger disk.",
-        proofs=r"""
+        patterns=r"""
             No space left on device
             Disk quota exceeded
             PytorchStreamWriter failed writing file
             inline_container.cc:\d+\] \. unexpected pos \d+ vs \d+
         """,
-        raised=r"""
+        exceptions=r"""
             Not enough disk space
             Not enough free disk space
             database or disk is full
@@ -192,7 +192,7 @@ ROWS = (
         "none",
         "A process ran out of file descriptors. Raise `ulimit -n` (nofile in /etc/security/limits.conf), use fewer "
         "DataLoader workers, or look for files that are never closed.",
-        proofs=r"""
+        patterns=r"""
             Too many open files
             received 0 items of ancdata
             unable to open shared memory object \S+ in read-write mode$
@@ -204,7 +204,7 @@ ROWS = (
         "retry",
         "A process was killed with SIGKILL or refused memory, which usually means that the node ran out of RAM; "
         "`dmesg -T | grep -i oom` confirms it. Use fewer DataLoader workers, or load less at once.",
-        proofs=r"""
+        patterns=r"""
             oom-kill( event|:constraint)
             invoked oom-killer
             oom_kill event
@@ -217,7 +217,7 @@ ROWS = (
             due to the node running low on memory
             std::bad_alloc
         """,
-        raised=r"""
+        exceptions=r"""
             MemoryError\b(?<!OutOfMemoryError)
             Cannot allocate memory
         """,
@@ -228,7 +228,7 @@ ROWS = (
         "retry",
         "Native code crashed. Set PYTHONFAULTHANDLER=1 in launch_env to see where, and check that compiled extensions "
         "were built for this PyTorch and CPU.",
-        proofs=r"""
+        patterns=r"""
             Fatal Python error: (Segmentation fault|Illegal instruction|Floating.point exception)
             is killed by signal: (Segmentation fault|Illegal instruction|Floating point exception)
             Caught signal 11 \(Segmentation fault

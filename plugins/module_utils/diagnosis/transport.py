@@ -1,4 +1,4 @@
-"""Reads which network NCCL chose from its INFO lines."""
+"""Detect the network transport that NCCL chose (InfiniBand, RoCE or sockets) from its INFO lines."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _FABRIC = r"(AWS )?Libfabric|OFI"
 _PLUGINS = r"UCX.*|FasTrak.*|GPUDirectTCPX.*|TCPX.*"
 
 _NO_VERBS = "NCCL could not load libibverbs. Install libibverbs1 and ibverbs-providers, or rdma-core, on the node."
-# Why NCCL passed over RDMA, the most telling first.
+# Why NCCL did not use RDMA, most specific first.
 _REASONS = (
     (r"NCCL_NET set (?:by environment )?to (?i:socket)", "NCCL_NET asks for sockets. Remove it from the environment."),
     (
@@ -70,7 +70,7 @@ class Transport(TypedDict):
 
 
 class TransportReader:
-    """Takes a node's lines as they come. It says `socket` only once NCCL has said so itself."""
+    """Read one node's log incrementally. The result is `socket` only after NCCL has logged that choice."""
 
     def __init__(self) -> None:
         self._networks: dict[str, str] = {}  # each with the line that proves it
@@ -86,19 +86,20 @@ class TransportReader:
 
     def feed_lines(self, lines: Iterable[str]) -> None:
         for block in filter(None, stream.blocks(stream.encoded(lines))):
-            self.feed_block(block, stream.shapes(block.lower()))
+            self.feed_block(block, stream.distinct_lines(block.lower()))
 
-    def feed_block(self, block: bytes, shaped: bytes) -> None:
+    def feed_block(self, block: bytes, distinct: bytes) -> None:
         done = -1
-        for hit in sorted(stream.lines_with(block, stream.among(_NEEDLES, shaped))):
+        for hit in sorted(stream.lines_with(block, stream.possible_needles(_NEEDLES, distinct))):
             if hit > done:
                 start, done = stream.line_at(block, hit)
                 self._read(block[start:done].decode(errors="replace").strip())
 
     def _read(self, line: str) -> None:
-        if found := re.search(_CONNECTED, line):
-            self._gpudirect = bool(self._gpudirect or found[2])
-        if found := found or re.search(_CHOSEN, line):
+        connection = re.search(_CONNECTED, line)
+        if connection:
+            self._gpudirect = bool(self._gpudirect or connection[2])
+        if found := connection or re.search(_CHOSEN, line):
             if len(self._networks) < _MAX_NAMES:
                 self._networks.setdefault(found[1].strip(), stream.excerpt(line, found.start()))
         elif re.search(r"NET/\w+ ?: Using \[", line):
@@ -151,7 +152,7 @@ def nccl_transport(lines: Iterable[str]) -> Transport:
 
 
 def combine(transports: Iterable[str]) -> str:
-    """A job's transport from those of its nodes. One node on sockets slows all; one without proof leaves it open."""
+    """Combine the nodes' transports. Any `socket` makes the job `socket`; otherwise any `unknown` makes it that."""
     kinds = set(transports)
     if "socket" in kinds:
         return "socket"
@@ -164,4 +165,4 @@ def is_chatter(line: str) -> bool:
     """Whether a line is one of NCCL's INFO or TRACE lines, and holds nothing else that a user should see."""
     if "NCCL " not in line or "NCCL WARN" in line:
         return False
-    return bool(re.search(r"(?:^|\] |:\d+ )NCCL (?:INFO|TRACE|CALL) ", line[: stream.REACH]))
+    return bool(re.search(r"(?:^|\] |:\d+ )NCCL (?:INFO|TRACE|CALL) ", line[: stream.CONTEXT]))

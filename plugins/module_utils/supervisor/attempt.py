@@ -172,4 +172,4 @@ class Attempt:
 def _is_secondary_failure(result: AttemptResult, also: Priority | None) -> bool:
     """It is what a rank prints when the trouble is on another one."""
     row = TABLE.get(result["cause"]["id"]) if result["cause"] else None
-    return row is not None and (row.standing < Priority.UNEXPLAINED or row.standing is also)
+    return row is not None and (row.priority < Priority.UNEXPLAINED or row.priority is also)
