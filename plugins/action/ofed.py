@@ -1,10 +1,12 @@
 """The steps of the ofed role."""
 
 from collections import defaultdict
+from typing import Any
 
 from ..module_utils.common.errors import MusterError
-from ..plugin_utils.ansible_ext import desk
+from ..module_utils.probe.facts import Facts
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
+from ..plugin_utils.ansible_ext.play_state import PerHost, PlayState
 from ..plugin_utils.checks.model import Finding
 from ..plugin_utils.checks.preflight import check_rdma
 from ..plugin_utils.text.names import listed
@@ -13,7 +15,15 @@ from ..plugin_utils.topology.placement import HOST_VARIABLES, place_nodes
 INSTALLED_PACKAGES = "dpkg-query --show --showformat '${db:Status-Status} ${Package}\\n'"
 
 
+class OfedState(PlayState):
+    facts = PerHost[Facts]()
+    host_variables = PerHost[dict[str, Any]]()
+
+
 class ActionModule(NodeAction):
+    state = OfedState()
+    FIRST_STEP = "install"
+
     def step_install(self) -> Result:
         settings = self.settings("ofed")
         if not settings["ofed_install"]:
@@ -39,13 +49,13 @@ class ActionModule(NodeAction):
         return self._execute_module("ansible.builtin.apt", wanted, task_vars=self.variables)
 
     def step_read(self) -> Result:
-        desk.put("ofed", (self.call("probe", {})["facts"], self.given(HOST_VARIABLES)), self.host)
+        self.state.facts[self.host] = self.call("probe", {})["facts"]
+        self.state.host_variables[self.host] = self.given(HOST_VARIABLES)
         return {"changed": False}
 
     def step_judge(self) -> Result:
-        read = {host: desk.get("ofed", host) for host in self.hosts}
-        facts = {host: facts for host, (facts, _) in read.items()}
-        nodes = place_nodes(facts, {host: given for host, (_, given) in read.items()}, need_network=False)
+        facts = {host: self.state.facts[host] for host in self.hosts}
+        nodes = place_nodes(facts, self.state.host_variables.all(), need_network=False)
         lines: dict[tuple[str, str], list[str]] = defaultdict(list)
         for host, findings in check_rdma(facts, nodes).items():
             for key in _lines(findings):

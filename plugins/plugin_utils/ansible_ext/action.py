@@ -11,7 +11,7 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ansible import constants
 from ansible.errors import AnsibleConnectionFailure, AnsiblePromptInterrupt, AnsiblePromptNoninteractive
@@ -24,7 +24,9 @@ from ...module_utils.operations.dispatch import CALLS
 from ..config.settings import Settings, read_settings
 from ..config.setup_steps import SetupStep
 from ..config.typos import near_misses
-from . import desk, node_bundle
+from ..text.names import listed
+from . import node_bundle
+from .play_state import PlayState, temp_path
 
 Result = dict[str, Any]
 
@@ -51,12 +53,15 @@ class Unreachable(MusterError):
 class NodeAction(ActionBase):
     """An action whose `step` argument names one of its `step_*` methods.
 
-    A step returns the task's result or raises MusterError. Steps that run for each host leave what they learn on the
-    desk, and a `run_once` step then judges all hosts together.
+    A step returns the task's result or raises MusterError. Steps that run for each host store what they learn in
+    `state`, and a `run_once` step then judges all hosts together. `play_state` says how to declare it.
     """
 
     _VALID_ARGS = frozenset({"step"})
     _supports_check_mode = True
+
+    state = PlayState()
+    FIRST_STEP: ClassVar[str | None] = None  # it resets `state`; None for an action that has no state
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
@@ -64,23 +69,64 @@ class NodeAction(ActionBase):
         self.host = str(self._task.delegate_to or self.variables["inventory_hostname"])
         self._facts: dict[str, Any] = {}
         self._parent = os.getppid()
+        step = self._task.args["step"]
         try:
+            self._open_state(step)
             if self._task.get_play().strategy.endswith(("free", "host_pinned")):
                 raise MusterError("Muster's roles need all nodes to keep in step. Give this play `strategy: linear`.")
-            result: Result = getattr(self, f"step_{self._task.args['step']}")()
-        except MusterError as refusal:
-            result = {"failed": True, "msg": str(refusal)}
+            result: Result = getattr(self, f"step_{step}")()
+        except MusterError as error:
+            result = {"failed": True, "msg": str(error)}
         finally:
             with contextlib.suppress(AnsibleConnectionFailure):
                 self._remove_tmp_path(self._connection._shell.tmpdir)
+        if step == self.FIRST_STEP:
+            result["joined"] = True
         if self._facts and not self._task.run_once:
             result["ansible_facts"] = self._facts  # the interpreter, so that later tasks need not discover it again
         return result
 
+    def step_join(self) -> Result:
+        """The first step of a role that has nothing to do on each host before its first `run_once` step."""
+        return {}
+
+    def _open_state(self, step: str) -> None:
+        host = str(self.variables["inventory_hostname"])
+        if step == self.FIRST_STEP:
+            self.state.join(host, self._task._uuid, self.play_hosts)
+        elif self.FIRST_STEP:
+            self.state.resume(host, self.play_hosts)
+            if self._task.run_once:
+                self._raise_refusals()
+
+    @contextlib.contextmanager
+    def refusing_once(self) -> Iterator[None]:
+        """Leave a MusterError for the next `run_once` step to raise, so that it is not printed for every host."""
+        try:
+            yield
+        except MusterError as error:
+            self.state.refusals[self.host] = str(error)
+
+    def _raise_refusals(self) -> None:
+        hosts_by_message: dict[str, list[str]] = {}
+        for host, message in self.state.refusals.all().items():
+            hosts_by_message.setdefault(message, []).append(host)
+        lines = [
+            message if hosts == self.hosts else f"{listed(hosts)}: {message}"
+            for message, hosts in hosts_by_message.items()
+        ]
+        if lines:
+            raise MusterError("\n".join(lines[:10]))
+
+    @property
+    def play_hosts(self) -> list[str]:
+        """The hosts of this play that have not failed, including those that `when:` skips."""
+        return [str(name) for name in self.variables["ansible_play_batch"]]
+
     @property
     def hosts(self) -> list[str]:
-        """The hosts of this play that have not failed."""
-        return [str(name) for name in self.variables["ansible_play_batch"]]
+        """The hosts that run this role and have not failed. The list is complete only after the first step."""
+        return self.state.members if self.FIRST_STEP else self.play_hosts
 
     @property
     def failed_hosts(self) -> list[str]:
@@ -176,7 +222,7 @@ class NodeAction(ActionBase):
         home = args.get("home") or self.settings("common")["muster_home"]
         request = {"name": name, "args": args, "ready": f"{home}/{LIBRARIES}/{node_bundle.VERSION}/{READY}"}
         call = {"request": base64.b64encode(json.dumps(request).encode()).decode()}
-        lacking = desk.path("lacks code", self.host)
+        lacking = temp_path(f"lacks-code@{self.host}")
         if not lacking.exists() and "lacks_code" not in (result := self._call_module("node_call", call)):
             return result
         result = self._call_module("node_call", {**call, "code": node_bundle.packed()})

@@ -1,15 +1,16 @@
 ---
-- name: RDMA packages are installed, if asked for
+- name: Install the RDMA packages, if asked to
   muster.cluster.ofed:
     step: install
   become: "{{ ofed_install is defined and ofed_install | bool }}"
+  register: __ofed
 
 # Without root, so that the limits are those that a job would get.
-- name: The RDMA stack has been read
+- name: Read the RDMA stack
   muster.cluster.ofed:
     step: read
 
-- name: The RDMA stack is sound
+- name: Check the RDMA stack
   muster.cluster.ofed:
     step: judge
-  run_once: true # noqa: run-once[task] (nodes are compared with their peers)
+  run_once: "{{ __ofed.joined is defined }}"
