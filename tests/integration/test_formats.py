@@ -38,6 +38,14 @@ def test_a_record_a_node_s_state_a_snapshot_and_a_job_file_open(lab):
     assert read(lab, f"runs/kept/earlier/{stored['id']}/run.json").items() >= stored.items()
 
 
+@pytest.mark.parametrize("latest", [False, True])
+def test_a_snapshot_is_fetched_although_its_folder_is_gone(lab, latest):
+    shutil.rmtree(lab.dir / "node/work/kept/out")
+    result = lab.playbook("fetch", HOME | {"fetch_latest": latest})
+    assert result.returncode == 0, result.stdout
+    assert (lab.dir / "runs/kept/files/out/model").read_text() == "step of node-0\n"
+
+
 def test_a_report_keeps_its_keys(lab):
     stored = read(lab, "runs/health/report.json")
     assert lab.playbook("health").returncode == 0

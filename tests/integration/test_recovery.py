@@ -1,6 +1,9 @@
 """Restarts, checkpoints and spares, on nodes that share no disk."""
 
+import re
+
 import pytest
+from support import eventually
 from support.stage import Stage
 
 SAVING = {"launch_checkpoint_dir": "out", "launch_resume_args": ["--resume"]}
@@ -87,14 +90,14 @@ def test_a_damaged_copy_is_replaced_by_a_good_one(make_lab):
     assert found(stage.started(2, attempt=2)) == [{"model": "step 100"}] * 2
 
 
-def test_a_file_that_stays_open_is_left_out_with_a_warning(make_lab):
+def test_a_file_that_stays_open_is_not_copied_and_stays_on_its_node(make_lab):
     lab = make_lab(2)
     stage = Stage(lab, **SAVING, launch_max_restarts=1).start(2)
     stage.do(0, "save('model', 'step 100'); progress = open('out/progress.csv', 'w'); progress.write('1')")
     stage.wait_for_checkpoint(1)
     stage.tell(1, CRASH)
-    assert found(stage.started(2, attempt=2))[1] == {"model": "step 100"}
-    assert "progress.csv is left out" in stage.status()["warnings"][0]
+    own, other = found(stage.started(2, attempt=2))
+    assert (own.keys(), other) == ({"model", "progress.csv"}, {"model": "step 100"})
 
 
 def test_no_restart_is_spent_on_a_cause_that_will_repeat(make_lab):
@@ -102,6 +105,39 @@ def test_no_restart_is_spent_on_a_cause_that_will_repeat(make_lab):
     stage.tell(1, "import flash_attn")
     record = stage.finish()
     assert (record["cause"]["id"], record["attempts"]) == ("missing_module", 1)
+
+
+def test_restarts_that_fail_at_once_back_off_and_a_stop_among_them_is_recorded(make_lab):
+    job = {"launch_script": None, "launch_args": None, "launch_launcher": None, "launch_command": "exit 3"}
+    stage = Stage(make_lab(1), **job, launch_max_restarts=100)
+    stage.attach()
+    eventually(lambda: "Restarting in 2 s" in stage.screen, "the third restart")
+    assert stage.play("stop").returncode == 0
+    record = stage.finish()
+    assert (record["state"], record["cause"]["id"]) == ("stopped", "stopped")
+    pauses = re.findall(r"Restarting(?: in (\d+) s)? after", stage.screen)
+    assert pauses[:3] == ["", "1", "2"]
+
+
+def test_a_spare_takes_over_the_workers_of_node_0_when_its_gpu_is_bad(make_lab, torch_env):
+    lab = make_lab(3)
+    stage = Stage(lab, **SAVING, launch_spares=1, launch_venv=torch_env, launch_launcher="torchrun").start(2)
+    stage.do(0, "save('model', 'step 100')")
+    stage.tell(0, "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')")
+    second = stage.started(2, attempt=2)
+    assert [start["node"] for start in second] == ["node-2", "node-1"]
+    assert found(second) == [{"model": "step 100"}] * 2
+    assert {start["env"]["MASTER_ADDR"] for start in second} == {lab.hosts[2].fabric_address}
+    stage.do(0, "print('hello from the new rank 0'); save('model', 'step 200')")
+    stage.tell([0, 1], "sys.exit(0)")
+    record = stage.finish()
+    assert (record["state"], record["restarts"][0]["replacement"]) == ("succeeded", "node-2")
+    assert [node["node_rank"] for node in record["nodes"]] == [None, 1, 0]
+    assert "hello from the new rank 0" in stage.screen
+    assert stage.play("fetch").returncode == 0
+    assert (stage.output / "files/out/model").read_text() == "step 200"
+    (stage.folder / "events").unlink()
+    assert found(stage.start(2, launch_launcher="direct").events("start")) == [{"model": "step 200"}] * 2
 
 
 def test_restarts_run_out(make_lab):
@@ -144,7 +180,8 @@ def test_a_last_save_that_could_not_be_copied_is_not_lost_to_an_older_snapshot(m
     stage.wait_for_checkpoint(1)
     stage.tell(0, "save('model', 'step 2'.ljust(600_000)); sys.exit(0)")
     assert "could not keep a copy" in stage.finish()["warnings"][0]
-    assert "also holds newer files" in stage.play("fetch").stdout
+    assert stage.play("fetch").returncode == 0
+    assert (stage.output / "files/out/model").read_text() == "step 2".ljust(600_000)
     host.run(["mount", "-o", "remount,size=8m", host.home / "small"])
     (stage.folder / "events").unlink()
     assert found(stage.start(1).events("start")) == [{"model": "step 2".ljust(100)}]
@@ -157,4 +194,7 @@ def test_a_name_with_only_some_of_its_shards_is_not_started_over(make_lab):
     stage.tell(1, CRASH)
     stage.finish()
     assert stage.train("--limit", "node-0").returncode != 0
-    assert "lack the files of checkpoint 1 from node rank 1" in stage.record["cause"]["evidence"]
+    assert "out cannot be restored: these nodes lack its files from node rank 1" in stage.record["cause"]["evidence"]
+    (stage.folder / "events").unlink()
+    assert found(stage.start(1, "--limit", "node-0", launch_fresh=True).events("start")) == [{}]
+    assert [path.name for path in stage.workdir(stage.lab.hosts[0]).glob("muster-set-aside/*/out/*")] == ["shard-0"]

@@ -3,52 +3,9 @@
 import pytest
 from lab import Lab, unavailable
 from support import eventually, missing
-from support.stage import Stage
+from support.saving import BOTH, CRASH, SavingJob
 
-BOTH = [0, 1]
-CRASH = "os.kill(os.getpid(), signal.SIGKILL)"
 CANNOT_LOAD = "raise RuntimeError('PytorchStreamReader failed reading zip archive: failed finding central directory')"
-SAVING = {"launch_checkpoint_dir": "out", "launch_resume_args": ["--from={checkpoint}"], "launch_max_restarts": 9}
-
-
-class Job(Stage):
-    def __init__(self, lab, **variables):
-        super().__init__(lab, **SAVING | variables)
-        self.attempt = 0
-
-    def launch(self, **variables):
-        (self.folder / "events").unlink(missing_ok=True)
-        self.start(2, **variables)
-        self.attempt = 0
-        return self.next_attempt()
-
-    def next_attempt(self):
-        """The save that all ranks were told to resume from, and the files that each found."""
-        self.attempt += 1
-        starts = self.started(2, self.attempt)
-        for start in starts:
-            path = start["env"]["MUSTER_CHECKPOINT"]
-            assert start["args"] == ([f"--from={path}"] if path else [])
-        (path,) = {start["env"]["MUSTER_CHECKPOINT"].partition(f"/{self.name}/")[2] for start in starts}
-        return path, [start["found"] for start in starts]
-
-    def crash(self, rank=1, code=CRASH):
-        self.tell(rank, code)
-        return self.next_attempt()
-
-    def end(self):
-        self.tell(BOTH, "sys.exit(0)")
-        return self.finish()
-
-    def set_aside(self):
-        found = (path for host in self.lab.hosts for path in self.workdir(host).glob("muster-set-aside/*/out/**/*"))
-        return {str(path).partition("/out/")[2] for path in found if path.is_file()}
-
-    def fetched(self, **variables):
-        result = self.play("fetch", **variables)
-        assert result.returncode == 0, result.stdout
-        folder = self.output / "files/out"
-        return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture(scope="module", params=["own disks", "shared folder"])
@@ -63,7 +20,7 @@ def lab(request):
 @pytest.fixture
 def start(lab):
     def launch(**variables):
-        job = Job(lab, **variables)
+        job = SavingJob(lab, **variables)
         assert job.launch() == ("", [{}, {}])
         return job
 
@@ -165,7 +122,7 @@ def test_copying_skips_saves_to_keep_up(start):
 
 def test_a_save_that_fills_much_of_the_disk(make_lab, lab):
     own = make_lab(2, shared_home=lab.is_shared)
-    job = Job(own, muster_home=str(own.dir / "small"))
+    job = SavingJob(own, muster_home=str(own.dir / "small"))
     (own.dir / "small").mkdir()
     if lab.is_shared:
         job.variables["muster_home"] = "~/.muster"
@@ -249,7 +206,7 @@ def test_a_save_that_the_user_deleted_is_not_put_back(start):
     job.end()
     head.run(["rm", "-r", job.workdir(head) / "out"])
     assert job.launch() == ("", [{}, {}])
-    assert "from zero" in job.screen
+    eventually(lambda: "from zero" in job.screen, "the note")
 
 
 @pytest.mark.parametrize("name", ["model.pt", "step-{step}/model.pt"])

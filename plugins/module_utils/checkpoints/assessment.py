@@ -137,9 +137,11 @@ def _members(save: Save, latest: Snapshot | None, evidence: Evidence) -> set[Fil
             return True
         if file.written is None or not times:
             return bool(save.key) and not latest  # a subfolder is one save
-        if file.open or (file.written > max(times) and evidence.trained_since(max(times))):
+        if file.open or (file.written > max(times) and evidence.trained_between(max(times), file.written)):
             return False
-        return bool(save.key or file.rewrites or file.written >= min(times) or _written_in_training(file, evidence))
+        if save.key or file.rewrites or file.written >= min(times):
+            return True
+        return _written_in_training(file, evidence) and not evidence.trained_between(file.written, min(times))
 
     return set(filter(is_member, save.files))
 

@@ -29,6 +29,9 @@ class History:
         # By series, a version that lacked files and has been left alone. If the job replaces it, it lacked nothing.
         self._partial: dict[str, tuple[frozenset[str], Counter[str]]] = {}
 
+    def forget_attempt(self) -> None:
+        self._partial = {}
+
     def of_series(self, series: str) -> list[Snapshot]:
         """Newest first."""
         found = [snapshot for snapshot in self.snapshots if snapshot["series"] == series]
@@ -46,12 +49,13 @@ class History:
             saves = [each for each in saves if any(file.written is not None for file in each.save.files)] or saves
             for judged in saves:
                 is_settled = not evidence.running or _unchanged_for(judged.save) >= SETTLE_TIME
+                never_settles = not judged.previous and any(file.rewrites > 1 for file in judged.save.data)
                 if self._is_remainder(judged):
                     continue
                 if judged.verdict.state is State.TORN:
                     if evidence.running and judged is saves[0]:
                         self._learn_from_partial(judged, evidence, is_settled)
-                elif judged.snapshot or judged.verdict.state is State.WHOLE or is_settled:
+                elif judged.snapshot or judged.verdict.state is State.WHOLE or is_settled or never_settles:
                     if judged is saves[0]:
                         self._partial.pop(judged.save.series, None)
                     if judged.snapshot or not _is_superseded(judged, self.of_series(judged.save.series), saves):
@@ -202,7 +206,8 @@ def _learn(changes: Changes, previous: Snapshot | None, evidence: Evidence) -> t
     # A far smaller file that came first, such as pickled settings, was not a save.
     is_first_save = previous and sum(file.size for file in written) > 100 * previous["size"]
     if not (previous and known) or is_first_save:
-        return dict(counts), written_last(written)
+        may_be_mid_save = evidence.running and any(file.rewrites > 1 for file in written)
+        return dict(counts), None if may_be_mid_save else written_last(written)
     if changes.only_added:  # late files of the same save, or files that the job writes only now and then
         late = Counter({name: count for name, count in counts.items() if name in known or not previous["whole"]})
         return dict(known + late), written_last(written) if not previous["whole"] else previous["last"]

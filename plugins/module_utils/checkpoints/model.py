@@ -9,6 +9,8 @@ from enum import Enum, IntEnum
 from typing import NamedTuple, TypedDict
 
 SNAPSHOT_VERSION = 2
+MAX_PROGRESS_TIMES = 256
+OUTPUT_DELAY = 0.1  # from when a job prints a line until the supervisor reads it
 
 
 class Kind(IntEnum):
@@ -147,12 +149,16 @@ class Evidence:
     interrupted: bool = False  # the files are as a job left them that may have been saving
     stop_requested: float | None = None  # set if the workers then exited within their grace
     first_progress: float | None = None
-    progress: tuple[float, ...] = ()  # when the job's step last advanced, at most two times, oldest first
+    progress: tuple[float, ...] = ()  # the latest times at which the job's step advanced, oldest first
     declared: dict[str, float] = field(default_factory=dict)  # when the script called checkpoint_saved, by path
 
     def trained_since(self, moment: float | None) -> bool:
         """One line that is read just after a write may have been printed just before it. Two, or a late one, not."""
         if moment is None or not self.progress:
             return False
-        margin = 0.1 if len(self.progress) > 1 and self.progress[0] > moment else 1
+        margin = OUTPUT_DELAY if len(self.progress) > 1 and self.progress[-2] > moment else 1
         return self.progress[-1] > moment + margin
+
+    def trained_between(self, start: float, end: float) -> bool:
+        is_forgotten = len(self.progress) == MAX_PROGRESS_TIMES and self.progress[0] > end
+        return is_forgotten or any(start + OUTPUT_DELAY < moment < end for moment in self.progress)

@@ -142,7 +142,7 @@ class _SeriesSelector:
                 goes_whole = judged.save.is_folder and not (choice and choice.key == judged.save.key)
                 depth = judged.save.key.count("/") + 1 if goes_whole else 0
                 is_rejected = bool(judged.snapshot and judged.snapshot["rejected"])
-                selection.discards.append(Discard(name_of(judged), reason, files, depth, is_rejected))
+                selection.discards.append(Discard(name_of(judged, files), reason, files, depth, is_rejected))
         for judged in self._saves.values():
             if judged.outdated:
                 selection.discards.append(Discard(name_of(judged), "it is out of date", judged.outdated))
@@ -212,9 +212,16 @@ class _SeriesSelector:
 
 
 def _files_to_discard(judged: JudgedSave) -> list[File]:
-    """Among files with fixed names that have no snapshot, an earlier run's may be a good save."""
-    save = judged.save
-    if save.step is None and not (judged.previous or judged.snapshot) and any(f.complete is False for f in save.files):
+    save, previous = judged.save, judged.previous
+    if save.step is not None or judged.snapshot:
+        return save.files
+    if previous:  # a document that is not part of every save has no older version to take its place
+        return [
+            file
+            for file in save.files
+            if file.kind == Kind.DATA or file.complete is False or names.pattern(file.path) in previous["together"]
+        ]
+    if any(file.complete is False for file in save.files):  # an earlier run's files may be a good save
         return [file for file in save.files if file.complete is False or file.written is not None]
     return save.files
 
@@ -231,11 +238,13 @@ def _pointed_at(choice: Choice, saves: list[JudgedSave], other_files: list[File]
     return next((Choice(judged, judged.snapshot) for judged in pointed), choice)
 
 
-def name_of(judged: JudgedSave) -> str:
+def name_of(judged: JudgedSave, files: list[File] | None = None) -> str:
+    """A save without a folder or a snapshot is named by its files, or by those given."""
     save = judged.save
     if judged.snapshot:
         return display_name(judged.snapshot)
     if save.is_folder:
         return save.key
-    paths = sorted({file.path for file in save.files if file.kind == Kind.DATA or not save.data})
+    files = files or save.files
+    paths = sorted({file.path for file in files if file.kind == Kind.DATA} or {file.path for file in files})
     return paths[0] + (f" with {len(paths) - 1} more" if len(paths) > 1 else "")

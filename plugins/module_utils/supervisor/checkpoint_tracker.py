@@ -12,7 +12,7 @@ from ..checkpoints import names
 from ..checkpoints.assessment import Assessment, assess
 from ..checkpoints.folders import Folder, join
 from ..checkpoints.history import History
-from ..checkpoints.model import Evidence, File, Kind, Snapshot
+from ..checkpoints.model import MAX_PROGRESS_TIMES, Evidence, File, Kind, Snapshot
 from .peer import Peer, call_all, check
 
 # A small file in an unknown format that stays open for this long is a tracker's. A save would be larger by then.
@@ -70,6 +70,7 @@ class CheckpointTracker:
 
     def forget_attempt(self) -> None:
         self.evidence = Evidence(self.evidence.world_size, self.evidence.marker)
+        self.history.forget_attempt()
         self._open = {}
         for folder in self.folders.values():
             folder.files = {path: file._replace(written=None, rewrites=0) for path, file in folder.files.items()}
@@ -81,10 +82,11 @@ class CheckpointTracker:
         offset = self._clock_offset(peer, report["clock"])
         first, *latest = (moment + offset for moment in report["progress"])
         self.evidence.first_progress = min(self.evidence.first_progress or first, first)
-        if self.evidence.progress and latest[-1] <= self.evidence.progress[-1]:
-            return False
-        self.evidence.progress = tuple(latest)
-        return True
+        known = self.evidence.progress
+        # The clock offset is an estimate, so a time that is reported again may differ a little.
+        new = [moment for moment in latest if not known or moment > known[-1] + 0.001]
+        self.evidence.progress = (*known, *new)[-MAX_PROGRESS_TIMES:]
+        return bool(new)
 
     async def refresh(self) -> None:
         """Ask for open files first. A file that was closed then, and has not changed when it is listed, is finished."""
