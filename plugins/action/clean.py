@@ -16,9 +16,9 @@ class ActionModule(RunsAction):
         catalog, name = self.catalog(), self.run_name
         if name and catalog.named_or_latest(name).live:
             raise MusterError(f"{name} is live. Stop it first: {next_command('stop', '-e', f'launch_name={name}')}")
-        live = {known.run["name"] for known in catalog.runs if known.live}
-        ended = [known for known in catalog.runs if known.run["name"] not in live and name in (None, known.run["name"])]
-        desk.put("wish", {"ended": [known.run["id"] for known in ended], "unused": name is None})
+        live = {info.run["name"] for info in catalog.runs if info.live}
+        ended = [info for info in catalog.runs if info.run["name"] not in live and name in (None, info.run["name"])]
+        desk.put("request", {"ended": [info.run["id"] for info in ended], "unused": name is None})
         return {}
 
     def step_measure(self) -> Result:
@@ -36,15 +36,15 @@ class ActionModule(RunsAction):
             for (kind, name, removable), items in groups.items()
         ]
         self.say(table(("KIND", "NAME", "NODES", "LARGEST", "ACTION"), rows))
-        doomed = {key: items for key, items in groups.items() if key[2]}
-        for (_, name, _), items in doomed.items():
+        removable_items = {key: items for key, items in groups.items() if key[2]}
+        for (_, name, _), items in removable_items.items():
             if any(item["unfetched"] for item in items):
                 fetch = next_command("fetch", "-e", f"launch_name={name}")
                 self.warn(f"The newest checkpoint of {name} was never fetched. To keep it: {fetch}")
-        if not doomed:
+        if not removable_items:
             self.say("There is nothing to remove.")
         elif not (self._task.check_mode or self.settings("clean")["clean_confirm"]):
-            runs = listed(name for kind, name, _ in doomed if kind == "run")
+            runs = listed(name for kind, name, _ in removable_items if kind == "run")
             self.confirm(
                 f"Remove all that is marked{f', with all outputs of {runs}' if runs else ''}?", "clean_confirm"
             )
@@ -63,4 +63,4 @@ class ActionModule(RunsAction):
         return {}
 
     def _call(self, **more: list[str]) -> Result:
-        return self.call("run_clean", {**self.home_args(self.settings("common")), **desk.get("wish"), **more})
+        return self.call("run_clean", {**self.home_args(self.settings("common")), **desk.get("request"), **more})

@@ -20,20 +20,20 @@ from ..plugin_utils.text.units import size
 class ActionModule(RunsAction):
     def step_choose(self) -> Result:
         catalog = self.catalog()
-        known = catalog.named_or_latest(self.run_name)
+        info = catalog.named_or_latest(self.run_name)
         paths = self._paths()
-        if paths is None and not known.run["checkpoint_dir"]:
-            raise MusterError(f"{known.run['name']} has no launch_checkpoint_dir. Say what to fetch with fetch_paths.")
+        if paths is None and not info.run["checkpoint_dir"]:
+            raise MusterError(f"{info.run['name']} has no launch_checkpoint_dir. Say what to fetch with fetch_paths.")
         if paths and self.settings("fetch")["fetch_latest"]:
             raise MusterError("fetch_latest and fetch_paths are both set. Keep one of them.")
-        self.choose(known)
-        nodes = catalog.record(known)["nodes"]
+        self.choose(info)
+        nodes = catalog.record(info)["nodes"]
         desk.put("seats", {node["node_rank"]: node["name"] for node in nodes if node["node_rank"] is not None})
         return {}
 
     def step_scan(self) -> Result:
-        view = None if self._paths() else self.chosen()[1]
-        desk.put("saves", view and self.call("run_saves", {"folder": view["folder"]})["saves"], self.host)
+        status = None if self._paths() else self.chosen()[1]
+        desk.put("saves", status and self.call("run_saves", {"folder": status["folder"]})["saves"], self.host)
         return {}
 
     def step_plan(self) -> Result:
@@ -44,10 +44,10 @@ class ActionModule(RunsAction):
 
     def step_offer(self) -> Result:
         desk.put("offer", None, self.host)
-        if view := self.chosen()[1]:
+        if status := self.chosen()[1]:
             saves: SavesPlan = desk.get("saves plan") or SavesPlan()
             args = {"patterns": self._paths() or [], "paths": saves.paths.get(self.host, []), "parts": saves.parts}
-            desk.put("offer", self.call("run_offer", {"folder": view["folder"], **args})["offer"], self.host)
+            desk.put("offer", self.call("run_manifest", {"folder": status["folder"], **args})["manifest"], self.host)
         return {}
 
     def step_assign(self) -> Result:
@@ -96,10 +96,10 @@ class ActionModule(RunsAction):
         return {}
 
     def step_mark(self) -> Result:
-        (run, view), offer = self.chosen(), desk.get("offer", self.host)
+        (run, status), offer = self.chosen(), desk.get("offer", self.host)
         saved = PurePosixPath(run["checkpoint_dir"]) if run and run["checkpoint_dir"] else None
-        if view and saved and not self._task.check_mode and any(map(saved.is_relative_to, self._paths() or ["."])):
-            self.call("run_mark", {"folder": view["folder"], "mark": (desk.get("saves", self.host) or offer)["mark"]})
+        if status and saved and not self._task.check_mode and any(map(saved.is_relative_to, self._paths() or ["."])):
+            self.call("run_mark", {"folder": status["folder"], "mark": (desk.get("saves", self.host) or offer)["mark"]})
         return {}
 
     def _by_rank(self, key: str) -> dict[str, Any]:

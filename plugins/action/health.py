@@ -53,8 +53,8 @@ class ActionModule(NodeAction):
             answer = self._probe(settings, args)
             asked, errors = (sent, time.time()), dict(zip(neighbours, answer.get("neighbours", ()), strict=True))
             reading = NodeHealthData(answer["facts"], answer["deep"], given, wishes, asked, address, errors)
-        except MusterError as refusal:
-            reading = _reason(refusal)
+        except MusterError as error:
+            reading = _reason(error)
         desk.put("health", reading, self.host)
         return {}
 
@@ -80,8 +80,8 @@ class ActionModule(NodeAction):
             args = {"address": address, "neighbours": list(neighbours.values())}
             errors = self._probe(self.settings("health"), args)["neighbours"]
             reading = replace(reading, address=address, neighbours=dict(zip(neighbours, errors, strict=True)))
-        except MusterError as refusal:
-            reading = _reason(refusal)
+        except MusterError as error:
+            reading = _reason(error)
         desk.put("health", reading, self.host)
         return {}
 
@@ -120,6 +120,6 @@ class ActionModule(NodeAction):
         return readings, {host: own for host, own in read.items() if isinstance(own, str)}
 
 
-def _reason(refusal: MusterError) -> str:
+def _reason(error: MusterError) -> str:
     """The end of a long one, which is where a traceback says what happened."""
-    return " ".join(str(refusal).split())[-MAX_REASON_LENGTH:]
+    return " ".join(str(error).split())[-MAX_REASON_LENGTH:]

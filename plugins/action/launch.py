@@ -21,7 +21,7 @@ from ..plugin_utils.launch.plan import make_plan
 from ..plugin_utils.launch.request import LaunchRequest, make_request
 from ..plugin_utils.launch.secrets import read_secrets
 from ..plugin_utils.launch.sources import Sources
-from ..plugin_utils.launch.supervisor_spec import make_orders
+from ..plugin_utils.launch.supervisor_spec import make_spec
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.follow import follow, follow_batch
@@ -37,7 +37,7 @@ from ..plugin_utils.workloads.setup_plan import (
 )
 
 # Changes of up to this many bytes ride along with the call that starts the job.
-SMALL_PARCEL = 2 << 20
+MAX_INLINE_BYTES = 2 << 20
 
 for _role in ROLES:  # read now, before Ansible forks a process for each task and host
     options(_role)
@@ -73,7 +73,7 @@ class ActionModule(RunsAction):
         request: LaunchRequest = desk.get("request")
         job = self._job()
         steps = setup_steps(job.settings)
-        wish = {
+        needs = {
             "name": request.name,
             "library": node_bundle.VERSION,
             "blobs": desk.get("digests"),
@@ -83,16 +83,16 @@ class ActionModule(RunsAction):
             **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
         }
         try:
-            survey = self.call("run_survey", {**self._home(job), "wish": wish})["survey"]
+            facts = self.call("launch_facts", {**self._home(job), "request": needs})["facts"]
         except Unreachable as error:
-            desk.put("candidate", str(error), self.host)
+            desk.put("probed", str(error), self.host)
             return {}
-        needed = [step for step in steps if step.folder in survey["unbuilt"]]
-        desk.put("candidate", ProbedHost(job, self.given(HOST_VARIABLES), survey, needed), self.host)
+        needed = [step for step in steps if step.folder in facts["unbuilt"]]
+        desk.put("probed", ProbedHost(job, self.given(HOST_VARIABLES), facts, needed), self.host)
         return {}
 
     def step_plan(self) -> Result:
-        answers = {host: desk.get("candidate", host) for host in self.hosts}
+        answers = {host: desk.get("probed", host) for host in self.hosts}
         plan, assignments, warnings = make_plan(desk.get("request").name, answers)
         desk.put("plan", plan)
         desk.put("token", os.urandom(32).hex())
@@ -105,33 +105,35 @@ class ActionModule(RunsAction):
             desk.put("scripts", commands.render(plan, assignment), assignment.host)
         for warning in warnings:
             self.warn(warning)
-        self.say(preview.in_full(plan, assignments) if self._task.check_mode else preview.in_short(plan, assignments))
+        self.say(
+            preview.details(plan, assignments) if self._task.check_mode else preview.summary_line(plan, assignments)
+        )
         return {"node_0": plan.head, "name": plan.run["name"]}
 
     def step_setup(self) -> Result:
         if not (assignment := self._assignment()):
             return {}
-        candidate = assignment.candidate
-        home = self._home(candidate.job)
-        missing = candidate.survey["missing_blobs"]
+        probed = assignment.probed
+        home = self._home(probed.job)
+        missing = probed.facts["missing_blobs"]
         sources: Sources = desk.get("sources") if missing else Sources()
-        large = sources.size(missing) > SMALL_PARCEL
+        large = sources.size(missing) > MAX_INLINE_BYTES
         if self._task.check_mode:
-            return {"changed": bool(candidate.setup) or large}
-        for step in candidate.setup:
+            return {"changed": bool(probed.setup) or large}
+        for step in probed.setup:
             if self.host == desk.get("plan").head:
                 self.say(f"Setting up {step.what}. Later runs reuse it.")
             self.build(step, home)
-        parcel = io.BytesIO()
+        bundle = io.BytesIO()
         if large:
-            with open(desk.path("parcel", self.host), "wb") as out:
+            with open(desk.path("bundle", self.host), "wb") as out:
                 sources.pack(out, missing)
-            self.call("source_cache", {**home, "parcel": self.send(desk.path("parcel", self.host))})
-            desk.path("parcel", self.host).unlink()
+            self.call("source_cache", {**home, "bundle": self.send(desk.path("bundle", self.host))})
+            desk.path("bundle", self.host).unlink()
         elif missing:
-            sources.pack(parcel, missing)
-        desk.put("inline", base64.b64encode(parcel.getvalue()).decode(), self.host)
-        return {"changed": bool(candidate.setup) or large}
+            sources.pack(bundle, missing)
+        desk.put("inline", base64.b64encode(bundle.getvalue()).decode(), self.host)
+        return {"changed": bool(probed.setup) or large}
 
     def step_start(self) -> Result:
         assignment = self._assignment()
@@ -139,14 +141,14 @@ class ActionModule(RunsAction):
             return {"changed": bool(assignment)}
         plan: Plan = desk.get("plan")
         request: LaunchRequest = desk.get("request")
-        job, scripts = assignment.candidate.job, desk.get("scripts", self.host)
+        job, scripts = assignment.probed.job, desk.get("scripts", self.host)
         workload, secrets = chosen_workload(job.settings), read_secrets(job, self.variable)
         args: dict[str, Any] = {
             **self._home(job),
-            "orders": make_orders(plan, assignment, desk.get("token"), secrets),
+            "spec": make_spec(plan, assignment, desk.get("token"), secrets),
             "layout": {
                 "library": node_bundle.VERSION,
-                "parcel": desk.get("inline", self.host),
+                "bundle": desk.get("inline", self.host),
                 "source": request.source,
                 "built": workload.tree if workload else None,
                 "scripts": scripts,
@@ -172,15 +174,15 @@ class ActionModule(RunsAction):
         desk.put("detached", None)
         if refused:
             return {}
-        candidate: ProbedHost = desk.get("assignment", self.host).candidate
-        detach = candidate.job.settings["launch_detach"]
+        probed: ProbedHost = desk.get("assignment", self.host).probed
+        detach = probed.job.settings["launch_detach"]
         if not detach:
             stop = next_command("stop", "-e", f"launch_name={plan.run['name']}")
             self.say(f"Ctrl-C leaves the job running. To stop it: {stop}")
         watch = follow_batch if plan.batch else follow
-        view = watch(self, candidate.survey["paths"]["run"], plan.run["id"], plan.limits, detach)
-        if view and view["supervised"] and not view["state"]["ending"] and detach:
-            desk.put("detached", view)
+        status = watch(self, probed.facts["paths"]["run"], plan.run["id"], plan.policy, detach)
+        if status and status["supervised"] and not status["state"]["ending"] and detach:
+            desk.put("detached", status)
         return {}
 
     def step_collect(self) -> Result:
@@ -188,8 +190,8 @@ class ActionModule(RunsAction):
             return {}
         plan: Plan = desk.get("plan")
         if (assignment := self._assignment()) and not desk.get("detached"):
-            folder = assignment.candidate.survey["paths"]["run"]
-            self.collect(plan.run, folder, stop=bool(desk.get("aborted")), settle=plan.limits["grace"] + 10)
+            folder = assignment.probed.facts["paths"]["run"]
+            self.collect(plan.run, folder, stop=bool(desk.get("aborted")), settle=plan.policy["grace"] + 10)
         else:  # node 0 has just said all that there is to say
             self.keep_view(desk.get("detached") if self.host == plan.head else None)
         return {}

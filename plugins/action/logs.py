@@ -17,41 +17,41 @@ class ActionModule(RunsAction):
         settings = self.settings("logs")
         if settings["logs_lines"] < 0:
             raise MusterError(f"logs_lines must be 0 or more, not {settings['logs_lines']}.")
-        known = self.catalog().named_or_latest(self.run_name)
-        nodes = [*known.run["nodes"], *known.places.keys() & {BATCH}]
+        info = self.catalog().named_or_latest(self.run_name)
+        nodes = [*info.run["nodes"], *info.nodes.keys() & {BATCH}]
         asked = settings["logs_nodes"] or ["all"]
-        if strangers := set(asked) - {*nodes, "all"}:
-            raise MusterError(f"logs_nodes names {listed(sorted(strangers))}, but the run's nodes are {listed(nodes)}.")
-        shown = {node: host for node, (host, _) in known.places.items() if node in asked or "all" in asked}
+        if unknown := set(asked) - {*nodes, "all"}:
+            raise MusterError(f"logs_nodes names {listed(sorted(unknown))}, but the run's nodes are {listed(nodes)}.")
+        shown = {node: host for node, (host, _) in info.nodes.items() if node in asked or "all" in asked}
         if not shown:
             raise MusterError("None of the nodes in logs_nodes can be reached.")
-        if settings["logs_follow"] and known.live and list(known.places) == [BATCH]:
-            raise MusterError(f"{known.run['name']} is still in Slurm's queue. status says why.")
-        self.choose(known)
+        if settings["logs_follow"] and info.live and list(info.nodes) == [BATCH]:
+            raise MusterError(f"{info.run['name']} is still in Slurm's queue. status says why.")
+        self.choose(info)
         desk.put("shown", shown)
         return {}
 
     def step_read(self) -> Result:
-        shown, view = desk.get("shown"), self.chosen()[1]
-        for each in with_members(view) if view else ():
+        shown, status = desk.get("shown"), self.chosen()[1]
+        for each in with_members(status) if status else ():
             if each["state"]["node"] in shown:
                 desk.put("tail", self._last_lines(each), each["state"]["node"])
         return {}
 
-    def _last_lines(self, view: NodeStatus) -> tuple[Tail | None, list[str]]:
+    def _last_lines(self, status: NodeStatus) -> tuple[Tail | None, list[str]]:
         """Also returns where to go on from, if there may be more."""
-        count, own = self.settings("logs")["logs_lines"], view["state"]
+        count, own = self.settings("logs")["logs_lines"], status["state"]
         for newest in (screen.MAX_BYTES, MAX_BYTES):
-            tail = Tail(self.host, own["node"], view["folder"], own["run"]["id"])
+            tail = Tail(self.host, own["node"], status["folder"], own["run"]["id"])
             try:
-                news = self.call("run_read", tail.request(newest), timeout=CALL_TIMEOUT)["news"]
+                chunk = self.call("run_read", tail.request(newest), timeout=CALL_TIMEOUT)["chunk"]
             except Unreachable as error:
                 return None, [f"[cannot be reached: {error}]"]
-            cut = news is not None and news["offset"] > own["log_start"]
-            lines = tail.take(news)[2 if cut else 0 :]  # a cut log begins with a note and half a line
+            cut = chunk is not None and chunk["offset"] > own["log_start"]
+            lines = tail.take(chunk)[2 if cut else 0 :]  # a cut log begins with a note and half a line
             if len(lines) >= count or not cut:
                 break
-        return tail if is_live(view) else None, lines[-count:] if count else []
+        return tail if is_live(status) else None, lines[-count:] if count else []
 
     def step_show(self) -> Result:
         run: Run = desk.get("chosen")

@@ -34,11 +34,11 @@ class ActionModule(NodeAction):
             return {"changed": False, "folders": [], "msg": "launch_venv is set, so there is nothing to build."}
         home = self.home_args(self.settings("common"))
         try:
-            wish = {
+            request = {
                 "folders": [step.folder for step in steps],
                 "library": not self._task.check_mode and node_bundle.VERSION,
             }
-            found = self.call("node_setup", home | wish)
+            found = self.call("node_setup", home | request)
             missing = [step for step in steps if step.folder in found["missing"]]
             if missing:
                 verb = "would build" if self._task.check_mode else "building"
@@ -46,8 +46,8 @@ class ActionModule(NodeAction):
             changed = bool(missing and self._task.check_mode)
             for step in [] if self._task.check_mode else missing:
                 changed |= self.build(step, home)
-        except MusterError as refusal:
-            raise MusterError(f"{self.host}: {refusal}") from None
+        except MusterError as error:
+            raise MusterError(f"{self.host}: {error}") from None
         return {"changed": changed, "folders": found["paths"]}
 
     def step_report(self) -> Result:

@@ -18,18 +18,18 @@ class ActionModule(RunsAction):
         if not 1 <= self.settings("sample")["sample_length"] <= MAX_LENGTH:
             raise MusterError(f"sample_length must be from 1 to {MAX_LENGTH}.")
         catalog = self.catalog()
-        bundled = [known.run["name"] for known in catalog.current if known.run["workload"]]
-        known = catalog.named_or_latest(self.run_name or (bundled[-1] if bundled else None))
-        ranked = (node["name"] for node in catalog.record(known)["nodes"] if node["node_rank"] == 0)
-        name, head = known.run["name"], next(ranked, "Node 0")
-        if not known.run["workload"]:
+        bundled = [info.run["name"] for info in catalog.current if info.run["workload"]]
+        info = catalog.named_or_latest(self.run_name or (bundled[-1] if bundled else None))
+        ranked = (node["name"] for node in catalog.record(info)["nodes"] if node["node_rank"] == 0)
+        name, head = info.run["name"], next(ranked, "Node 0")
+        if not info.run["workload"]:
             raise MusterError(f"{name} ran a job of your own. Only the nanogpt and smoke workloads can be sampled.")
-        if head not in known.places:
+        if head not in info.nodes:
             raise MusterError(
                 f"{head} holds the checkpoint of {name} and cannot be reached. fetch can bring a copy home."
             )
-        host, view = known.places[head]
-        desk.put("sampled", (view["state"], known.run["on_gpus"] and host == head and not is_live(view)))
+        host, status = info.nodes[head]
+        desk.put("sampled", (status["state"], info.run["on_gpus"] and host == head and not is_live(status)))
         return {"node_0": host}
 
     def step_sample(self) -> Result:

@@ -10,7 +10,7 @@ class ActionModule(RunsAction):
     def step_choose(self) -> Result:
         catalog = self.catalog()
         self.choose(catalog.named_or_latest(self.run_name) if catalog.runs or self.run_name else None)
-        desk.put("records", [catalog.record(known) for known in catalog.current])
+        desk.put("records", [catalog.record(info) for info in catalog.current])
         return {}
 
     def step_collect(self) -> Result:

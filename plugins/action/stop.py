@@ -13,25 +13,25 @@ from ..plugin_utils.text.names import listed
 class ActionModule(RunsAction):
     def step_choose(self) -> Result:
         catalog = self.catalog()
-        known = catalog.to_stop(self.run_name)
-        if known is None and catalog.unreachable:
+        info = catalog.run_to_stop(self.run_name)
+        if info is None and catalog.unreachable:
             raise MusterError(
                 f"No run is live on the nodes that answered, but {listed(catalog.unreachable)} could not be asked."
             )
-        self.choose(known)
-        if known is None:
+        self.choose(info)
+        if info is None:
             self.say("No run is live.")
-        elif known.live:
-            grace = next(iter(known.views.values()))["state"]["limits"]["save_grace"]
+        elif info.live:
+            grace = next(iter(info.statuses.values()))["state"]["limits"]["save_grace"]
             verb = "Would stop" if self._task.check_mode else "Stopping"
-            self.say(f"{verb} {known.run['name']}. Its workers get up to {grace:g} s to save.")
+            self.say(f"{verb} {info.run['name']}. Its workers get up to {grace:g} s to save.")
         return {}
 
     def step_stop(self) -> Result:
-        view = self.chosen()[1]
+        status = self.chosen()[1]
         if not self._task.check_mode:
             self.collect_chosen(stop=True)
-        return {"changed": bool(view and is_live(view))}
+        return {"changed": bool(status and is_live(status))}
 
     def step_report(self) -> Result:
         if not (run := desk.get("chosen")) or self._task.check_mode:

@@ -36,7 +36,7 @@ def survey(home: Home, environment: Path) -> Survey:
     return {
         "facts": facts,
         "image_env": discover(facts)["env"],
-        "live": sorted(name for name, view in state.views(home).items() if is_live(view)),
+        "live": sorted(name for name, view in state.read_statuses(home).items() if is_live(view)),
         "benchmarking": is_benchmarking(home),
         "has_perftest": all(map(shutil.which, (BANDWIDTH, LATENCY))),
         "python": str(python),

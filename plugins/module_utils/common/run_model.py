@@ -6,7 +6,7 @@ from typing import TypedDict
 
 STATE_VERSION = 1
 
-# Set in every process of a job, so that its strays can be told from strangers when both supervisors are gone.
+# Set in every process of a job, so that its strays can be told from unknown when both supervisors are gone.
 MARKER = "MUSTER_JOB_ID"
 
 # Under Slurm, the login node keeps a folder by this name beside those of the nodes that the job gets.
@@ -151,7 +151,7 @@ class NodeStatus(TypedDict):
     last_line: str
     metrics: Metrics | None
     slurm: SlurmJob | None
-    members: list[NodeStatus]  # in the view of a batch folder, those of the job's nodes
+    members: list[NodeStatus]  # in the status of a batch folder, those of the job's nodes
 
 
 class SupervisorSpec(TypedDict):
@@ -175,16 +175,16 @@ class SupervisorSpec(TypedDict):
     deadline: float | None  # seconds from the supervisor's start until the job must stop, to save before Slurm kills it
 
 
-def first_state(orders: SupervisorSpec, log_start: int) -> NodeState:
+def first_state(spec: SupervisorSpec, log_start: int) -> NodeState:
     nobody: Identity = {"boot": "", "pid": 0, "started": -1}
     return {
         "format_version": STATE_VERSION,
-        "run": orders["run"],
-        "node": orders["node"],
-        "limits": orders["limits"],
-        "workdir": orders["workdir"],
-        "environment": orders["environment"],
-        "store": orders["store"],
+        "run": spec["run"],
+        "node": spec["node"],
+        "limits": spec["limits"],
+        "workdir": spec["workdir"],
+        "environment": spec["environment"],
+        "store": spec["store"],
         "log_start": log_start,
         "supervisor": nobody,
         "guard": nobody,
@@ -195,7 +195,7 @@ def first_state(orders: SupervisorSpec, log_start: int) -> NodeState:
         "transport": "unknown",
         "ending": None,
         "summary": None,
-        "slurm_job": orders["slurm_job"],
+        "slurm_job": spec["slurm_job"],
     }
 
 
@@ -222,8 +222,8 @@ def cause(id: str, node: str | None, evidence: str, advice: str, rank: int | Non
     return {"id": id, "node": node, "rank": rank, "evidence": evidence, "advice": advice}
 
 
-def is_live(view: NodeStatus) -> bool:
-    return bool(view["strays"]) or (view["supervised"] and view["state"]["ending"] is None)
+def is_live(status: NodeStatus) -> bool:
+    return bool(status["strays"]) or (status["supervised"] and status["state"]["ending"] is None)
 
 
 def job_id(run: Run, node: str) -> str:

@@ -25,7 +25,7 @@ class Item(TypedDict):
     unfetched: bool  # it holds a checkpoint that fetch has not brought home
 
 
-class _Found(NamedTuple):
+class _Entry(NamedTuple):
     kind: str
     folders: list[Path]  # the first stands for all
     removable: bool
@@ -59,8 +59,10 @@ def remove(home: Home, ended: set[str], unused: bool, only: list[str]) -> bool:
     if not only:
         return False
     with locked(home.root / ".clean.lock"):
-        doomed = [found for found in _find(home, ended, unused) if found.removable and str(found.folders[0]) in only]
-        for folder in (folder for found in doomed for folder in reversed(found.folders) if folder.is_dir()):
+        removable_items = [
+            found for found in _find(home, ended, unused) if found.removable and str(found.folders[0]) in only
+        ]
+        for folder in (folder for found in removable_items for folder in reversed(found.folders) if folder.is_dir()):
             (folder / READY).unlink(missing_ok=True)  # first, so that what is half gone is not taken for whole
             if folder.is_symlink():
                 folder.unlink()
@@ -79,12 +81,12 @@ def _is_superseded(one: NodeState, states: list[NodeState]) -> bool:
     )
 
 
-def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
+def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Entry]:
     environments, workdirs, runs = set(), set(), {}
     for folder in sorted(home.runs.glob("*")):
         # In a shared home the other nodes' states are here too, and each must be known to have ended.
         states = list(filter(None, map(state.load, folder.glob("*"))))
-        own = state.view(state.newest_folder(home, folder.name))
+        own = state.read_status(state.newest_folder(home, folder.name))
         over = (
             (bool(states) or unused)
             and all(each["run"]["id"] in ended or _is_superseded(each, states) for each in states)
@@ -98,7 +100,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
     for folder, over in runs.items():
         # A launch_workdir of the user's choice is theirs, so only the default one goes, and not while it is borrowed.
         borrowed = any(workdir.is_relative_to(home.work / folder.name) for workdir in workdirs)
-        yield _Found(
+        yield _Entry(
             "run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not borrowed
         )
     measuring = any(map(is_playing, home.benchmarks.glob("*/*")))  # with an environment that it does not name
@@ -106,11 +108,11 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Found]:
     for kind, parent in built_ones.items():
         for folder in sorted(parent.glob("[!.]*")):
             built = is_ready(folder)  # otherwise it may be in the making
-            yield _Found(kind, [folder], unused and built and not measuring and str(folder) not in environments)
+            yield _Entry(kind, [folder], unused and built and not measuring and str(folder) not in environments)
     if home.sources.exists():
-        yield _Found("synced sources", [home.sources], unused and not busy)
+        yield _Entry("synced sources", [home.sources], unused and not busy)
     for folder in sorted(home.root.glob(f"{LIBRARIES}/[!.]*")):
         # The other nodes of a shared home are running this very version.
-        yield _Found("Muster's code", [folder], unused and not busy and not Path(__file__).is_relative_to(folder))
+        yield _Entry("Muster's code", [folder], unused and not busy and not Path(__file__).is_relative_to(folder))
     for folder in sorted(home.caches.glob("*")):
-        yield _Found("cache", [folder], False)
+        yield _Entry("cache", [folder], False)

@@ -1,4 +1,4 @@
-"""Read a run's news, and stop it."""
+"""Read a run's chunk, and stop it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ MAX_BYTES = 8 << 20
 
 
 class LogChunk(TypedDict):
-    view: NodeStatus
+    status: NodeStatus
     offset: int  # of the first byte of `text`
     text: str  # compressed, in base 64
     end: int  # of the log
@@ -46,63 +46,65 @@ def stop_and_wait(folder: Path, run_id: str, offset: int, stop: bool, wait: Wait
 def _wait(folder: Path, run_id: str, offset: int, until: str, least: float, most: float) -> None:
     began = time.monotonic()
     touched = 0.0
-    while (view := state.view(folder)) and view["state"]["run"]["id"] == run_id and view["supervised"]:
-        now, pending = time.monotonic(), not view["state"]["attempt"]
+    while (status := state.read_status(folder)) and status["state"]["run"]["id"] == run_id and status["supervised"]:
+        now, pending = time.monotonic(), not status["state"]["attempt"]
         if now - began >= most:
             return
-        if view["state"]["ending"] is None:
+        if status["state"]["ending"] is None:
             if until == "started" and not pending:
                 return
-            if until == "allocated" and view["members"] and view["members"][0]["state"]["summary"]:
+            if until == "allocated" and status["members"] and status["members"][0]["state"]["summary"]:
                 return
             if until == "output" and now - began >= least and log.end(folder) > offset:
                 return
-        if pending and now - touched > 0.4 and (supervisor := processes.find(view["state"]["supervisor"])):
+        if pending and now - touched > 0.4 and (supervisor := processes.find(status["state"]["supervisor"])):
             touched = now
             processes.send([supervisor], signal.SIGUSR1)  # the controller is attached, so the start may take longer
-        time.sleep(0.25 if view["slurm"] else 0.02 if now - began < 1 else 0.1)
+        time.sleep(0.25 if status["slurm"] else 0.02 if now - began < 1 else 0.1)
 
 
 def _wait_for_slurm(folder: Path, most: float) -> None:
     """Only a moment after the supervisors have ended does Slurm say whether it was the cause."""
     deadline = time.monotonic() + min(most, 5)
-    while time.monotonic() < deadline and (view := state.view(folder, fresh=True)) and view["slurm"]:
-        if view["supervised"] or not queue.is_active(view["slurm"]):
+    while time.monotonic() < deadline and (status := state.read_status(folder, fresh=True)) and status["slurm"]:
+        if status["supervised"] or not queue.is_active(status["slurm"]):
             return
         time.sleep(0.3)
 
 
-def news(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> LogChunk | None:
+def read_log(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> LogChunk | None:
     """The log from `offset` on, or no more than its `newest` bytes. None if the node does not have this run.
 
-    A `brief` view leaves out what grows with the number of nodes.
+    A `brief` status leaves out what grows with the number of nodes.
     """
-    view = state.view(folder)
-    if view is None or view["state"]["run"]["id"] != run_id:
+    status = state.read_status(folder)
+    if status is None or status["state"]["run"]["id"] != run_id:
         return None
     if brief:
-        view["state"]["run"]["nodes"], view["state"]["summary"], view["members"] = [], None, []
+        status["state"]["run"]["nodes"], status["state"]["summary"], status["members"] = [], None, []
     end = log.end(folder)
-    first, data = log.read(folder, max(offset, view["state"]["log_start"], end - newest if newest else 0), MAX_BYTES)
-    return {"view": view, "offset": first, "text": base64.b64encode(zlib.compress(data, 1)).decode(), "end": end}
+    first, data = log.read(folder, max(offset, status["state"]["log_start"], end - newest if newest else 0), MAX_BYTES)
+    return {"status": status, "offset": first, "text": base64.b64encode(zlib.compress(data, 1)).decode(), "end": end}
 
 
 def _stop(folder: Path, run_id: str) -> bool:
     """Ask the supervisor to stop the job, or end what has outlived it. Returns whether there was anything to stop."""
-    view = state.view(folder)
-    if view is None or view["state"]["run"]["id"] != run_id:
+    status = state.read_status(folder)
+    if status is None or status["state"]["run"]["id"] != run_id:
         return False
-    if view["slurm"] and queue.is_active(view["slurm"]):
-        can_save = any(each["supervised"] and each["state"]["summary"] for each in view["members"])
+    if status["slurm"] and queue.is_active(status["slurm"]):
+        can_save = any(each["supervised"] and each["state"]["summary"] for each in status["members"])
         # Once the workers are gone, all that is left is to keep their checkpoint, however long that takes.
-        saved = all(each["state"]["exit_code"] is not None for each in view["members"])
-        queue.stop(folder, view["slurm"], can_save, math.inf if saved else view["state"]["limits"]["save_grace"] + 30)
-    if view["slurm"] or not is_live(view):
-        return is_live(view)
-    if supervisor := processes.find(view["state"]["supervisor"]):
+        saved = all(each["state"]["exit_code"] is not None for each in status["members"])
+        queue.stop(
+            folder, status["slurm"], can_save, math.inf if saved else status["state"]["limits"]["save_grace"] + 30
+        )
+    if status["slurm"] or not is_live(status):
+        return is_live(status)
+    if supervisor := processes.find(status["state"]["supervisor"]):
         processes.send([supervisor], signal.SIGTERM, signal.SIGCONT)
-    elif not view["supervised"]:
-        found = view["state"]
+    elif not status["supervised"]:
+        found = status["state"]
         processes.terminate(lambda: state.strays(found), found["limits"]["grace"])
     return True
 

@@ -15,33 +15,33 @@ from ..common.home import READY, Home, is_ready
 Args = dict[str, Any]
 
 
-def run_survey(args: Args) -> Args:
-    from .launch_facts import survey
+def launch_facts(args: Args) -> Args:
+    from .launch_facts import gather
 
-    return {"survey": survey(Home.of(args), args["wish"])}
+    return {"facts": gather(Home.of(args), args["request"])}
 
 
 def source_cache(args: Args) -> Args:
-    """For a parcel that is too large to come with the start of a job."""
+    """For a bundle that is too large to come with the start of a job."""
     from ..storage.blobs import Blobs
     from ..storage.tar_bundle import unpack
 
-    with open(args["parcel"], "rb") as parcel:
-        unpack(parcel, Blobs(Home.of(args).sources))
+    with open(args["bundle"], "rb") as bundle:
+        unpack(bundle, Blobs(Home.of(args).sources))
     return {"changed": True}
 
 
 def run_start(args: Args) -> Args:
     from .start import start
 
-    _keep_code(Home.of(args).library(args["layout"]["library"]))
-    return {"changed": True, "notes": start(Home.of(args), args["orders"], args["layout"])}
+    _install_code(Home.of(args).library(args["layout"]["library"]))
+    return {"changed": True, "notes": start(Home.of(args), args["spec"], args["layout"])}
 
 
 def run_list(args: Args) -> Args:
-    from ..runs.state import views
+    from ..runs.state import read_statuses
 
-    return {"runs": views(Home.of(args))}
+    return {"runs": read_statuses(Home.of(args))}
 
 
 def run_read(args: Args) -> Args:
@@ -50,9 +50,9 @@ def run_read(args: Args) -> Args:
 
     folder, offset = Path(args["folder"]), args.get("offset", 0)
     changed = control.stop_and_wait(folder, args["id"], offset, args.get("stop", False), args.get("wait"))
-    news = control.news(folder, args["id"], offset, args.get("newest", 0), args.get("brief", False))
-    ended = news and news["view"]["state"]["ending"]
-    return {"changed": changed, "news": news, "dumps": control.dumps(folder) if ended and args.get("dumps") else {}}
+    chunk = control.read_log(folder, args["id"], offset, args.get("newest", 0), args.get("brief", False))
+    ended = chunk and chunk["status"]["state"]["ending"]
+    return {"changed": changed, "chunk": chunk, "dumps": control.dumps(folder) if ended and args.get("dumps") else {}}
 
 
 def run_saves(args: Args) -> Args:
@@ -61,23 +61,23 @@ def run_saves(args: Args) -> Args:
     return {"saves": report_saves(Path(args["folder"]))}
 
 
-def run_offer(args: Args) -> Args:
+def run_manifest(args: Args) -> Args:
     from .outputs import offer
 
-    return {"offer": offer(Path(args["folder"]), args["patterns"], args["paths"], args["parts"])}
+    return {"manifest": offer(Path(args["folder"]), args["patterns"], args["paths"], args["parts"])}
 
 
 def run_pack(args: Args) -> Args:
-    """Into the file `parcel`, or without one, into the answer."""
+    """Into the file `bundle`, or without one, into the answer."""
     from ..storage.tar_bundle import pack
 
-    if "parcel" in args:
-        with open(args["parcel"], "wb") as out:
+    if "bundle" in args:
+        with open(args["bundle"], "wb") as out:
             pack(out, args["files"])
         return {}
-    parcel = io.BytesIO()
-    pack(parcel, args["files"])
-    return {"data": base64.b64encode(parcel.getvalue()).decode()}
+    bundle = io.BytesIO()
+    pack(bundle, args["files"])
+    return {"data": base64.b64encode(bundle.getvalue()).decode()}
 
 
 def run_piece(args: Args) -> Args:
@@ -107,11 +107,11 @@ def node_setup(args: Args) -> Args:
     """Which of the folders that set-up builds are still to be built."""
     home = Home.of(args)
     if args["library"]:
-        _keep_code(home.library(args["library"]))
+        _install_code(home.library(args["library"]))
     return {"missing": home.unbuilt(args["folders"]), "paths": [str(home.root / name) for name in args["folders"]]}
 
 
-def _keep_code(library: Path) -> None:
+def _install_code(library: Path) -> None:
     """Leave the code that is running now on the node, so that later calls need not bring it."""
     if not is_ready(library):
         import shutil
@@ -123,13 +123,13 @@ def _keep_code(library: Path) -> None:
 
 
 _ALL = (
-    run_survey,
+    launch_facts,
     source_cache,
     run_start,
     run_list,
     run_read,
     run_saves,
-    run_offer,
+    run_manifest,
     run_pack,
     run_piece,
     run_mark,

@@ -44,7 +44,7 @@ class SlurmFacts(TypedDict):
 
 
 class LaunchFacts(TypedDict):
-    facts: Facts
+    hardware: Facts
     image: Image
     paths: Paths
     live: dict[str, str]  # the working folders of live runs, by name
@@ -57,33 +57,33 @@ class LaunchFacts(TypedDict):
     slurm: SlurmFacts | None  # likewise
 
 
-def survey(home: Home, wish: dict[str, Any]) -> LaunchFacts:
-    name = wish["name"]
-    environment = home.environment(wish)
+def gather(home: Home, request: dict[str, Any]) -> LaunchFacts:
+    name = request["name"]
+    environment = home.environment(request)
     present = set(os.listdir(home.sources)) if home.sources.is_dir() else set()
     facts = probe()
-    live = {run: view["state"]["workdir"] for run, view in state.views(home).items() if is_live(view)}
+    live = {run: status["state"]["workdir"] for run, status in state.read_statuses(home).items() if is_live(status)}
     if workdir := state.live_elsewhere(home, name):
         live[name] = workdir
     return {
-        "facts": facts,
+        "hardware": facts,
         "image": discover(facts),
         "paths": {
             "run": str(home.run_folder(name)),
-            "workdir": str(node_path(wish["workdir"]) if wish["workdir"] else home.work / name),
+            "workdir": str(node_path(request["workdir"]) if request["workdir"] else home.work / name),
             "environment": str(environment),
-            "library": str(home.library(wish["library"])),
+            "library": str(home.library(request["library"])),
             "store": str(home.checkpoint_store(name)),
             "caches": str(home.caches),
             "login_home": str(node_path("~")),
         },
         "live": live,
         "benchmarking": is_benchmarking(home),
-        "unbuilt": home.unbuilt(wish["folders"]),
+        "unbuilt": home.unbuilt(request["folders"]),
         "has_python": os.access(environment / "bin" / "python", os.X_OK),
-        "missing_blobs": [digest for digest in wish["blobs"].split() if digest not in present],
-        "free_ports": free_ports(wish["port"]),
-        "mpi": _mpi() if wish["mpi"] else None,
+        "missing_blobs": [digest for digest in request["blobs"].split() if digest not in present],
+        "free_ports": free_ports(request["port"]),
+        "mpi": _mpi() if request["mpi"] else None,
         "slurm": _slurm() if home.node == BATCH else None,
     }
 

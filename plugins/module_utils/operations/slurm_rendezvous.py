@@ -18,7 +18,7 @@ from ..probe import rdma
 from ..runs.state import ALLOCATION
 from ..slurm import sealing
 from ..slurm.commands import slurm
-from .slurm_submit import ORDERS
+from .slurm_submit import SPEC_FILE
 
 VARIABLE = "MUSTER_MEETING"
 
@@ -43,14 +43,14 @@ def address_towards(host: str) -> str:
 
 
 def meet(folder: Path) -> SlurmRendezvous:
-    orders = json.loads((folder / ORDERS).read_bytes())
+    spec = json.loads((folder / SPEC_FILE).read_bytes())
     me = os.environ["SLURMD_NODENAME"]
     others = [name for name in slurm("scontrol", "show", "hostnames").split() if name != me]
     address = "127.0.0.1"
     if others:
         named = re.search(r"\bNodeAddr=(\S+)", slurm("scontrol", "--oneliner", "show", "node", others[0]))
         address = address_towards(named[1] if named else others[0])
-    write_json(folder / ALLOCATION, {"format_version": 1, "run": orders["run"]["id"], "nodes": [me, *others]})
+    write_json(folder / ALLOCATION, {"format_version": 1, "run": spec["run"]["id"], "nodes": [me, *others]})
     worker_port, supervisor_port = free_ports(int(sys.argv[2]) if sys.argv[2:] else None)
     ports = [port for adapter in rdma.adapters(rdma.DEVICES) for port in adapter["ports"]]
     return {

@@ -20,49 +20,51 @@ from ..runs import state
 from ..slurm import queue, sealing
 from . import slurm_rendezvous, start
 from .slurm_rendezvous import SlurmRendezvous
-from .slurm_submit import ORDERS
+from .slurm_submit import SPEC_FILE
 
 # After a stop, how long node 0 waits for the scancel that makes Slurm's accounts say CANCELLED.
 CANCEL_TIMEOUT = 15
 
 
-def complete_orders(batch: Path, meeting: SlurmRendezvous, node: str) -> SupervisorSpec:
-    spec: SupervisorSpec = json.loads((batch / ORDERS).read_bytes())
+def complete_spec(batch: Path, rendezvous: SlurmRendezvous, node: str) -> SupervisorSpec:
+    spec: SupervisorSpec = json.loads((batch / SPEC_FILE).read_bytes())
     address = (
-        meeting["address"] if node == meeting["nodes"][0] else slurm_rendezvous.address_towards(meeting["address"])
+        rendezvous["address"]
+        if node == rendezvous["nodes"][0]
+        else slurm_rendezvous.address_towards(rendezvous["address"])
     )
     owners = (each["name"] for each in interfaces() if any(own.startswith(f"{address}/") for own in each["addresses"]))
-    spec["run"]["nodes"] = meeting["nodes"]
+    spec["run"]["nodes"] = rendezvous["nodes"]
     if spec["limits"]["require_rdma"] is None:
-        spec["limits"]["require_rdma"] = meeting["has_rdma"] and len(meeting["nodes"]) > 1
+        spec["limits"]["require_rdma"] = rendezvous["has_rdma"] and len(rendezvous["nodes"]) > 1
     return {
         **spec,
         "node": node,
         "address": address,
         "interface": next(owners),
-        "head_address": meeting["address"],
-        "head_port": meeting["supervisor_port"],
-        "token": meeting["token"],
-        "secrets": meeting["secrets"],
+        "head_address": rendezvous["address"],
+        "head_port": rendezvous["supervisor_port"],
+        "token": rendezvous["token"],
+        "secrets": rendezvous["secrets"],
         # Importing a container image can take minutes of the job's time.
-        "deadline": (spec["deadline"] or 0) - (time.time() - meeting["began"]),
+        "deadline": (spec["deadline"] or 0) - (time.time() - rendezvous["began"]),
         "slurm_job": os.environ["SLURM_JOB_ID"],
     }
 
 
-def lay_out(batch: Path, folder: Path, spec: SupervisorSpec, meeting: SlurmRendezvous) -> None:
-    start.lay_out(folder, {script.name: script.read_text() for script in batch.glob("*.sh")})
+def write_scripts(batch: Path, folder: Path, spec: SupervisorSpec, rendezvous: SlurmRendezvous) -> None:
+    start.write_scripts(folder, {script.name: script.read_text() for script in batch.glob("*.sh")})
     values = {
         "MUSTER_NODE": spec["node"],
-        "MUSTER_NODE_RANK": meeting["nodes"].index(spec["node"]),
-        "MASTER_ADDR": meeting["address"],
-        "MASTER_PORT": meeting["worker_port"],
+        "MUSTER_NODE_RANK": rendezvous["nodes"].index(spec["node"]),
+        "MASTER_ADDR": rendezvous["address"],
+        "MASTER_PORT": rendezvous["worker_port"],
         "GLOO_SOCKET_IFNAME": spec["interface"],
     }
     write_atomic(folder / "node.sh", "".join(f"export {name}={shlex.quote(str(v))}\n" for name, v in values.items()))
 
 
-def relay_stop(batch: Path, folder: Path, guard: subprocess.Popen[bytes]) -> None:
+def forward_stop(batch: Path, folder: Path, guard: subprocess.Popen[bytes]) -> None:
     """The login node cannot signal us. Listing the folder makes NFS show what is new in it."""
     own = state.load(folder)
     while own and (supervisor := processes.find(own["supervisor"])):
@@ -83,16 +85,16 @@ def exit_code(own: NodeState | None) -> int:
 
 
 def main(batch: Path) -> int:
-    meeting: SlurmRendezvous = json.loads(os.environ.pop(slurm_rendezvous.VARIABLE))
+    rendezvous: SlurmRendezvous = json.loads(os.environ.pop(slurm_rendezvous.VARIABLE))
     os.environ.pop(sealing.VARIABLE, None)
     node = os.environ["SLURMD_NODENAME"]
-    folder, spec = batch.parent / node, complete_orders(batch, meeting, node)
+    folder, spec = batch.parent / node, complete_spec(batch, rendezvous, node)
     cancelled = []
     signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))  # the supervisor gets it too, and acts on it
-    lay_out(batch, folder, spec, meeting)
+    write_scripts(batch, folder, spec, rendezvous)
     guard = start.spawn(Path.cwd(), folder, spec)
-    if node == meeting["nodes"][0]:
-        relay_stop(batch, folder, guard)
+    if node == rendezvous["nodes"][0]:
+        forward_stop(batch, folder, guard)
         deadline = time.monotonic() + CANCEL_TIMEOUT
         while (batch / queue.STOP).exists() and not cancelled and time.monotonic() < deadline:
             time.sleep(0.1)

@@ -27,43 +27,43 @@ class JobFiles(TypedDict):
     """The files of a job. Trees are given by their digests in the node's source cache."""
 
     library: str  # the version of our code
-    parcel: str  # small files that the node lacks, in base 64
+    bundle: str  # small files that the node lacks, in base 64
     source: str | None
     built: str | None  # a folder of muster_home that set-up built, whose files lie under the source's
     scripts: dict[str, str]
 
 
-def start(home: Home, orders: SupervisorSpec, layout: JobFiles) -> list[str]:
+def start(home: Home, spec: SupervisorSpec, layout: JobFiles) -> list[str]:
     """Returns warnings."""
-    name, blobs = orders["run"]["name"], Blobs(home.sources)
+    name, blobs = spec["run"]["name"], Blobs(home.sources)
     folder = home.run_folder(name)
     with locked(folder / "lock"):
-        earlier = state.view(state.newest_folder(home, name), fresh=True)
+        earlier = state.read_status(state.newest_folder(home, name), fresh=True)
         if earlier and is_live(earlier):
             raise MusterError(f"The run {name} is still live. Stop it, or choose another launch_name.")
         while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
             time.sleep(0.02)
         library = home.library(layout["library"])
-        if layout["parcel"]:
+        if layout["bundle"]:
             from ..storage.tar_bundle import unpack  # slow to import, and most launches send nothing
 
-            unpack(io.BytesIO(base64.b64decode(layout["parcel"])), blobs)
+            unpack(io.BytesIO(base64.b64decode(layout["bundle"])), blobs)
 
-        workdir = Path(orders["workdir"])
+        workdir = Path(spec["workdir"])
         workdir.mkdir(parents=True, exist_ok=True)
         tree: Tree = store_folder(home.root / layout["built"], blobs) if layout["built"] else {}
         tree.update(blobs.tree(layout["source"]) if layout["source"] else {})
         aside = place(tree, blobs, workdir) if tree else None
 
-        lay_out(folder, layout["scripts"])
+        write_scripts(folder, layout["scripts"])
         if home.node == BATCH:
-            submit(folder, orders)
+            submit(folder, spec)
         else:
-            spawn(library, folder, orders)
+            spawn(library, folder, spec)
     return [f"Files that were changed on the node made way for yours. {aside.note()}"] if aside and aside.moved else []
 
 
-def lay_out(folder: Path, scripts: dict[str, str]) -> None:
+def write_scripts(folder: Path, scripts: dict[str, str]) -> None:
     """Clear away what belongs to the name's last run alone."""
     shutil.rmtree(folder / "dumps", ignore_errors=True)
     (folder / "dumps").mkdir(parents=True)
@@ -73,7 +73,7 @@ def lay_out(folder: Path, scripts: dict[str, str]) -> None:
         write_atomic(folder / script, text, 0o700)
 
 
-def spawn(library: Path, folder: Path, orders: SupervisorSpec) -> subprocess.Popen[bytes]:
+def spawn(library: Path, folder: Path, spec: SupervisorSpec) -> subprocess.Popen[bytes]:
     """Returns the supervisor's parent, once the supervisor is up."""
     with open(folder / "supervisor.log", "wb") as errors:
         guard = subprocess.Popen(
@@ -86,7 +86,7 @@ def spawn(library: Path, folder: Path, orders: SupervisorSpec) -> subprocess.Pop
         )
     assert guard.stdin and guard.stdout
     with guard.stdin as pipe:
-        pipe.write(json.dumps(orders).encode())
+        pipe.write(json.dumps(spec).encode())
     answer = guard.stdout.readline().decode().strip()
     if answer != "up":
         crash = (folder / "supervisor.log").read_text().strip().rpartition("\n")[2]

@@ -60,7 +60,7 @@ def strays(state: NodeState) -> list[Process]:
     return list({*marked, *processes.descendants((each.pid for each in marked), table)})
 
 
-def view(folder: Path, fresh: bool = False) -> NodeStatus | None:
+def read_status(folder: Path, fresh: bool = False) -> NodeStatus | None:
     """With `fresh`, Slurm is asked even if it has just answered."""
     state = load(folder)
     if state is None:
@@ -72,7 +72,7 @@ def view(folder: Path, fresh: bool = False) -> NodeStatus | None:
     supervised = bool(supervisors(state))
     if not supervised:
         state = load(folder) or state  # it may have written its end just before it left
-    found = _view(folder, state, supervised)
+    found = _status(folder, state, supervised)
     if not supervised and state["ending"] is None:
         found["strays"] = len(strays(state))
         found["rebooted"] = state["supervisor"]["boot"] != processes.boot_id()
@@ -89,12 +89,12 @@ def _through_slurm(folder: Path, state: NodeState, job: SlurmJob) -> NodeStatus:
         for node in allocation["nodes"]:
             own = load(folder.parent / node)
             if own and own["run"]["id"] == state["run"]["id"]:
-                members.append(_view(folder.parent / node, own, queue.is_active(job) and not own["ending"], job))
+                members.append(_status(folder.parent / node, own, queue.is_active(job) and not own["ending"], job))
     heads = [each["state"] for each in members if each["state"]["summary"]] or [state]
-    return {**_view(folder, state, queue.is_active(job) and not heads[0]["ending"], job), "members": members}
+    return {**_status(folder, state, queue.is_active(job) and not heads[0]["ending"], job), "members": members}
 
 
-def _view(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | None = None) -> NodeStatus:
+def _status(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | None = None) -> NodeStatus:
     return {
         "state": state,
         "folder": str(folder),
@@ -118,7 +118,7 @@ def newest_folder(home: Home, name: str) -> Path:
     return own
 
 
-def views(home: Home) -> dict[str, NodeStatus]:
+def read_statuses(home: Home) -> dict[str, NodeStatus]:
     """This node's runs by name."""
-    found = {path.name: view(newest_folder(home, path.name), fresh=True) for path in home.runs.glob("*")}
+    found = {path.name: read_status(newest_folder(home, path.name), fresh=True) for path in home.runs.glob("*")}
     return {name: each for name, each in found.items() if each}

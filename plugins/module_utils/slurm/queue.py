@@ -18,14 +18,14 @@ STOP = "stop"
 FRESH = {"PENDING": 2, "RUNNING": 10}
 
 FORGOTTEN = "FORGOTTEN"
-_OVER = (
+_FINAL_STATES = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"),
     *("TIMEOUT", FORGOTTEN),
 )
 
 
 def is_active(job: SlurmJob) -> bool:
-    return job["state"] not in _OVER
+    return job["state"] not in _FINAL_STATES
 
 
 def look(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> SlurmJob:
@@ -58,11 +58,11 @@ def _ask(job_id: str, name: str) -> SlurmJob:
     return {"job_id": job_id, "state": state.split()[0], "reason": None if reason in ("", "None") else reason}
 
 
-def stop(folder: Path, job: SlurmJob, can_save: bool, patience: float) -> None:
+def stop(folder: Path, job: SlurmJob, can_save: bool, timeout: float) -> None:
     """Ask the supervisors first: scancel leaves workers only Slurm's KillWait to save in."""
     request = folder / STOP
     if not request.exists():
         request.touch()
-    if not can_save or time.time() - request.stat().st_mtime > patience:
+    if not can_save or time.time() - request.stat().st_mtime > timeout:
         slurm("scancel", job["job_id"])
         (folder / FILE).unlink(missing_ok=True)

@@ -37,7 +37,7 @@ KEEP_ALIVE = "-o ServerAliveInterval=5 -o ServerAliveCountMax=6"
 CALL_TIMEOUT = 60
 
 # Where sftp cannot carry a file, it travels in pieces of this many bytes.
-PIECE = 8 << 20
+CHUNK_BYTES = 8 << 20
 
 
 # Ansible never flushes, so behind `| tee` a job's output and our questions would wait in a buffer. It imports this
@@ -135,12 +135,12 @@ class NodeAction(ActionBase):
 
     def settings(self, *roles: str) -> Settings:
         if self._task.run_once:
-            self.warn_of_slips(*roles)
+            self.warn_of_typos(*roles)
         return read_settings(roles, self.variables, self._templar.template)
 
-    def warn_of_slips(self, *roles: str) -> None:
-        for doubt in near_misses(roles, self.variables):
-            self.warn(doubt)
+    def warn_of_typos(self, *roles: str) -> None:
+        for warning in near_misses(roles, self.variables):
+            self.warn(warning)
 
     def variable(self, name: str) -> Any:
         return self._templar.template(self.variables.get(name))
@@ -180,7 +180,7 @@ class NodeAction(ActionBase):
         target = f"{self.remote_folder()}/{os.urandom(4).hex()}"
         if self._has_banner:
             with open(path, "rb") as source:
-                while piece := source.read(PIECE):
+                while piece := source.read(CHUNK_BYTES):
                     done = self._low_level_execute_command(f"cat >>{shlex.quote(target)}", False, piece)
                     if done["rc"]:
                         raise MusterError(f"{self.host} could not take a file: {done['stderr'].strip()}")

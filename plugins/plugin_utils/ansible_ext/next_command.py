@@ -38,7 +38,7 @@ def next_command(playbook: str, *extra: str) -> str:
     for source in context.CLIARGS.get("inventory") or ():
         if source not in constants.DEFAULT_HOST_LIST:
             words += ["-i", short_path(source)]
-    return shlex.join([*words, *_login_options(), *_place_variables(), *extra])
+    return shlex.join([*words, *_login_options(), *_location_variables(), *extra])
 
 
 def same_command(playbook: str) -> str:
@@ -57,7 +57,7 @@ def _login_options() -> Iterator[str]:
                 yield option if value is True else f"{option}={short_path(value)}"
 
 
-def _place_variables() -> Iterator[str]:
+def _location_variables() -> Iterator[str]:
     given = load_extra_vars(DataLoader())  # Ansible has read them already, and kept them
     for name in _VARIABLES:
         if isinstance(value := given.get(name), str | int):

@@ -8,16 +8,16 @@ from ansible.module_utils.common.yaml import yaml_load
 
 from ...module_utils.common.errors import MusterError
 
-LARGEST = 1_000_000
+MAX_BYTES = 1_000_000
 
 _OTHER = {"task": "A fleet file goes to provision.yml", "fleet": "A task goes to train.yml, as launch_task"}
 
 
 def read_dstack_file(path: Path, kind: Literal["task", "fleet"]) -> dict[str, Any]:
-    """The keys that have values. The caller puts the file's name before a refusal."""
+    """The keys that have values. The caller puts the file's name before a error."""
     try:
-        if path.stat().st_size > LARGEST:
-            raise MusterError(f"It is larger than {LARGEST} bytes.")
+        if path.stat().st_size > MAX_BYTES:
+            raise MusterError(f"It is larger than {MAX_BYTES} bytes.")
         written = yaml_load(path.read_bytes())
     except OSError as error:
         raise MusterError(f"It cannot be read: {error.strerror}.") from None

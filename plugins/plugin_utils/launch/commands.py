@@ -29,7 +29,7 @@ def _templates() -> jinja2.Environment:
 
 
 def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
-    job, paths = assignment.candidate.job, assignment.candidate.survey["paths"]
+    job, paths = assignment.probed.job, assignment.probed.facts["paths"]
     script, args, resume_args = job.script, job.args, job.resume_args
     if workload := chosen_workload(job.settings):
         script = [workload.script]
@@ -55,8 +55,8 @@ def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
         "command": job.command,
         "launcher_args": job.launcher_args,
         "preload": job.preload,
-        "mpi": None if image else assignment.candidate.survey["mpi"],
-        "image_env": assignment.candidate.survey["image"]["env"],
+        "mpi": None if image else assignment.probed.facts["mpi"],
+        "image_env": assignment.probed.facts["image"]["env"],
         "srun_words": _srun_words(plan.batch, paths) if plan.batch else [],
         "env": job.env,
         "settings": job.settings,

@@ -24,9 +24,9 @@ _INSTEAD = {
     "user": "Set ansible_user",
     "nvcc": "Install the compiler on the hosts",
 }
-_AS_THEY_ARE = {"name": "launch_name", "startup_order": "launch_startup_order", "stop_criteria": "launch_stop_criteria"}
+_COPIED = {"name": "launch_name", "startup_order": "launch_startup_order", "stop_criteria": "launch_stop_criteria"}
 _DURATIONS = {"max_duration": "launch_time_limit", "stop_duration": "launch_save_grace"}
-_HONOURED = ("type", "nodes", "commands", "env", "python", "volumes", "working_dir", *_AS_THEY_ARE, *_DURATIONS)
+_SUPPORTED = ("type", "nodes", "commands", "env", "python", "volumes", "working_dir", *_COPIED, *_DURATIONS)
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -58,7 +58,7 @@ def read_task(settings: Settings) -> Task:
 
 def _load(path: Path) -> dict[str, Any]:
     task = read_dstack_file(path, "task")
-    if refused := [key for key in task if key not in (*_HONOURED, *_IGNORED)]:
+    if refused := [key for key in task if key not in (*_SUPPORTED, *_IGNORED)]:
         advice = "".join(f" {_INSTEAD[key]}." for key in refused if key in _INSTEAD)
         raise MusterError(f"Muster cannot honour {listed(f'`{key}`' for key in refused)}, so remove that.{advice}")
     return task
@@ -84,14 +84,14 @@ def _translate(task: dict[str, Any], settings: Settings) -> Settings:
         "launch_secrets": [name for name in secrets if name not in (settings["launch_env"] or {})]
         + settings["launch_secrets"],
         "venv_python": task.get("python"),
-        **{ours: str(task[key]) for key, ours in _AS_THEY_ARE.items() if key in task},
+        **{ours: str(task[key]) for key, ours in _COPIED.items() if key in task},
         **{
             ours: _seconds(key, task[key])
             for key, ours in _DURATIONS.items()
             if task.get(key) not in (None, False, "off")
         },
     }
-    for key, ours in _AS_THEY_ARE.items():
+    for key, ours in _COPIED.items():
         if (choices := options("launch")[ours].get("choices")) and task.get(key, choices[0]) not in choices:
             raise MusterError(f"`{key}` is {task[key]!r}. It can be {listed(choices)}.")
     if template := re.search(r"\$\{\{.*?\}\}", f"{values['launch_command']}\n{env}"):

@@ -20,7 +20,7 @@ MAX_TEXT = 1_000_000
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 # The smallest value of each number. Those that are off by default are also off at 0.
-_LEAST = {
+_MINIMUM = {
     "launch_nproc_per_node": 1,
     "launch_nodes": 1,
     "launch_slurm_cpus": 1,
@@ -36,10 +36,19 @@ _LEAST = {
     "launch_src_limit": 0,
     "launch_log_limit": 0.1,
 }
-_MOST = {"launch_port": 65535, "launch_nproc_per_node": 1024}
+_MAXIMUM = {"launch_port": 65535, "launch_nproc_per_node": 1024}
 
 # The launcher or the supervisor gives these a value for each worker.
-_OURS = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", MARKER, "MUSTER_ATTEMPT", "MUSTER_NODE_RANK"}
+_RESERVED_ENV = {
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    MARKER,
+    "MUSTER_ATTEMPT",
+    "MUSTER_NODE_RANK",
+}
 
 
 @dataclass(frozen=True)
@@ -90,8 +99,8 @@ class Job:
 def read_job(settings: Settings) -> Job:
     task = read_task(settings)
     settings = task.settings
-    for name, least in _LEAST.items():
-        value, most = settings[name], _MOST.get(name, 10**9)
+    for name, least in _MINIMUM.items():
+        value, most = settings[name], _MAXIMUM.get(name, 10**9)
         if value is not None and not (math.isfinite(value) and least <= value <= most):
             raise MusterError(f"{name} must be from {least} to {most}, not {value:g}.")
     for name in ("launch_script", "launch_command", "launch_src", "launch_workdir", "launch_venv", "launch_name"):
@@ -176,7 +185,7 @@ def _script(text: str | None) -> list[str]:
 
 
 def _environment(given: dict[str, Any]) -> dict[str, str]:
-    for name in given.keys() & _OURS:
+    for name in given.keys() & _RESERVED_ENV:
         raise MusterError(
             f"launch_env may not set {name}, which Muster sets for each worker. See launch_port and fabric_address."
         )

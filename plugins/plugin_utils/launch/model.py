@@ -20,8 +20,8 @@ class ProbedHost:
     """One host, after its first call."""
 
     job: Job
-    given: dict[str, Any]  # its host variables
-    survey: LaunchFacts
+    host_variables: dict[str, Any]
+    facts: LaunchFacts
     setup: list[SetupStep]  # those that it still needs
 
 
@@ -29,7 +29,7 @@ class ProbedHost:
 class NodeAssignment:
     host: str
     node: NodePlacement | None  # None under Slurm, where the nodes are not known yet
-    candidate: ProbedHost
+    probed: ProbedHost
     gpus: list[int] | None  # None leaves all visible
     gpu_count: int
     workers: int
@@ -59,12 +59,12 @@ class Batch:
 
 @dataclass(frozen=True)
 class Plan:
-    """What is the same for all nodes. It has a `meeting` over SSH, and a `batch` under Slurm."""
+    """What is the same for all nodes. It has a `rendezvous` over SSH, and a `batch` under Slurm."""
 
     run: Run
-    limits: RunPolicy
+    policy: RunPolicy
     head: str  # the host that is followed
-    seat_count: int
+    node_count: int
     even: bool  # all nodes have the same number of workers
     rendezvous: Rendezvous | None
     batch: Batch | None
@@ -87,7 +87,7 @@ def new_run(name: str, job: Job, nodes: list[str], world_size: int, on_gpus: boo
     }
 
 
-def limits_of(job: Job) -> RunPolicy:
+def policy_of(job: Job) -> RunPolicy:
     limits: Any = {key: job.settings[f"launch_{key}"] for key in RunPolicy.__annotations__}
     if job.launcher == "mpirun":  # the other nodes only wait for what node 0's mpirun starts there
         limits["stop_criteria"] = "master-done"

@@ -14,21 +14,21 @@ from .model import NodeAssignment, Plan, ProbedHost
 
 def make_plan(name: str, answers: dict[str, ProbedHost | str]) -> tuple[Plan, list[NodeAssignment], list[str]]:
     """`answers` has the reason for each host that could not be reached. Also returns warnings."""
-    candidates = _chosen(answers)
-    _check_idle(name, candidates)
-    host, first = next(iter(candidates.items()))
+    hosts = _chosen(answers)
+    _check_idle(name, hosts)
+    host, first = next(iter(hosts.items()))
     plan, assignments, warnings = (
-        slurm.make_plan(name, host, first) if first.job.under_slurm else ssh.make_plan(name, candidates)
+        slurm.make_plan(name, host, first) if first.job.under_slurm else ssh.make_plan(name, hosts)
     )
     if first.job.command:
-        validation.check_command(first.job.command, plan.seat_count, first.job.under_slurm)
+        validation.check_command(first.job.command, plan.node_count, first.job.under_slurm)
     return plan, assignments, warnings
 
 
 def _chosen(answers: dict[str, ProbedHost | str]) -> dict[str, ProbedHost]:
     """All hosts, or the first `launch_nodes` and their spares of those that answered."""
     reached = {host: answer for host, answer in answers.items() if isinstance(answer, ProbedHost)}
-    job = next((candidate.job for candidate in reached.values()), None)
+    job = next((probed.job for probed in reached.values()), None)
     asked = job and not job.under_slurm and job.settings["launch_nodes"]
     needed = asked + job.settings["launch_spares"] if job and asked else len(answers)
     if needed > len(answers):
@@ -43,30 +43,30 @@ def _chosen(answers: dict[str, ProbedHost | str]) -> dict[str, ProbedHost]:
         raise MusterError("\n".join([*lines, f"Nothing was started. Wait for the nodes or mend SSH{without}"]))
     if needed == len(reached):
         return reached
-    keys = rank_keys({host: read_overrides(host, candidate.given) for host, candidate in reached.items()})
+    keys = rank_keys({host: read_overrides(host, probed.host_variables) for host, probed in reached.items()})
     return {host: reached[host] for host in sorted(reached, key=keys.__getitem__)[:needed]}
 
 
-def _check_idle(name: str, candidates: dict[str, ProbedHost]) -> None:
-    if busy := [host for host, each in candidates.items() if name in each.survey["live"]]:
+def _check_idle(name: str, hosts: dict[str, ProbedHost]) -> None:
+    if busy := [host for host, each in hosts.items() if name in each.facts["live"]]:
         stop = next_command("stop", "-e", f"launch_name={name}")
         raise MusterError(
             f"The run {name} is still live on {listed(busy)}. Choose another launch_name, or stop it: {stop}"
         )
-    measured = [host for host, each in candidates.items() if each.survey["benchmarking"]]
-    if measured and not candidates[measured[0]].job.settings["launch_allow_busy_gpus"]:
+    measured = [host for host, each in hosts.items() if each.facts["benchmarking"]]
+    if measured and not hosts[measured[0]].job.settings["launch_allow_busy_gpus"]:
         raise MusterError(
             f"A benchmark is running on {listed(measured)}, and would blame the nodes for this job's load. "
             "Wait for it, or set launch_allow_busy_gpus=true."
         )
-    for host, each in candidates.items():
-        settings, paths = each.job.settings, each.survey["paths"]
+    for host, each in hosts.items():
+        settings, paths = each.job.settings, each.facts["paths"]
         changes_folder = settings["launch_src"] or each.job.checkpoint_dir or chosen_workload(settings)
-        for other, workdir in each.survey["live"].items():
+        for other, workdir in each.facts["live"].items():
             if changes_folder and workdir == paths["workdir"]:
                 raise MusterError(f"The live run {other} works in {workdir} on {host}. Choose another launch_workdir.")
         may_appear = settings["launch_prepare"] or settings["launch_prepare_once"] or settings["launch_slurm_image"]
-        if settings["launch_venv"] and not each.survey["has_python"] and not may_appear:
+        if settings["launch_venv"] and not each.facts["has_python"] and not may_appear:
             raise MusterError(
                 f"launch_venv has no {paths['environment']}/bin/python on {host}. Name an environment that is there."
             )

@@ -8,19 +8,19 @@ from .model import NodeAssignment, Plan
 MAX_SHOWN = 4
 
 
-def in_short(plan: Plan, assignments: list[NodeAssignment]) -> str:
-    run, meeting = plan.run, plan.rendezvous
-    text = f"{run['name']}: {counted(run['world_size'], 'worker')} on {counted(plan.seat_count, 'node')}, "
+def summary_line(plan: Plan, assignments: list[NodeAssignment]) -> str:
+    run, rendezvous = plan.run, plan.rendezvous
+    text = f"{run['name']}: {counted(run['world_size'], 'worker')} on {counted(plan.node_count, 'node')}, "
     text += "on GPUs" if run["on_gpus"] else "on CPUs"
-    text += f", meeting at {plan.head} ({meeting.address}, {meeting.kind})." if meeting else ""
+    text += f", meeting at {plan.head} ({rendezvous.address}, {rendezvous.kind})." if rendezvous else ""
     text += f", in Slurm's partition {plan.batch.partition}." if plan.batch else ""
     spares = [assignment.host for assignment in assignments if assignment.spare]
     return text + (f" Held back: {listed(spares)}." if spares else "")
 
 
-def in_full(plan: Plan, assignments: list[NodeAssignment]) -> str:
+def details(plan: Plan, assignments: list[NodeAssignment]) -> str:
     """What --check shows."""
-    parts = [in_short(plan, assignments)]
+    parts = [summary_line(plan, assignments)]
     if rows := [
         (
             "spare" if assignment.spare else node.node_rank,
@@ -29,7 +29,7 @@ def in_full(plan: Plan, assignments: list[NodeAssignment]) -> str:
             node.fabric_interface,
             node.fabric_address,
             ",".join(node.ib_devices),
-            ", ".join(step.what for step in assignment.candidate.setup),
+            ", ".join(step.what for step in assignment.probed.setup),
         )
         for assignment in assignments
         if (node := assignment.node)
@@ -39,11 +39,11 @@ def in_full(plan: Plan, assignments: list[NodeAssignment]) -> str:
         for name, text in reversed(commands.render(plan, assignment).items()):
             if name != "prepare.sh":
                 parts.append(
-                    f"--- {assignment.host}: {assignment.candidate.survey['paths']['run']}/{name}\n{text}".rstrip()
+                    f"--- {assignment.host}: {assignment.probed.facts['paths']['run']}/{name}\n{text}".rstrip()
                 )
     if len(assignments) > MAX_SHOWN:
         parts.append("The other nodes' commands differ only as the table shows.")
     for name, who in (("launch_prepare", "each node"), ("launch_prepare_once", "node 0")):
-        if line := assignments[0].candidate.job.settings[name]:
+        if line := assignments[0].probed.job.settings[name]:
             parts.append(f"Before that, {who} runs: {line}")
     return "\n\n".join([*parts, "Nothing was started, because of --check."])

@@ -23,18 +23,18 @@ class LaunchRequest:
 def make_request(job: Job) -> tuple[LaunchRequest, sources.Sources]:
     settings, workload = job.settings, chosen_workload(job.settings)
     found = sources.bundled(workload.source) if workload and workload.source else {}
-    memo = None
+    cache_file = None
     try:
         if settings["launch_src"]:
             folder = controller_path(settings["launch_src"])
             found |= sources.users_folder(
                 folder, settings["launch_src_limit"], controller_path(settings["muster_output"])
             )
-            memo = _memo(folder)
-        found |= _lone_script(job, found)
+            cache_file = _digest_cache(folder)
+        found |= _standalone_script(job, found)
         found |= {name: (str(path), path.stat()) for name, path in job.task.scripts.items() if name not in found}
         blobs = sources.Sources()
-        source = blobs.add(found, memo) if found else None
+        source = blobs.add(found, cache_file) if found else None
     except OSError as error:
         raise MusterError(f"launch_src could not be read: {error}") from None
     name = settings["launch_name"] or _generated_name(
@@ -43,7 +43,7 @@ def make_request(job: Job) -> tuple[LaunchRequest, sources.Sources]:
     return LaunchRequest(name, source), blobs
 
 
-def _lone_script(job: Job, found: sources.Found) -> sources.Found:
+def _standalone_script(job: Job, found: sources.Found) -> sources.Found:
     """A script that needs no folder is sent by itself, and one that cannot be on the nodes is refused now."""
     settings = job.settings
     if len(job.script) != 1 or job.script[0].startswith(("/", "~")) or settings["launch_workdir"]:
@@ -64,7 +64,7 @@ def _lone_script(job: Job, found: sources.Found) -> sources.Found:
     return {}
 
 
-def _memo(folder: Path) -> Path:
+def _digest_cache(folder: Path) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     return cache / "muster" / f"digests-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}.json"
 

@@ -9,7 +9,7 @@ from ..config.parsing import VARIABLE_NAME
 from .job import MAX_TEXT_LENGTH, Job
 
 # A shorter value may well turn up in an argument by chance.
-_TELLING = 6
+_MIN_DISTINCTIVE_LENGTH = 6
 
 
 def read_secrets(job: Job, variable: Callable[[str], Any]) -> dict[str, str]:
@@ -32,7 +32,7 @@ def read_secrets(job: Job, variable: Callable[[str], Any]) -> dict[str, str]:
         if name in job.env:
             raise MusterError(f"{name} is in both launch_secrets and launch_env. Remove it from launch_env.")
         for holder, texts in job.texts.items():
-            if len(secret) >= _TELLING and any(secret in text for text in texts):
+            if len(secret) >= _MIN_DISTINCTIVE_LENGTH and any(secret in text for text in texts):
                 raise MusterError(
                     f"{holder} holds the value of the secret {name}, which would put it in a file on the nodes. "
                     f"Let the job read ${name} from its environment."

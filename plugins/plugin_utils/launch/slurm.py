@@ -7,17 +7,17 @@ from ...module_utils.common.errors import MusterError
 from ...module_utils.slurm.partitions import Partition, SlurmNode, choose
 from ..config.settings import Settings
 from ..text.names import counted
-from .model import MAX_NODES, Batch, NodeAssignment, Plan, ProbedHost, limits_of, new_run
+from .model import MAX_NODES, Batch, NodeAssignment, Plan, ProbedHost, new_run, policy_of
 
-MAX_NODES_UNASKED = 16  # a larger partition is probably shared
+MAX_NODES_BY_DEFAULT = 16  # a larger partition is probably shared
 CPUS_PER_WORKER = 8
 DEFAULT_TIME = 24 * 3600
-START_ALLOWANCE = 600  # for launch_prepare and for meeting, which launch_time_limit does not count
+START_ALLOWANCE = 600  # for launch_prepare and for rendezvous, which launch_time_limit does not count
 
 
-def make_plan(name: str, host: str, candidate: ProbedHost) -> tuple[Plan, list[NodeAssignment], list[str]]:
+def make_plan(name: str, host: str, probed: ProbedHost) -> tuple[Plan, list[NodeAssignment], list[str]]:
     """The one assignment stands for every node that Slurm will give. Also returns warnings."""
-    job, settings, slurm = candidate.job, candidate.job.settings, candidate.survey["slurm"]
+    job, settings, slurm = probed.job, probed.job.settings, probed.facts["slurm"]
     assert slurm
     if settings["launch_spares"]:
         raise MusterError("launch_spares does not work under Slurm, which ends a job that loses a node. Leave it out.")
@@ -54,8 +54,8 @@ def make_plan(name: str, host: str, candidate: ProbedHost) -> tuple[Plan, list[N
     deadline = minutes * 60 - min(settings["launch_save_grace"] + 30, minutes * 30)
     batch = Batch(partition["name"], directives, cpus, slurm["python"], settings["launch_slurm_image"], deadline)
     run = new_run(name, job, [], world_size=nodes * workers, on_gpus=gpus > 0)
-    plan = Plan(run, limits_of(job), host, nodes, even=True, rendezvous=None, batch=batch)
-    return plan, [NodeAssignment(host, None, candidate, None, gpus, workers, 0, False)], warnings
+    plan = Plan(run, policy_of(job), host, nodes, even=True, rendezvous=None, batch=batch)
+    return plan, [NodeAssignment(host, None, probed, None, gpus, workers, 0, False)], warnings
 
 
 def _gpus(asked: str | None, indices: list[int] | None, partition: Partition) -> tuple[str | None, int]:
@@ -71,7 +71,7 @@ def _gpus(asked: str | None, indices: list[int] | None, partition: Partition) ->
 
 
 def _node_count(asked: int | None, fitting: list[SlurmNode], partition: str) -> tuple[int, list[str]]:
-    if asked is None and len(fitting) > MAX_NODES_UNASKED:
+    if asked is None and len(fitting) > MAX_NODES_BY_DEFAULT:
         raise MusterError(
             f"The partition {partition} has {len(fitting)} nodes. Say how many you want with launch_nodes."
         )

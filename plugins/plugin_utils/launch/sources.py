@@ -29,9 +29,9 @@ class Sources:
 
     blobs: dict[str, tuple[str, int]] = field(default_factory=dict)  # by digest: a path here, and its size
 
-    def add(self, found: Found, memo: Path | None = None) -> str:
-        """Returns the tree's digest. `memo` remembers files' digests, so an unchanged folder is not read again."""
-        remembered = read_json(memo, {}) if memo else {}
+    def add(self, found: Found, cache_file: Path | None = None) -> str:
+        """Hash the files and return the tree's digest. With `cache_file`, unchanged files are not read again."""
+        remembered = read_json(cache_file, {}) if cache_file else {}
         kept, tree = {}, Tree()
         settled = time.time_ns() - 2 * 10**9  # a newer file may change again within one tick of its filesystem's clock
         for name, (path, info) in found.items():
@@ -44,8 +44,8 @@ class Sources:
                 kept[stamp] = digest
             tree[name] = {"digest": digest, "size": info.st_size, "mode": plain_mode(info)}
             self.blobs[digest] = (path, info.st_size)
-        if memo and kept != remembered:
-            write_json(memo, kept)
+        if cache_file and kept != remembered:
+            write_json(cache_file, kept)
         encoded = encode_tree(tree)
         digest = hashlib.sha256(encoded).hexdigest()
         desk.path("tree", digest).write_bytes(encoded)

@@ -4,16 +4,16 @@ from ...module_utils.common.errors import MusterError
 from ..checks.preflight import preflight
 from ..text.names import counted, listed
 from ..topology.placement import NodePlacement, place_nodes
-from .model import NodeAssignment, Plan, ProbedHost, Rendezvous, limits_of, new_run
+from .model import NodeAssignment, Plan, ProbedHost, Rendezvous, new_run, policy_of
 
 
-def make_plan(name: str, candidates: dict[str, ProbedHost]) -> tuple[Plan, list[NodeAssignment], list[str]]:
+def make_plan(name: str, hosts: dict[str, ProbedHost]) -> tuple[Plan, list[NodeAssignment], list[str]]:
     """Also returns the preflight's warnings."""
-    facts = {host: each.survey["facts"] for host, each in candidates.items()}
-    nodes = place_nodes(facts, {host: each.given for host, each in candidates.items()})
-    head, job = nodes[0], candidates[nodes[0].name].job
+    facts = {host: each.facts["hardware"] for host, each in hosts.items()}
+    nodes = place_nodes(facts, {host: each.host_variables for host, each in hosts.items()})
+    head, job = nodes[0], hosts[nodes[0].name].job
     settings = job.settings
-    assignments = _assignment(nodes, candidates, settings["launch_spares"])
+    assignments = _assignment(nodes, hosts, settings["launch_spares"])
     working = [assignment for assignment in assignments if not assignment.spare]
     even = len({assignment.workers for assignment in assignments}) == 1
     if not even and len(working) < len(assignments):
@@ -28,36 +28,34 @@ def make_plan(name: str, candidates: dict[str, ProbedHost]) -> tuple[Plan, list[
         )
     if job.uses_mpi:
         _check_mpi(assignments, head, required=job.launcher == "mpirun")
-    warnings = _check_twins(assignments)
+    warnings = _check_duplicate_machines(assignments)
     if settings["launch_preflight"]:
         warnings += _preflight(nodes, assignments, settings["launch_allow_busy_gpus"])
     if "NCCL_TOPO_FILE" not in job.env:
-        warnings += sorted(
-            filter(None, {assignment.candidate.survey["image"]["warning"] for assignment in assignments})
-        )
+        warnings += sorted(filter(None, {assignment.probed.facts["image"]["warning"] for assignment in assignments}))
 
-    ports = candidates[head.name].survey["free_ports"]
+    ports = hosts[head.name].facts["free_ports"]
     if settings["launch_port"] not in (None, ports[0]):
         raise MusterError(
             f"launch_port {settings['launch_port']} is not free on {head.name}. Leave it out to get a free one."
         )
-    limits = limits_of(job)
+    limits = policy_of(job)
     if limits["require_rdma"] is None:
         limits["require_rdma"] = len(working) > 1 and all(node.ib_devices for node in nodes[: len(working)])
     run = new_run(
         name, job, [node.name for node in nodes], sum(assignment.workers for assignment in working), not without
     )
-    meeting = Rendezvous(head.fabric_address, head.fabric_kind, ports[0], ports[1])
-    return Plan(run, limits, head.name, len(working), even, meeting, batch=None), assignments, warnings
+    rendezvous = Rendezvous(head.fabric_address, head.fabric_kind, ports[0], ports[1])
+    return Plan(run, limits, head.name, len(working), even, rendezvous, batch=None), assignments, warnings
 
 
-def _assignment(nodes: list[NodePlacement], candidates: dict[str, ProbedHost], spares: int) -> list[NodeAssignment]:
+def _assignment(nodes: list[NodePlacement], hosts: dict[str, ProbedHost], spares: int) -> list[NodeAssignment]:
     if spares >= len(nodes):
         raise MusterError(f"launch_spares is {spares}, which leaves none of the {counted(len(nodes), 'node')} to work.")
     assignments, first_rank = [], 0
     for node in nodes:
-        candidate = candidates[node.name]
-        gpus = candidate.job.gpus
+        probed = hosts[node.name]
+        gpus = probed.job.gpus
         if gpus and max(gpus) >= node.gpu_count:
             raise MusterError(
                 f"launch_gpus names GPU {max(gpus)}, but {node.name} has {counted(node.gpu_count, 'GPU')}."
@@ -65,33 +63,33 @@ def _assignment(nodes: list[NodePlacement], candidates: dict[str, ProbedHost], s
         if gpus is None and "gpu_count" in node.overridden:
             gpus = list(range(node.gpu_count))
         gpu_count = node.gpu_count if gpus is None else len(gpus)
-        workers = candidate.job.settings["launch_nproc_per_node"] or gpu_count or 1
+        workers = probed.job.settings["launch_nproc_per_node"] or gpu_count or 1
         spare = node.node_rank >= len(nodes) - spares
-        assignments.append(NodeAssignment(node.name, node, candidate, gpus, gpu_count, workers, first_rank, spare))
+        assignments.append(NodeAssignment(node.name, node, probed, gpus, gpu_count, workers, first_rank, spare))
         first_rank += workers
     return assignments
 
 
-def _check_twins(assignments: list[NodeAssignment]) -> list[str]:
+def _check_duplicate_machines(assignments: list[NodeAssignment]) -> list[str]:
     """One machine under two names. With a muster_home or GPUs of its own for each name, that is meant."""
     machines: dict[str, list[NodeAssignment]] = {}
     for assignment in assignments:
-        machines.setdefault(assignment.candidate.survey["facts"]["network_stack"] or assignment.host, []).append(
+        machines.setdefault(assignment.probed.facts["hardware"]["network_stack"] or assignment.host, []).append(
             assignment
         )
     warnings = []
-    for twins in (each for each in machines.values() if len(each) > 1):
-        same = f"{listed(assignment.host for assignment in twins)} are one machine"
-        gpus = [index for assignment in twins for index in assignment.gpus or range(assignment.gpu_count)]
+    for aliases in (each for each in machines.values() if len(each) > 1):
+        same = f"{listed(assignment.host for assignment in aliases)} are one machine"
+        gpus = [index for assignment in aliases for index in assignment.gpus or range(assignment.gpu_count)]
         if len(set(gpus)) < len(gpus):
             raise MusterError(f"{same}, and would use the same GPUs. List it once, or give each its own launch_gpus.")
-        if not gpus and len({assignment.candidate.survey["paths"]["workdir"] for assignment in twins}) < len(twins):
+        if not gpus and len({assignment.probed.facts["paths"]["workdir"] for assignment in aliases}) < len(aliases):
             warnings.append(f"{same}. If that is a slip, list it once; if not, give each its own muster_home.")
     return warnings
 
 
 def _check_mpi(assignments: list[NodeAssignment], head: NodePlacement, required: bool) -> None:
-    found = {assignment.host: assignment.candidate.survey["mpi"] for assignment in assignments}
+    found = {assignment.host: assignment.probed.facts["mpi"] for assignment in assignments}
     if required and (without := [host for host, mpi in found.items() if not mpi]):
         raise MusterError(f"The launcher mpirun needs Open MPI, which {listed(without)} lacks. Install openmpi-bin.")
     if len(assignments) > 1 and ":" in head.fabric_address and (mpi := found[head.name]) and not mpi["speaks_ipv6"]:
@@ -103,7 +101,7 @@ def _check_mpi(assignments: list[NodeAssignment], head: NodePlacement, required:
 
 def _preflight(nodes: list[NodePlacement], assignments: list[NodeAssignment], allow_busy_gpus: bool) -> list[str]:
     findings = preflight(
-        {assignment.host: assignment.candidate.survey["facts"] for assignment in assignments},
+        {assignment.host: assignment.probed.facts["hardware"] for assignment in assignments},
         nodes,
         {assignment.host: assignment.gpus for assignment in assignments},
         allow_busy_gpus,

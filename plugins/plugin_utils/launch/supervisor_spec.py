@@ -4,18 +4,18 @@ from ...module_utils.common.run_model import BATCH, SupervisorSpec
 from .model import NodeAssignment, Plan
 
 
-def make_orders(plan: Plan, assignment: NodeAssignment, token: str, secrets: dict[str, str]) -> SupervisorSpec:
+def make_spec(plan: Plan, assignment: NodeAssignment, token: str, secrets: dict[str, str]) -> SupervisorSpec:
     """Under Slurm, each node fills in its own name and addresses."""
-    paths, node, meeting = assignment.candidate.survey["paths"], assignment.node, plan.rendezvous
+    paths, node, rendezvous = assignment.probed.facts["paths"], assignment.node, plan.rendezvous
     return {
         "run": plan.run,
         "node": node.name if node else BATCH,
-        "limits": plan.limits,
+        "limits": plan.policy,
         "address": node.fabric_address if node else "",
         "interface": node.fabric_interface if node else "",
-        "head_address": meeting.address if meeting else "",
-        "head_port": meeting.supervisor_port if meeting else 0,
-        "worker_port": meeting.worker_port if meeting else None,
+        "head_address": rendezvous.address if rendezvous else "",
+        "head_port": rendezvous.supervisor_port if rendezvous else 0,
+        "worker_port": rendezvous.worker_port if rendezvous else None,
         "workers": assignment.workers,
         "workdir": paths["workdir"],
         "environment": paths["environment"],

@@ -27,7 +27,7 @@ class RunsAction(NodeAction):
         return {}
 
     def catalog(self) -> Catalog:
-        self.warn_of_slips("common", "status")  # they choose the home and the run
+        self.warn_of_typos("common", "status")  # they choose the home and the run
         catalog = Catalog.of({host: desk.get("runs", host) for host in self.hosts})
         if catalog.unreachable:
             self.warn(f"{listed(catalog.unreachable)} cannot be reached: {next(iter(catalog.unreachable.values()))}")
@@ -38,32 +38,32 @@ class RunsAction(NodeAction):
         name = self.variable("launch_name")
         return None if name is None else str(name)
 
-    def choose(self, known: RunInfo | None) -> None:
+    def choose(self, info: RunInfo | None) -> None:
         """Leave the run for the next steps, which find their node's part with `chosen`."""
-        desk.put("chosen", known.run if known else None)
+        desk.put("chosen", info.run if info else None)
         for host in self.hosts:
-            desk.put("chosen view", known.views.get(host) if known else None, host)
+            desk.put("chosen status", info.statuses.get(host) if info else None, host)
 
     def chosen(self) -> tuple[Run | None, NodeStatus | None]:
-        return desk.get("chosen"), desk.get("chosen view", self.host)
+        return desk.get("chosen"), desk.get("chosen status", self.host)
 
     def archive(self, run: Run) -> Archive:
         return Archive(controller_path(self.settings("common")["muster_output"]), run)
 
     def collect_chosen(self, stop: bool = False) -> None:
-        run, view = self.chosen()
-        if run and view:
-            self.collect(run, view["folder"], stop)
+        run, status = self.chosen()
+        if run and status:
+            self.collect(run, status["folder"], stop)
         else:
             runs = desk.get("runs", self.host)
             self.keep_view(runs if isinstance(runs, str) else None)
 
     def collect(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> None:
         """Bring home what is new in the host's logs. With `stop` or `settle`, first wait for the job to end there."""
-        view = self._collect_log(run, folder, stop, settle)
-        for member in view["members"] if view and not isinstance(view, str) else ():
+        status = self._collect_log(run, folder, stop, settle)
+        for member in status["members"] if status and not isinstance(status, str) else ():
             self._collect_log(run, member["folder"])
-        self.keep_view(view)
+        self.keep_view(status)
 
     def _collect_log(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> NodeStatus | str | None:
         archive, node = self.archive(run), PurePosixPath(folder).name
@@ -77,29 +77,31 @@ class RunsAction(NodeAction):
                 answer = self.call("run_read", args, timeout=CALL_TIMEOUT + most)
             except Unreachable as error:
                 return str(error)
-            news: LogChunk | None = answer["news"]
-            if news is None:
+            chunk: LogChunk | None = answer["chunk"]
+            if chunk is None:
                 return None
-            data, view = text_of(news), news["view"]
-            skipped = news["offset"] - max(offset, view["state"]["log_start"])
-            archive.extend_log(node, news["offset"], data, skipped)
+            data, status = text_of(chunk), chunk["status"]
+            skipped = chunk["offset"] - max(offset, status["state"]["log_start"])
+            archive.extend_log(node, chunk["offset"], data, skipped)
             archive.save_dumps(node, answer["dumps"])
-            offset, settle = news["offset"] + len(data), 0
-            if not (stop and view["supervised"] and is_live(view)):
-                end = end or news["end"]
+            offset, settle = chunk["offset"] + len(data), 0
+            if not (stop and status["supervised"] and is_live(status)):
+                end = end or chunk["end"]
                 if offset >= end or not data:
-                    return view
+                    return status
 
-    def keep_view(self, view: NodeStatus | str | None) -> None:
-        """For `save_record`: the node's view, the reason why it cannot be reached, or None if it has nothing to say."""
-        desk.put("view", view, self.host)
+    def keep_view(self, status: NodeStatus | str | None) -> None:
+        """Store the node's status for `save_record`, or the reason why it cannot be reached."""
+        desk.put("status", status, self.host)
 
     def save_record(self, run: Run, aborted: Cause | None = None) -> tuple[Record, Path]:
-        answers = {host: desk.get("view", host) for host in self.hosts}
-        views = {host: view for host, view in answers.items() if view and not isinstance(view, str)}
-        record = make_record(run, views, {host for host, view in answers.items() if isinstance(view, str)}, aborted)
+        answers = {host: desk.get("status", host) for host in self.hosts}
+        statuses = {host: status for host, status in answers.items() if status and not isinstance(status, str)}
+        record = make_record(
+            run, statuses, {host for host, status in answers.items() if isinstance(status, str)}, aborted
+        )
         archive = self.archive(run)
         for node in record["nodes"]:
             archive.open_log(node["name"])  # an earlier run's must not pass for this one's
-        from_head = bool(views and (record["slurm"] or run["nodes"][0] in views))
+        from_head = bool(statuses and (record["slurm"] or run["nodes"][0] in statuses))
         return archive.save_record(record, from_head), archive.folder

@@ -25,7 +25,7 @@ class Archive:
         if log.exists() and mark and mark["id"] == self._id and log.stat().st_size >= mark["size"]:
             return mark["offset"]
         if log.exists() and not (mark and mark["id"] == self._id):
-            self._put_away(log, mark["id"] if mark else "unknown")
+            self._move_to_earlier(log, mark["id"] if mark else "unknown")
         write_json(self._mark(node), {"id": self._id, "offset": 0, "size": 0})
         log.write_bytes(b"")
         return 0
@@ -45,7 +45,7 @@ class Archive:
         with locked(self.folder / ".lock"):
             if (owner := read_json(mark)) != self._id:
                 if owner and path.exists():
-                    self._put_away(path, owner)
+                    self._move_to_earlier(path, owner)
                 write_json(mark, self._id)
         return path
 
@@ -59,9 +59,9 @@ class Archive:
         path = self.folder / "run.json"
         stored: Record | None = read_versioned(path, RECORD_VERSION)
         if stored and stored["id"] != self._id:
-            self._put_away(path, stored["id"])
+            self._move_to_earlier(path, stored["id"])
             self.own("dumps")
-        elif stored and ((stored["ended"] and not from_head) or _was_called_off(stored)):
+        elif stored and ((stored["ended"] and not from_head) or _was_aborted(stored)):
             return stored
         write_json(path, record)
         return record
@@ -69,12 +69,12 @@ class Archive:
     def _mark(self, node: str) -> Path:
         return inside(self.folder, f".offsets/{node}.json")
 
-    def _put_away(self, path: Path, run_id: str) -> None:
+    def _move_to_earlier(self, path: Path, run_id: str) -> None:
         target = inside(self.folder, f"earlier/{run_id}/{path.name}")
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target.with_name(f"{target.name}-{time.time_ns()}") if target.is_dir() else target)
 
 
-def _was_called_off(record: Record) -> bool:
+def _was_aborted(record: Record) -> bool:
     """Only the controller knows why. To the nodes it was a stop."""
     return record["cause"] is not None and record["cause"]["id"] == "start_failed"

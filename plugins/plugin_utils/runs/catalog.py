@@ -8,26 +8,28 @@ from ..text.names import listed
 from .record import Record, make_record
 
 
-def with_members(view: NodeStatus) -> list[NodeStatus]:
-    return [view, *view["members"]]
+def with_members(status: NodeStatus) -> list[NodeStatus]:
+    return [status, *status["members"]]
 
 
 @dataclass
 class RunInfo:
     run: Run
-    views: dict[str, NodeStatus] = field(default_factory=dict)  # by host
+    statuses: dict[str, NodeStatus] = field(default_factory=dict)  # by host
 
     @property
-    def places(self) -> dict[str, tuple[str, NodeStatus]]:
-        """By node, in rank order: the host that can be asked about it, and its view."""
+    def nodes(self) -> dict[str, tuple[str, NodeStatus]]:
+        """By node, in rank order: the host that can be asked about it, and its status."""
         found = {
-            each["state"]["node"]: (host, each) for host, view in self.views.items() for each in with_members(view)
+            each["state"]["node"]: (host, each)
+            for host, status in self.statuses.items()
+            for each in with_members(status)
         }
         return {node: found[node] for node in (*self.run["nodes"], BATCH) if node in found}
 
     @property
     def live(self) -> bool:
-        return any(map(is_live, self.views.values()))
+        return any(map(is_live, self.statuses.values()))
 
 
 @dataclass
@@ -43,35 +45,35 @@ class Catalog:
             host, why = next(iter(unreachable.items()))
             raise MusterError(f"No node can be reached. {host}: {why}")
         runs: dict[str, RunInfo] = {}
-        for host, views in answers.items():
-            for view in () if isinstance(views, str) else views.values():
-                run = view["state"]["run"]
-                if not (view["slurm"] and run["id"] in runs):  # every host that shares the home sees such a run
-                    runs.setdefault(run["id"], RunInfo(run)).views[host] = view
-        return cls(sorted(runs.values(), key=lambda known: known.run["created"]), unreachable)
+        for host, statuses in answers.items():
+            for status in () if isinstance(statuses, str) else statuses.values():
+                run = status["state"]["run"]
+                if not (status["slurm"] and run["id"] in runs):  # every host that shares the home sees such a run
+                    runs.setdefault(run["id"], RunInfo(run)).statuses[host] = status
+        return cls(sorted(runs.values(), key=lambda info: info.run["created"]), unreachable)
 
     @property
     def current(self) -> list[RunInfo]:
         """Without the runs whose name has been used again."""
-        newest = {known.run["name"]: known for known in self.runs}
-        return [known for known in self.runs if newest[known.run["name"]] is known or known.live]
+        newest = {info.run["name"]: info for info in self.runs}
+        return [info for info in self.runs if newest[info.run["name"]] is info or info.live]
 
-    def record(self, known: RunInfo) -> Record:
-        return make_record(known.run, known.views, set(self.unreachable))
+    def record(self, info: RunInfo) -> Record:
+        return make_record(info.run, info.statuses, set(self.unreachable))
 
     def named_or_latest(self, name: str | None) -> RunInfo:
-        found = [known for known in self.runs if name in (None, known.run["name"])]
+        found = [info for info in self.runs if name in (None, info.run["name"])]
         if found:
             return found[-1]
-        names = listed(known.run["name"] for known in reversed(self.current))
+        names = listed(info.run["name"] for info in reversed(self.current))
         missed = f" {listed(self.unreachable)} could not be asked." if self.unreachable else ""
         if not names:
             raise MusterError(f"The nodes have no runs. If you set muster_home for the job, set it here too.{missed}")
         raise MusterError(f"The nodes have no run with the launch_name {name}. They have {names}.{missed}")
 
-    def to_stop(self, name: str | None) -> RunInfo | None:
-        live = [known for known in self.runs if known.live and name in (None, known.run["name"])]
+    def run_to_stop(self, name: str | None) -> RunInfo | None:
+        live = [info for info in self.runs if info.live and name in (None, info.run["name"])]
         if len(live) > 1 and name is None:
-            names = listed(known.run["name"] for known in live)
+            names = listed(info.run["name"] for info in live)
             raise MusterError(f"Several runs are live: {names}. Say which to stop with -e launch_name=NAME.")
         return live[-1] if live else self.named_or_latest(name) if name else None

@@ -9,32 +9,32 @@ from pathlib import Path
 from ...module_utils.common.errors import MusterError
 from ...module_utils.storage.blobs import Blobs, Entry, Tree, digest_of
 from ...module_utils.storage.tar_bundle import unpack
-from ..ansible_ext.action import PIECE, NodeAction
+from ..ansible_ext.action import CHUNK_BYTES, NodeAction
 from .fetching import destination
 
 # Smaller files travel in parcels. Larger ones come as they are, so that the node needs no room for a second copy.
 LARGE_FILE = 4 << 20
-LARGE_PARCEL = 128 << 20
+MAX_BUNDLE_BYTES = 128 << 20
 
 
 def download(action: NodeAction, files: Tree, sources: dict[str, str], target: Path) -> None:
     """`sources` says, by digest, where the contents lie on the action's host."""
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".fetch-", dir=target) as staging:
-        carrier = _Downloader(action, sources, target, Path(staging))
-        parcel: Tree = {}
-        room = limit = LARGE_PARCEL if action.can_receive else PIECE
+        downloader = _Downloader(action, sources, target, Path(staging))
+        bundle: Tree = {}
+        room = limit = MAX_BUNDLE_BYTES if action.can_receive else CHUNK_BYTES
         for name, entry in files.items():
             if entry["size"] >= LARGE_FILE:
-                carrier.bring_file(name, entry)
+                downloader.fetch_file(name, entry)
                 continue
-            parcel[name] = entry
+            bundle[name] = entry
             room -= entry["size"]
             if room < 0:
-                carrier.bring_parcel(parcel)
-                parcel, room = {}, limit
-        if parcel:
-            carrier.bring_parcel(parcel)
+                downloader.fetch_bundle(bundle)
+                bundle, room = {}, limit
+        if bundle:
+            downloader.fetch_bundle(bundle)
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class _Downloader:
     target: Path
     staging: Path
 
-    def bring_file(self, name: str, entry: Entry) -> None:
+    def fetch_file(self, name: str, entry: Entry) -> None:
         source, draft, path = self.sources[entry["digest"]], self.staging / "file", destination(self.target, name)
         if self.action.can_receive:
             self.action.receive(source, draft)
         else:
             with open(draft, "wb") as out:
-                for offset in range(0, entry["size"], PIECE):
-                    piece = self.action.call("run_piece", {"path": source, "offset": offset, "size": PIECE})
+                for offset in range(0, entry["size"], CHUNK_BYTES):
+                    piece = self.action.call("run_piece", {"path": source, "offset": offset, "size": CHUNK_BYTES})
                     out.write(base64.b64decode(piece["data"]))
         os.truncate(draft, entry["size"])  # a log may have grown since
         if digest_of(draft) != entry["digest"]:
@@ -59,18 +59,18 @@ class _Downloader:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(path)
 
-    def bring_parcel(self, parcel: Tree) -> None:
-        sizes = {entry["digest"]: entry["size"] for entry in parcel.values()}
+    def fetch_bundle(self, bundle: Tree) -> None:
+        sizes = {entry["digest"]: entry["size"] for entry in bundle.values()}
         files = [[digest, self.sources[digest], count] for digest, count in sizes.items()]
-        packed, blobs = self.staging / "parcel", Blobs(self.staging / "blobs")
+        packed, blobs = self.staging / "bundle", Blobs(self.staging / "blobs")
         if self.action.can_receive:
-            remote = f"{self.action.remote_folder()}/parcel"
-            self.action.call("run_pack", {"files": files, "parcel": remote})
+            remote = f"{self.action.remote_folder()}/bundle"
+            self.action.call("run_pack", {"files": files, "bundle": remote})
             self.action.receive(remote, packed)
         else:
             packed.write_bytes(base64.b64decode(self.action.call("run_pack", {"files": files})["data"]))
         with open(packed, "rb") as source:
             unpack(source, blobs)
-        for name, entry in parcel.items():
+        for name, entry in bundle.items():
             blobs.copy_out(entry, destination(self.target, name))
         blobs.keep_only(())

@@ -62,28 +62,34 @@ class Record(TypedDict):
     seconds: float | None
 
 
-def make_record(run: Run, views: dict[str, NodeStatus], unreachable: set[str], aborted: Cause | None = None) -> Record:
+def make_record(
+    run: Run, statuses: dict[str, NodeStatus], unreachable: set[str], aborted: Cause | None = None
+) -> Record:
     """`aborted` says why the controller called the start off, which the nodes know only as a stop."""
-    batch = next((view for view in views.values() if view["slurm"]), None)
+    batch = next((status for status in statuses.values() if status["slurm"]), None)
     if batch:
-        run, views = batch["state"]["run"], {member["state"]["node"]: member for member in batch["members"]}
-    head = views.get(run["nodes"][0]) if run["nodes"] else None
-    summary = (head["state"]["summary"] if head else None) or _summary_without_head(run, views)
+        run, statuses = batch["state"]["run"], {member["state"]["node"]: member for member in batch["members"]}
+    head = statuses.get(run["nodes"][0]) if run["nodes"] else None
+    summary = (head["state"]["summary"] if head else None) or _summary_without_head(run, statuses)
     state, why = (
-        ("failed", aborted) if aborted else _batch_outcome(batch, summary) if batch else _outcome(run, views, summary)
+        ("failed", aborted)
+        if aborted
+        else _batch_outcome(batch, summary)
+        if batch
+        else _outcome(run, statuses, summary)
     )
     ranks = {name: rank for rank, name in enumerate(summary["seats"])}
     nodes: list[NodeRecord] = []
     for name in run["nodes"]:
-        view = views.get(name)
-        code = view["state"]["exit_code"] if view else None
+        status = statuses.get(name)
+        code = status["state"]["exit_code"] if status else None
         nodes.append(
             {
                 "name": name,
                 "node_rank": ranks.get(name),
                 "exit_code": summary["exit_codes"].get(name, code),
-                "state": "unreachable" if name in unreachable else _node_state(view, name in ranks, state),
-                "last_line": view["last_line"] if view else "",
+                "state": "unreachable" if name in unreachable else _node_state(status, name in ranks, state),
+                "last_line": status["last_line"] if status else "",
             }
         )
     first = next(iter(summary["seats"]), None)
@@ -101,7 +107,7 @@ def make_record(run: Run, views: dict[str, NodeStatus], unreachable: set[str], a
         "cause": why,
         "restarts": summary["restarts"],
         "warnings": summary["warnings"],
-        "metrics": views[first]["metrics"] if first in views else None,
+        "metrics": statuses[first]["metrics"] if first in statuses else None,
         "slurm": batch["slurm"] if batch else None,
         "launcher": run["launcher"],
         "workload": run["workload"],
@@ -117,24 +123,24 @@ def make_record(run: Run, views: dict[str, NodeStatus], unreachable: set[str], a
     }
 
 
-def _outcome(run: Run, views: dict[str, NodeStatus], summary: Summary) -> tuple[str, Cause | None]:
-    head = views.get(run["nodes"][0]) if run["nodes"] else None
-    for view in views.values():
-        if (ending := view["state"]["ending"]) and ending["agreed"]:
+def _outcome(run: Run, statuses: dict[str, NodeStatus], summary: Summary) -> tuple[str, Cause | None]:
+    head = statuses.get(run["nodes"][0]) if run["nodes"] else None
+    for status in statuses.values():
+        if (ending := status["state"]["ending"]) and ending["agreed"]:
             why = ending["cause"]
-            if why and why["id"] == "node_lost" and why["node"] in views:
-                why = _death(views[why["node"]]) or why  # the node itself knows better how it went
+            if why and why["id"] == "node_lost" and why["node"] in statuses:
+                why = _supervisor_failure(statuses[why["node"]]) or why  # the node itself knows better how it went
             return ending["state"], why
-    if head and (why := _death(head)):
+    if head and (why := _supervisor_failure(head)):
         return "lost", why
-    if any(view["supervised"] and not view["state"]["ending"] for view in views.values()):
+    if any(status["supervised"] and not status["state"]["ending"] for status in statuses.values()):
         return ("running" if summary["attempts"] else "pending"), None
-    for view in views.values():
-        if ending := view["state"]["ending"]:
+    for status in statuses.values():
+        if ending := status["state"]["ending"]:
             return ending["state"], ending["cause"]
     advice = "The job may still run. Ask again once the nodes can be reached."
     silent = cause("node_lost", None, "The controller could not ask any node of the run.", advice)
-    return "lost", next(filter(None, map(_death, views.values())), silent)
+    return "lost", next(filter(None, map(_supervisor_failure, statuses.values())), silent)
 
 
 def _batch_outcome(batch: NodeStatus, summary: Summary) -> tuple[str, Cause | None]:
@@ -143,7 +149,7 @@ def _batch_outcome(batch: NodeStatus, summary: Summary) -> tuple[str, Cause | No
     endings = [ending for member in batch["members"] if (ending := member["state"]["ending"])]
     # Best is a dead supervisor's own account, then the end that all agreed on.
     best = min(endings, key=lambda each: (_id(each["cause"]) != "supervisor_died", not each["agreed"]), default=None)
-    if (by_slurm := slurm.ended_by_slurm(job)) and (best is None or _id(best["cause"]) in slurm.ECHOES):
+    if (by_slurm := slurm.ended_by_slurm(job)) and (best is None or _id(best["cause"]) in slurm.SECONDARY_CAUSES):
         return by_slurm
     if best and (best["agreed"] or not batch["supervised"]):
         return best["state"], best["cause"]
@@ -156,43 +162,45 @@ def _id(why: Cause | None) -> str | None:
     return why["id"] if why else None
 
 
-def _death(view: NodeStatus) -> Cause | None:
+def _supervisor_failure(status: NodeStatus) -> Cause | None:
     """Why the node's supervisor did not see the run to its end."""
-    node, ending = view["state"]["node"], view["state"]["ending"]
+    node, ending = status["state"]["node"], status["state"]["ending"]
     if ending:
         return ending["cause"] if ending["cause"] and ending["cause"]["id"] == "supervisor_died" else None
-    if view["supervised"]:
+    if status["supervised"]:
         return None
-    if view["rebooted"]:
+    if status["rebooted"]:
         return cause("node_lost", node, f"{node} was rebooted during the run.", AGAIN)
-    advice = "Run stop to end them." if view["strays"] else AGAIN
-    left = f", and {view['strays']} of the job's processes are left" if view["strays"] else ""
+    advice = "Run stop to end them." if status["strays"] else AGAIN
+    left = f", and {status['strays']} of the job's processes are left" if status["strays"] else ""
     return cause("supervisor_died", node, f"Muster's supervisor was killed{left}.", advice)
 
 
-def _node_state(view: NodeStatus | None, seated: bool, job_state: str) -> str:
-    if view is None:
-        return job_state if seated and job_state == "running" else "unknown"
-    own = view["state"]
-    if _death(view) or (own["ending"] and own["ending"]["state"] == "lost" and not own["ending"]["agreed"]):
+def _node_state(status: NodeStatus | None, has_rank: bool, job_state: str) -> str:
+    if status is None:
+        return job_state if has_rank and job_state == "running" else "unknown"
+    own = status["state"]
+    if _supervisor_failure(status) or (
+        own["ending"] and own["ending"]["state"] == "lost" and not own["ending"]["agreed"]
+    ):
         return "lost"
-    if not seated:
+    if not has_rank:
         return "replaced" if own["attempt"] else "spare"
     if own["exit_code"] is not None or own["ending"]:
         return "ended"
     return "running" if own["attempt"] else "pending"
 
 
-def _summary_without_head(run: Run, views: dict[str, NodeStatus]) -> Summary:
-    attempts = max((view["state"]["attempt"] for view in views.values()), default=0)
+def _summary_without_head(run: Run, statuses: dict[str, NodeStatus]) -> Summary:
+    attempts = max((status["state"]["attempt"] for status in statuses.values()), default=0)
     seats = run["nodes"][: len(run["nodes"]) - run["spares"]]
-    for name, view in views.items():
-        if view["state"]["attempt"] == attempts and (rank := view["state"]["node_rank"]) is not None:
+    for name, status in statuses.items():
+        if status["state"]["attempt"] == attempts and (rank := status["state"]["node_rank"]) is not None:
             seats[rank] = name
     return {
         **first_summary(seats),
         "state": "running" if attempts else "pending",
         "attempts": attempts,
-        "transport": combine(views[name]["state"]["transport"] if name in views else "unknown" for name in seats),
-        "started": min(filter(None, (view["state"]["started"] for view in views.values())), default=None),
+        "transport": combine(statuses[name]["state"]["transport"] if name in statuses else "unknown" for name in seats),
+        "started": min(filter(None, (status["state"]["started"] for status in statuses.values())), default=None),
     }

@@ -11,21 +11,21 @@ MAX_LINE_LENGTH = 2000
 MAX_BYTES = 256 << 10  # of one look at a node; a terminal is no place for more
 
 
-def text_of(news: LogChunk) -> bytes:
-    return zlib.decompress(base64.b64decode(news["text"]))
+def text_of(chunk: LogChunk) -> bytes:
+    return zlib.decompress(base64.b64decode(chunk["text"]))
 
 
 class LogFormatter:
-    """Turns one node's news into lines. NCCL's chatter and control characters stay in the log."""
+    """Turns one node's chunk into lines. NCCL's chatter and control characters stay in the log."""
 
     def __init__(self) -> None:
         self.offset = 0
         self._partial = b""
 
-    def lines(self, news: LogChunk, last: bool = False) -> list[str]:
-        data = text_of(news)
-        skipped = news["offset"] - max(self.offset, news["view"]["state"]["log_start"])
-        self.offset = news["offset"] + len(data)
+    def lines(self, chunk: LogChunk, last: bool = False) -> list[str]:
+        data = text_of(chunk)
+        skipped = chunk["offset"] - max(self.offset, chunk["status"]["state"]["log_start"])
+        self.offset = chunk["offset"] + len(data)
         notes = [f"[{skipped} bytes are not shown]"] if skipped > 0 else []
         *whole, self._partial = (data if notes else self._partial + data).split(b"\n")
         # A progress bar may never end its line, so its newest state is shown once for each look.

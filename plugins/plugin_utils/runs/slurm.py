@@ -28,7 +28,7 @@ _ENDS = {
 }
 
 # What the supervisors make of it when Slurm signals or kills all of a job's processes.
-ECHOES = ("stopped", "terminated", "peer_lost", "node_lost", "supervisor_died", "host_oom")
+SECONDARY_CAUSES = ("stopped", "terminated", "peer_lost", "node_lost", "supervisor_died", "host_oom")
 
 
 def describe(job: SlurmJob) -> str:

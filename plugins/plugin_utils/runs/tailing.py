@@ -38,9 +38,9 @@ class Tail:
         place = {"folder": self.folder, "id": self.run_id, "offset": self.screen.offset}
         return {**place, "newest": newest, "wait": wait, "brief": True}
 
-    def take(self, news: LogChunk | None) -> list[str]:
-        self.over = news is None or not news["view"]["supervised"]
-        return self.screen.lines(news, last=self.over) if news else []
+    def take(self, chunk: LogChunk | None) -> list[str]:
+        self.over = chunk is None or not chunk["status"]["supervised"]
+        return self.screen.lines(chunk, last=self.over) if chunk else []
 
 
 def follow_all(action: NodeAction, tails: list[Tail], show: Callable[[str, list[str]], None]) -> None:
@@ -68,7 +68,7 @@ def _read(action: NodeAction, tails: list[Tail], out: Connection, parent: int) -
         for tail in tails:
             request = tail.request(MAX_BYTES, most_wait=5 if len(tails) == 1 else 0)
             try:
-                lines = tail.take(actions[tail.node].call("run_read", request, timeout=35)["news"])
+                lines = tail.take(actions[tail.node].call("run_read", request, timeout=35)["chunk"])
                 tail.failures = 0
             except MusterError as error:
                 tail.failures += 1

@@ -56,7 +56,7 @@ def _jobs(facts: Facts, home: Home) -> dict[str, str]:
     from ...runs import state  # of use only on a busy node
 
     try:
-        views = state.views(home)
+        views = state.read_statuses(home)
     except (MusterError, OSError):
         views = {}  # runs that we cannot read are no reason to withhold the hardware's facts
     live = {run_model.job_id(own["state"]["run"], home.node): name for name, own in views.items() if own["supervised"]}
