@@ -1,4 +1,4 @@
-"""The options by which our modules are told where the job's environment is."""
+"""Document the module options that locate the job's Python environment."""
 
 
 class ModuleDocFragment:

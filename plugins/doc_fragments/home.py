@@ -1,4 +1,4 @@
-"""The options by which our modules are told about a node's home."""
+"""Document the module options that locate `muster_home` on a node."""
 
 
 class ModuleDocFragment:

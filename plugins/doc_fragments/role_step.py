@@ -1,11 +1,11 @@
-"""The one option of our actions."""
+"""Document the `step` option of Muster's action plugins."""
 
 
 class ModuleDocFragment:
     DOCUMENTATION = """
 options:
   step:
-    description: The step to take. Steps may change between releases.
+    description: The step to run. Steps may change between releases.
     type: str
     required: true
 notes:

@@ -1,4 +1,4 @@
-"""The options that all set-up modules share, beside those of the home."""
+"""Document the options that all set-up modules share."""
 
 
 class ModuleDocFragment:

@@ -1,19 +1,13 @@
+#!/usr/bin/python
+"""Ansible module that builds a Python environment on a node with uv."""
+
 from __future__ import annotations
-
-from typing import Any
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils.common.home import Home, is_ready
-from ..module_utils.common.module_main import answer
-from ..module_utils.environments.build import ensure_environment
-from ..module_utils.environments.folders import STEP_OPTIONS
 
 DOCUMENTATION = """
 module: environment
 short_description: Build one Python environment with a pinned uv
 description:
-  - The role C(muster.cluster.venv) and a launch call this. Use those, which work out its options.
+  - The role C(muster.cluster.venv) and a launch call this module. Use them, since they compute its options.
 options:
   request:
     description: The Python, the torch build and the requirements that were asked for.
@@ -29,11 +23,11 @@ options:
     type: bool
     default: true
 extends_documentation_fragment: [muster.cluster.home, muster.cluster.setup_step]
-author: The Muster maintainers
+author: The Muster maintainers (!UNKNOWN)
 """
 
 EXAMPLES = """
-- name: The Python environment is ready
+- name: Build the Python environment
   ansible.builtin.import_role:
     name: muster.cluster.venv
 """
@@ -44,6 +38,15 @@ path:
   type: str
   returned: success
 """
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.common.home import Home, is_ready
+from ..module_utils.common.module_main import answer
+from ..module_utils.environments.build import ensure_environment
+from ..module_utils.environments.folders import STEP_OPTIONS
 
 OPTIONS = {
     **STEP_OPTIONS,

@@ -7,22 +7,11 @@ is most of the time that a launch would take. Ansible fills in this one's argume
 
 from __future__ import annotations
 
-import sys
-
-if "" in sys.path:  # a file in the login's folder must not pass for a standard module
-    sys.path.remove("")
-
-import base64
-import importlib
-import json
-import os
-from typing import Any
-
 DOCUMENTATION = """
 module: node_call
 short_description: Run one of Muster's functions on a node
 description:
-  - Surveys a node, starts a job, or reads, stops, fetches or cleans a run.
+  - Gathers facts from a node, starts a job, or reads, stops, fetches or cleans a run.
   - Muster's roles call this module. Its options may change between releases, so use the roles.
 options:
   request:
@@ -32,8 +21,25 @@ options:
   code:
     description: That code as a zip file in base 64, for a node that lacks it.
     type: str
-author: The Muster maintainers
+author: The Muster maintainers (!UNKNOWN)
 """
+
+EXAMPLES = """
+- name: Use the role, which calls this module
+  ansible.builtin.import_role:
+    name: muster.cluster.launch
+"""
+
+import sys
+
+if "" in sys.path:  # a file in the login directory must not shadow a standard module
+    sys.path.remove("")
+
+import base64
+import importlib
+import json
+import os
+from typing import Any
 
 ARGUMENTS = r"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"""
 

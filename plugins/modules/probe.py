@@ -1,22 +1,13 @@
-"""The probe as a module."""
+#!/usr/bin/python
+"""Ansible module that gathers facts about a node's network interfaces, RDMA devices, GPUs and limits."""
 
 from __future__ import annotations
-
-import time
-from typing import Any
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils.common.module_main import answer
-from ..module_utils.probe.deep.gather import deepen
-from ..module_utils.probe.deep.neighbours import attempts
-from ..module_utils.probe.gather import PROGRAM_TIMEOUT, probe
 
 DOCUMENTATION = """
 module: probe
 short_description: Read a node's interfaces, RDMA devices, GPUs and limits
 description:
-  - Returns plain facts and judges nothing. It needs no root and changes nothing, so it is safe beside a running job.
+  - Returns facts and runs no checks. It needs no root and changes nothing, so it is safe beside a running job.
   - A value that could not be read is null.
 options:
   timeout:
@@ -24,7 +15,7 @@ options:
     type: float
     default: 20
   deep:
-    description: Also return RV(deep), all that C(health.yml) judges.
+    description: Also return RV(deep), the further facts that C(health.yml) checks.
     type: bool
     default: false
   sweep:
@@ -40,7 +31,7 @@ options:
     description: The node's own address from which to try O(neighbours).
     type: str
   home:
-    description: The value of C(muster_home), for its free space and its live runs. By default, the login's folder.
+    description: The value of C(muster_home), for its free space and its live runs. By default, the login directory.
     type: str
   scratch:
     description: The value of C(muster_scratch), for its free space.
@@ -48,24 +39,24 @@ options:
   node:
     description: The node's name in the inventory, under which its runs are kept.
     type: str
-author: The Muster maintainers
+author: The Muster maintainers (!UNKNOWN)
 """
 
 EXAMPLES = """
 # Ad hoc: ansible cluster -i inventories/cloud -m muster.cluster.probe -a deep=true
-- name: The node's hardware is known
+- name: Probe the node's hardware
   muster.cluster.probe:
   register: node
 """
 
 RETURN = """
 facts:
-  description: What was read.
+  description: The basic facts.
   returned: success
   type: dict
   contains:
     hostname:
-      description: The node's own name for itself.
+      description: The host name that the node reports.
       type: str
     network_stack:
       description: Equal on hosts that share one kernel and network namespace.
@@ -98,6 +89,16 @@ neighbours:
   type: list
   elements: str
 """
+
+import time
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.common.module_main import answer
+from ..module_utils.probe.deep.gather import deepen
+from ..module_utils.probe.deep.neighbours import attempts
+from ..module_utils.probe.gather import PROGRAM_TIMEOUT, probe
 
 OPTIONS = {
     "timeout": {"type": "float", "default": PROGRAM_TIMEOUT},

@@ -1,9 +1,16 @@
-"""Ansible looks here for the documentation of the action of the same name."""
+#!/usr/bin/python
+"""Document the action plugin `stop`. Ansible reads an action's documentation from the module of the same name."""
 
 DOCUMENTATION = """
 module: stop
-short_description: One step of the role C(muster.cluster.stop)
-description: An action for Muster's own roles.
+short_description: Run one step of the role muster.cluster.stop
+description: An action plugin that is internal to Muster's roles.
 extends_documentation_fragment: muster.cluster.role_step
-author: The Muster maintainers
+author: The Muster maintainers (!UNKNOWN)
+"""
+
+EXAMPLES = """
+- name: Use the role, which runs the steps in order
+  ansible.builtin.import_role:
+    name: muster.cluster.stop
 """
