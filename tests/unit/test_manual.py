@@ -1,4 +1,4 @@
-"""The manual agrees with the product."""
+"""Check that the documentation agrees with the product."""
 
 import json
 import os
@@ -15,8 +15,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/R
 OPTIONS = {name: option for spec in reversed(reference.specs().values()) for name, option in spec["options"].items()}
 
 
-def test_the_variable_reference_is_current():
-    assert reference.PAGE.read_text() == reference.page(), "run `make docs`"
+def test_the_variable_reference_and_the_role_readmes_are_current():
+    pages = reference.pages()
+    assert {path.parent for path in pages} == {ROOT / "docs", *ROOT.glob("roles/*")}
+    for path, text in pages.items():
+        assert path.read_text() == text, "run `make docs`"
 
 
 def test_each_default_is_written_once_and_the_pages_agree_with_it():
@@ -31,7 +34,7 @@ def test_each_default_is_written_once_and_the_pages_agree_with_it():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere_and_variables_exist(page):
+def test_links_resolve_and_variables_exist(page):
     text = page.read_text()
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page

@@ -1,36 +1,36 @@
 ---
 argument_specs:
   main:
-    short_description: Measure the fabric and the GPUs, and name the node or the rail that is slow
+    short_description: Benchmark the fabric and the GPUs, and find slow nodes and rails
     description:
-      - Tests nodes alone and in pairs, tests the suspects again with sound partners, then all sound nodes together.
+      - Tests nodes alone and in pairs, retests suspect nodes with healthy partners, then tests all healthy nodes together.
       - The variables of the roles C(venv) and C(nccl_tests), and C(launch_venv), apply too.
     options:
       benchmark_tests:
-        description: The tests to run. Each is left out on nodes without the hardware for it.
+        description: The tests to run. Each is skipped on nodes without the hardware for it.
         type: list
         elements: str
         choices: [perftest, nccl_tests, torch]
         default: [perftest, nccl_tests, torch]
       benchmark_allow_busy:
-        description: Go ahead although a job is live, or a process holds a GPU.
+        description: Run even if a job is running or a process holds a GPU.
         type: bool
         default: false
       benchmark_thresholds:
-        description: What a result must reach. A share of 0 switches its comparison off.
+        description: What a result must reach. A fraction of 0 disables that comparison.
         type: dict
         default: {}
         options:
           link:
-            description: The share of the link's rate, for C(ib_write_bw).
+            description: The fraction of the link's rate, for C(ib_write_bw).
             type: float
             default: 0.9
           published:
-            description: The share of the figure that is expected of these GPUs and rails, for an all-reduce.
+            description: The fraction of the figure that is expected of these GPUs and rails, for an all-reduce.
             type: float
             default: 0.85
           peers:
-            description: The share of what good peers reach.
+            description: The fraction of what healthy peers reach.
             type: float
             default: 0.8
           cpu_peers:
@@ -47,15 +47,15 @@ argument_specs:
           GPUs, C(256M) between GPU nodes without RDMA, and C(16M) on CPUs.
         type: bytes
       benchmark_timeout:
-        description: The seconds that one program may take.
+        description: The time-out for one program, in seconds.
         type: float
         default: 300
       benchmark_env:
-        description: Variables for the programs, such as your job's NCCL settings. They win over ours.
+        description: Environment variables for the programs, such as your job's NCCL settings. They override Muster's own.
         type: dict
         default: {}
       benchmark_bw_args:
-        description: More arguments for C(ib_write_bw), as a list or a string. They win over ours.
+        description: More arguments for C(ib_write_bw), as a list or a string. They override Muster's own.
         type: raw
         default: []
       benchmark_lat_args:

@@ -5,7 +5,7 @@ argument_specs:
     description: This role has no tasks. It is the one place where these variables are defined.
     options:
       muster_home:
-        description: Holds everything of Muster's on a node. Nodes may share it.
+        description: The folder for all of Muster's files on a node. Nodes may share it.
         type: str
         default: ~/.muster
       muster_scratch:
@@ -14,6 +14,6 @@ argument_specs:
           By default it is C(scratch) inside O(muster_home).
         type: str
       muster_output:
-        description: Holds records and reports on the controller.
+        description: The folder for records and reports on the controller.
         type: str
         default: ./runs

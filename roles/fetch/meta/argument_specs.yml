@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Bring a run's checkpoint or other files home, verified
+    short_description: Download and verify a run's checkpoint or other files
     options:
       launch_name:
         description: The run to fetch from. By default, the latest.
@@ -11,6 +11,6 @@ argument_specs:
         type: list
         elements: str
       fetch_latest:
-        description: Bring only the newest whole save, not the whole checkpoint folder.
+        description: Download only the newest complete save, not the entire checkpoint folder.
         type: bool
         default: false

@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The Muster maintainers
-  description: Bring a run's checkpoint or other files home, verified.
+  description: Download and verify a run's checkpoint or other files.
   license: Apache-2.0
   min_ansible_version: "2.19"
   platforms:

@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Check the fabric, the GPUs and the hosts, and name the bad part
+    short_description: Check the fabric, the GPUs and the hosts, and report the faulty part
     description:
       - Reads each node in one call and compares it with its peers. It needs no root and changes nothing on the nodes.
       - The report goes to C(health) inside C(muster_output). Any C(fail) fails the play.
@@ -13,20 +13,20 @@ argument_specs:
         elements: str
         default: []
       health_skip:
-        description: The checks to leave out, by name or pattern.
+        description: The checks to skip, by name or pattern.
         type: list
         elements: str
         default: []
       health_expect:
-        description: What a node must have, by check. Each takes the place of the comparison with peers.
+        description: What a node must have, by check. Each replaces the comparison with peers.
         type: dict
         default: {}
         options:
           ib_device_count:
-            description: The least number of ports on the compute fabric.
+            description: The minimum number of ports on the compute fabric.
             type: int
           ib_link_rate:
-            description: The least rate of each, in Gb/s.
+            description: The minimum rate of each, in Gb/s.
             type: float
           ib_firmware:
             description: The adapters' firmware, or its first parts, such as V("28.41").
@@ -35,13 +35,13 @@ argument_specs:
             description: The MTU of each IPoIB interface that has an address.
             type: int
           gpu_count:
-            description: The least number of GPUs.
+            description: The minimum number of GPUs.
             type: int
           gpu_driver_version:
             description: The NVIDIA driver, or its first parts, such as V("580").
             type: raw
           gpu_nvlink:
-            description: The least number of NVLinks that are up on each GPU.
+            description: The minimum number of NVLinks that are up on each GPU.
             type: int
       health_thresholds:
         description: Limits, by check.
@@ -60,20 +60,20 @@ argument_specs:
             type: int
             default: 20000000
           gpu_xid:
-            description: The age in seconds from which an Xid counts for less.
+            description: The age in seconds after which an Xid is less severe.
             type: float
             default: 86400
           memlock_limit:
-            description: The locked memory that is enough, in GiB. By default, as for a launch.
+            description: The minimum limit on locked memory, in GiB. By default, as for a launch.
             type: float
           open_files_limit:
-            description: The open files that are enough. By default, as for a launch.
+            description: The minimum limit on open files. By default, as for a launch.
             type: int
           shm_size:
-            description: The size of C(/dev/shm) that is enough, in GiB. By default, as for a launch.
+            description: The minimum size of C(/dev/shm), in GiB. By default, as for a launch.
             type: float
           disk_space:
-            description: The free space that is enough for C(muster_home) and C(muster_scratch), in GiB.
+            description: The minimum free space for C(muster_home) and C(muster_scratch), in GiB.
             type: float
             default: 10
           clock_skew:
@@ -82,7 +82,7 @@ argument_specs:
             default: 5
       health_xids:
         description: >-
-          Classes for Xids by number, over those of the built-in table. Each is V(replace), V(reboot), V(reset),
+          Classes for Xids by number, overriding the built-in table. Each is V(replace), V(reboot), V(reset),
           V(watch) or V(ignore).
         type: dict
         default: {}

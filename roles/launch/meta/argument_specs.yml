@@ -35,7 +35,7 @@ argument_specs:
         choices: [all-done, master-done]
         default: all-done
       launch_env:
-        description: Environment variables for the job. They win over Muster's own.
+        description: Environment variables for the job. They override Muster's own.
         type: dict
       launch_secrets:
         description: Names of variables for the job, taken from Ansible's variables or the controller's environment.
@@ -43,7 +43,7 @@ argument_specs:
         elements: str
         default: []
       launch_src:
-        description: A controller folder to sync into the working folder, less what C(.gitignore) leaves out.
+        description: A controller folder to sync into the working folder, except what C(.gitignore) excludes.
         type: str
       launch_src_limit:
         description: The largest O(launch_src) that is accepted, in MB.
@@ -56,7 +56,7 @@ argument_specs:
         description: A Python environment that is already on the nodes. None is built then.
         type: str
       launch_launcher:
-        description: C(direct) starts one process per GPU by itself, and needs no torch.
+        description: The program that starts the workers. C(direct) starts one process per GPU by itself, and needs no torch.
         type: str
         choices: [torchrun, direct, accelerate, mpirun]
         default: torchrun
@@ -71,10 +71,10 @@ argument_specs:
         elements: str
         default: []
       launch_nodes:
-        description: How many nodes work. By default all do.
+        description: The number of nodes that run the job. By default all.
         type: int
       launch_backend:
-        description: With C(slurm), the play's one host is a login node.
+        description: How the job is started. With C(slurm), the play's one host is a login node.
         type: str
         choices: [ssh, slurm]
         default: ssh
@@ -82,14 +82,14 @@ argument_specs:
         description: The indices of the GPUs to use on each node. By default all are used.
         type: raw
       launch_allow_busy_gpus:
-        description: Start although another process holds a GPU, or a benchmark is running.
+        description: Start even if another process holds a GPU, or a benchmark is running.
         type: bool
         default: false
       launch_nproc_per_node:
         description: Workers on each node. By default one per GPU, or one where there is none.
         type: int
       launch_port:
-        description: The port on node 0 at which the workers meet. By default a free one is chosen.
+        description: The rendezvous port on node 0 (C(MASTER_PORT)). By default a free one is chosen.
         type: int
       launch_preflight:
         description: Run the quick checks before the start.
@@ -121,7 +121,7 @@ argument_specs:
         type: float
         default: 300
       launch_peer_timeout:
-        description: The silence after which a node counts as lost.
+        description: How long a node may send no heartbeat before it counts as lost.
         type: float
         default: 120
       launch_time_limit:
@@ -131,11 +131,11 @@ argument_specs:
         description: Fail the job when no node has printed or saved anything for this long. Off by default.
         type: float
       launch_max_restarts:
-        description: How often the whole job may restart after a failure.
+        description: How many times the whole job may restart after a failure.
         type: int
         default: 0
       launch_spares:
-        description: How many of the last nodes are held back, to replace nodes that are lost or faulty.
+        description: How many of the last nodes are kept as spares, to replace nodes that are lost or faulty.
         type: int
         default: 0
       launch_checkpoint_dir:
@@ -145,7 +145,7 @@ argument_specs:
         description: Arguments that are added when there is a save to resume from. C({checkpoint}) stands for its path.
         type: raw
       launch_checkpoint_marker:
-        description: The name or pattern of the file that a save writes last. By default the save's layout says.
+        description: The name or pattern of the file that a save writes last. By default it follows from the save's layout.
         type: str
       launch_checkpoint_gather:
         description: Give every node all shards before a restart. Set it to false if each rank loads only its own.
@@ -164,11 +164,11 @@ argument_specs:
         type: bool
         default: false
       launch_log_limit:
-        description: The most output that a node keeps for one name, in MB. The oldest goes first.
+        description: The most output that a node keeps for one name, in MB. The oldest is deleted first.
         type: float
         default: 256
       launch_slurm_partition:
-        description: By default the inventory's partition, or else Slurm's default one.
+        description: The Slurm partition. By default the inventory's, or else Slurm's default one.
         type: str
       launch_slurm_account:
         description: The account that Slurm charges.

@@ -15,6 +15,6 @@ argument_specs:
         type: int
         default: 50
       logs_follow:
-        description: Go on showing new lines until the run ends.
+        description: Keep showing new lines until the run ends.
         type: bool
         default: false

@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The Muster maintainers
-  description: Put nanoGPT, its data and its Python environment on each node.
+  description: Install nanoGPT, its data and its Python environment on each node.
   license: Apache-2.0
   min_ansible_version: "2.19"
   platforms:

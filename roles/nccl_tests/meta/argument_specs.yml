@@ -6,8 +6,8 @@ argument_specs:
       - A build with MPI that is on the C(PATH) or in a usual place is used as it is.
       - Otherwise C(all_reduce_perf) is built inside C(muster_home), without root. That needs nvcc, Open MPI with its
         headers, git, make and g++.
-      - The job's environment is set up first, since its torch brings NCCL.
-      - The program's path is left in C(nccl_tests_result.program).
+      - The job's environment is set up first, since its torch provides NCCL.
+      - The program's path is returned in C(nccl_tests_result.program).
     options:
       nccl_tests_path:
         description: An C(all_reduce_perf) on the nodes, or its folder, to use in place of any other.
@@ -17,7 +17,7 @@ argument_specs:
         type: str
         default: https://github.com/NVIDIA/nccl-tests
       nccl_tests_ref:
-        description: A tag, a branch or a whole commit id. The default is the release 2.19.6.
+        description: A tag, a branch or a full commit id. The default is the release 2.19.6.
         type: str
         default: a0b82b2260cf5152b9f8c061bbf7eaf0ba096432
       nccl_tests_arch:

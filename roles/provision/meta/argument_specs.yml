@@ -1,13 +1,13 @@
 ---
 argument_specs:
   main:
-    short_description: Rent or start the cluster that the inventory names, and wait until its nodes take logins
+    short_description: Rent or start the cluster that the inventory names, and wait until its nodes accept logins
     description:
       - Run it on C(localhost). It also reads the variables of the group C(cluster).
       - It adds what is missing and never removes a node. A variable that the provider cannot honour is refused.
     options:
       provision_nodes:
-        description: How many nodes the cluster has at least.
+        description: The minimum number of nodes in the cluster.
         type: int
         default: 2
       provision_type:
@@ -23,10 +23,10 @@ argument_specs:
         description: Dollars per node-hour, fees included. SF Compute needs it for a purchase, and the others refuse it.
         type: float
       provision_location:
-        description: For Crusoe, such as V(us-east1-a). By default the one with the most room for the type.
+        description: For Crusoe, such as V(us-east1-a). By default the one with the most capacity for the type.
         type: str
       provision_image:
-        description: By default the provider's Ubuntu image with NVIDIA's drivers.
+        description: The image for new nodes. By default the provider's Ubuntu image with NVIDIA's drivers.
         type: str
       provision_ssh_keys:
         description: Files of public keys for new nodes. By default those that C(ssh-keygen) puts in C(~/.ssh).
@@ -36,10 +36,10 @@ argument_specs:
         description: For Crusoe, a dstack fleet file that gives the count, the type and the location.
         type: str
       provision_timeout:
-        description: Seconds for each wait, as for an order, for the machines and for SSH.
+        description: The time-out in seconds for each wait, such as for an order, the machines or SSH.
         type: int
         default: 1800
       provision_confirm:
-        description: Go ahead without asking.
+        description: Skip the confirmation prompt.
         type: bool
         default: false

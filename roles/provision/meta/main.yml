@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The Muster maintainers
-  description: Rent or start the cluster that the inventory names, and wait until its nodes take logins.
+  description: Rent or start the cluster that the inventory names, and wait until its nodes accept logins.
   license: Apache-2.0
   min_ansible_version: "2.19"
   platforms:

@@ -7,7 +7,7 @@ argument_specs:
         description: The run to sample. By default, the latest of a bundled workload.
         type: str
       sample_prompt:
-        description: The text to go on from.
+        description: The text that the model continues.
         type: str
       sample_length:
         description: How many characters to print.

@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Show the runs on the nodes, and bring one record up to date
+    short_description: Show the runs on the nodes, and update one run's record
     options:
       launch_name:
         description: The run to show in full. By default, the latest.

@@ -2,13 +2,13 @@
 argument_specs:
   main:
     short_description: Remove or stop the cluster that the inventory names
-    description: Run it on C(localhost) and the group C(cluster), so that it can warn of what the nodes still hold.
+    description: Run it on C(localhost) and the group C(cluster), so that it can warn about runs that are still on the nodes.
     options:
       teardown_timeout:
-        description: Seconds for each wait.
+        description: The time-out in seconds for each wait on the provider.
         type: int
         default: 900
       teardown_confirm:
-        description: Go ahead without asking.
+        description: Skip the confirmation prompt.
         type: bool
         default: false

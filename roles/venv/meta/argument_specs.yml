@@ -18,7 +18,7 @@ argument_specs:
           nodes. uv downloads a version that a node lacks. By default the node's own Python is used.
         type: raw
       venv_torch_backend:
-        description: Take torch from PyTorch's own index, built for this, such as C(cu126) or C(cpu).
+        description: Take torch from PyTorch's own index, for this backend, such as C(cu126) or C(cpu).
         type: str
       venv_controller_index:
         description: Pass the controller's pip and uv index settings on to the nodes.
