@@ -11,17 +11,17 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import quote
 
-from ..module_utils.benchmark.model import Bout, Kind, Orders
-from ..module_utils.benchmark.survey import Survey
+from ..module_utils.benchmark.facts import BenchmarkFacts
+from ..module_utils.benchmark.model import RoundSpec, TestCase, TestKind
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.files import write_atomic
 from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.ansible_ext.next_command import next_command
-from ..plugin_utils.benchmark import orders
-from ..plugin_utils.benchmark.entrants import Entrant, enter
+from ..plugin_utils.benchmark import node_config
+from ..plugin_utils.benchmark.nodes import BenchmarkNode, build_nodes
 from ..plugin_utils.benchmark.options import ROLES, build_args, environment_args, read_options
-from ..plugin_utils.benchmark.tournament import Tournament
+from ..plugin_utils.benchmark.scheduler import BenchmarkScheduler
 from ..plugin_utils.checks.gpus import holders_of
 from ..plugin_utils.reports.publish import publish, report_folder
 from ..plugin_utils.text.names import counted, listed
@@ -53,21 +53,21 @@ class ActionModule(NodeAction):
         options = read_options(self.settings(*ROLES))
         if not options.allow_busy:
             _refuse_if_busy(surveys)
-        entrants = enter(surveys, {host: given for host, (_, given) in surveyed.items()})
+        entrants = build_nodes(surveys, {host: given for host, (_, given) in surveyed.items()})
         for host, entrant in entrants.items():
             desk.put("entrant", entrant, host)
-        desk.put("tournament", Tournament(entrants, options, {}))
+        desk.put("tournament", BenchmarkScheduler(entrants, options, {}))
         return {}
 
     def step_setup(self) -> Result:
         if desk.get("lost", self.host):
             return {}
-        entrant: Entrant = desk.get("entrant", self.host)
+        entrant: BenchmarkNode = desk.get("entrant", self.host)
         settings = self.settings(*ROLES)
         home, changed = self.home_args(settings), False
         if not entrant.survey["has_perftest"]:
             entrant.unfit["perftest"] = "ib_write_bw or ib_write_lat is not installed"
-        kinds: list[Kind] = ["torch", "nccl_tests"] if entrant.node.gpu_count else ["torch"]
+        kinds: list[TestKind] = ["torch", "nccl_tests"] if entrant.node.gpu_count else ["torch"]
         wanted = [kind for kind in kinds if kind in settings["benchmark_tests"]]
         if settings["launch_venv"] and not entrant.survey["has_python"]:
             entrant.unfit["torch"] = f"{entrant.survey['python']} does not exist (launch_venv)"
@@ -96,7 +96,7 @@ class ActionModule(NodeAction):
             self.say(f"Round {tournament.round}, {ROUNDS[tournament.round - 1]}, {verb} {counted(len(bouts), 'test')}.")
         if self._task.check_mode:
             bouts, tournament.current = [], []
-        own: dict[str, list[Bout]] = defaultdict(list)
+        own: dict[str, list[TestCase]] = defaultdict(list)
         for bout in bouts:
             for member in bout["members"]:
                 own[member["name"]].append(bout)
@@ -117,13 +117,13 @@ class ActionModule(NodeAction):
         return {}
 
     def step_start(self) -> Result:
-        bouts: list[Bout] = desk.get("bouts", self.host)
+        bouts: list[TestCase] = desk.get("bouts", self.host)
         if not bouts or desk.get("lost", self.host):
             return {}
-        own: Orders = {
+        own: RoundSpec = {
             "node": self.host,
             "bouts": bouts,
-            "kit": orders.kit(desk.get("entrant", self.host), read_options(self.settings(*ROLES))),
+            "kit": node_config.node_config(desk.get("entrant", self.host), read_options(self.settings(*ROLES))),
             "patience": 120 + 5 * len(self.hosts),
             "public_key": None,
             "logins": [],
@@ -171,19 +171,19 @@ class ActionModule(NodeAction):
     def _lost(self) -> dict[str, str]:
         return {host: why for host in self.hosts if (why := desk.get("lost", host))}
 
-    def _tournament(self) -> Tournament:
+    def _tournament(self) -> BenchmarkScheduler:
         """With all that has happened since it was last put down."""
-        tournament: Tournament = desk.get("tournament")
+        tournament: BenchmarkScheduler = desk.get("tournament")
         tournament.lost = self._lost()
         if tournament.current:
             tournament.record({host: desk.get("accounts", host) for host in self.hosts})
         return tournament
 
-    def _mpirun_bout(self) -> Bout | None:
-        bouts: list[Bout] = desk.get("bouts", self.host)
+    def _mpirun_bout(self) -> TestCase | None:
+        bouts: list[TestCase] = desk.get("bouts", self.host)
         return next((bout for bout in bouts if bout["kind"] == "nccl_tests" and len(bout["members"]) > 1), None)
 
-    def _write_logs(self, tournament: Tournament) -> None:
+    def _write_logs(self, tournament: BenchmarkScheduler) -> None:
         by_node = defaultdict(list)
         for check, played in tournament.played.items():
             for each in played:
@@ -193,12 +193,12 @@ class ActionModule(NodeAction):
         shutil.rmtree(folder, ignore_errors=True)
         try:
             for node, own in by_node.items():
-                write_atomic(folder / f"{quote(node, safe='')}.log", orders.log(node, own))
+                write_atomic(folder / f"{quote(node, safe='')}.log", node_config.log(node, own))
         except OSError as error:  # the verdicts must still be shown
             self.warn(f"The programs' output cannot be saved: {error}")
 
 
-def _refuse_if_busy(surveys: dict[str, Survey]) -> None:
+def _refuse_if_busy(surveys: dict[str, BenchmarkFacts]) -> None:
     nodes = defaultdict(list)
     for host, survey in surveys.items():
         holders = [each for gpu in survey["facts"]["gpus"]["devices"] for each in holders_of(gpu)]

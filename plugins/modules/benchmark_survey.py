@@ -6,7 +6,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.benchmark.survey import survey
+from ..module_utils.benchmark.facts import gather_facts
 from ..module_utils.common.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
 from ..module_utils.common.module_main import answer
 
@@ -23,7 +23,7 @@ author: The Muster maintainers
 
 def work(params: dict[str, Any]) -> dict[str, Any]:
     home = Home.of(params)
-    return {"survey": survey(home, home.environment(params))}
+    return {"survey": gather_facts(home, home.environment(params))}
 
 
 if __name__ == "__main__":

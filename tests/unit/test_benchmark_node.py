@@ -4,7 +4,7 @@ import json
 import socket
 import threading
 
-from ansible_collections.muster.cluster.plugins.module_utils.benchmark import lines, topology
+from ansible_collections.muster.cluster.plugins.module_utils.benchmark import peers, topology
 from ansible_collections.muster.cluster.plugins.module_utils.common.ports import listen
 from ansible_collections.muster.cluster.plugins.module_utils.mpi import installs
 
@@ -35,8 +35,8 @@ def test_an_adapter_gets_the_gpu_on_its_own_pci_switch(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(topology, "DEVICES", tmp_path)
     monkeypatch.setattr(topology, "PCI", tmp_path)
-    assert [topology.near_gpu("mlx5_0", rail) for rail in (0, 1)] == [1, 1]
-    assert [topology.near_gpu("mlx5_1", rail) for rail in (0, 1)] == [0, 1]
+    assert [topology.nearest_gpu("mlx5_0", rail) for rail in (0, 1)] == [1, 1]
+    assert [topology.nearest_gpu("mlx5_1", rail) for rail in (0, 1)] == [0, 1]
 
 
 def test_hpcx_is_found_off_the_path_and_gets_its_libraries(tmp_path, monkeypatch):
@@ -45,7 +45,7 @@ def test_hpcx_is_found_off_the_path_and_gets_its_libraries(tmp_path, monkeypatch
     write(hpcx, {"ompi/bin/ompi_info": "#!/bin/sh\necho '    IPv6 support: no'\n"})
     assert not installs.find_mpi(str(hpcx)).speaks_ipv6()
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(installs, "USUAL_PLACES", [f"{tmp_path}/hpcx*/ompi"])
+    monkeypatch.setattr(installs, "SEARCH_PATHS", [f"{tmp_path}/hpcx*/ompi"])
     assert installs.find_mpi().environment({"PATH": "/bin"}) == {
         "OPAL_PREFIX": f"{hpcx}/ompi",
         "PATH": f"{hpcx}/ompi/bin:/bin",
@@ -57,12 +57,12 @@ def test_a_caller_without_the_token_takes_no_members_place():
     listener = listen("127.0.0.1", 0)
     address, port = listener.getsockname()
     bout = {"members": [{"name": name, "address": address, "port": port} for name in "ab"]}
-    leader, member = lines.Meeting(bout, "a"), lines.Meeting(bout, "b")
+    leader, member = peers.PeerGroup(bout, "a"), peers.PeerGroup(bout, "b")
     for greeting in (b"GET / HTTP/1.1\n", json.dumps({"proof": "old", "bout": 0, "node": "b"}).encode() + b"\n"):
         with socket.create_connection((address, port)) as stranger:
             stranger.sendall(greeting)
-    lines.convene(listen("127.0.0.1", 0), {0: member}, "b", "token", lambda: False)
-    lines.convene(listener, {0: leader}, "a", "token", lambda: False)
+    peers.connect_peers(listen("127.0.0.1", 0), {0: member}, "b", "token", lambda: False)
+    peers.connect_peers(listener, {0: leader}, "a", "token", lambda: False)
     other = threading.Thread(target=member.agree, args=["from b"])
     other.start()
     assert leader.agree("from a") == ["from a", "from b"]

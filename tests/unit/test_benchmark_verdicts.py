@@ -4,8 +4,8 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.diagnosis.transport import nccl_transport
 from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark import options
-from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark.entrants import enter
-from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark.tournament import Tournament
+from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark.nodes import build_nodes
+from ansible_collections.muster.cluster.plugins.plugin_utils.benchmark.scheduler import BenchmarkScheduler
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -38,10 +38,10 @@ class World:
             facts = hardware.facts(link, adapters=(adapters or {}).get(name, hardware.rails(rails)), gpus=gpus)
             facts["gpus"] = (gpu_facts or {}).get(name, facts["gpus"])
             surveys[name] = {"facts": facts, "port": 15000}
-        self.entrants = enter(surveys, {})
+        self.entrants = build_nodes(surveys, {})
 
     def run(self, *tests, **variables):
-        tournament = Tournament(self.entrants, read_options(benchmark_tests=list(tests), **variables), {})
+        tournament = BenchmarkScheduler(self.entrants, read_options(benchmark_tests=list(tests), **variables), {})
         self.rounds = []
         for _ in range(3):
             self.rounds.append(tournament.next_round())

@@ -21,14 +21,14 @@ from ..common.errors import MusterError
 from ..common.files import read_json, write_json
 from ..common.ports import listen
 from ..mpi import access
-from . import lines
-from .model import Account, Bout, Orders
-from .rail_bout import play_rail
-from .reduce_bouts import key_tag, nccl_logs, play_nccl_tests, play_torch
-from .rounds import LOCK, is_playing
-from .stage import Stage, sweep
+from . import peers
+from .all_reduce import key_tag, nccl_logs, run_nccl_tests, run_torch
+from .model import RoundSpec, TestCase, TestResult
+from .perftest import run_perftest
+from .rounds import LOCK, is_round_running
+from .runner import TestRunner, kill_programs
 
-PLAYS = {"perftest": play_rail, "torch": play_torch, "nccl_tests": play_nccl_tests}
+PLAYS = {"perftest": run_perftest, "torch": run_torch, "nccl_tests": run_nccl_tests}
 # Once every agent is known to listen, one that has not connected within this time never will.
 LAST_CALL = 20
 ABANDONED_AFTER = 24 * 3600
@@ -36,7 +36,7 @@ ABANDONED_AFTER = 24 * 3600
 
 def make_folder(folder: Path) -> None:
     for other in folder.parent.glob("*"):
-        if time.time() - other.stat().st_mtime > ABANDONED_AFTER and not is_playing(other):
+        if time.time() - other.stat().st_mtime > ABANDONED_AFTER and not is_round_running(other):
             shutil.rmtree(other, ignore_errors=True)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
@@ -52,7 +52,7 @@ def introduce(folder: Path, address: str | None) -> dict[str, Any]:
         return {"problem": str(error)}
 
 
-def start(folder: Path, orders: Orders, token: str) -> None:
+def start(folder: Path, orders: RoundSpec, token: str) -> None:
     """Return once the agent listens."""
     make_folder(folder)
     own = next(member for member in orders["bouts"][0]["members"] if member["name"] == orders["node"])
@@ -71,14 +71,14 @@ def start(folder: Path, orders: Orders, token: str) -> None:
             _guard(folder, orders, token, listener)
 
 
-def collect(folder: Path, node: str, all_listened_for: float) -> list[Account]:
+def collect(folder: Path, node: str, all_listened_for: float) -> list[TestResult]:
     """Wait for the round to end, and leave nothing of it."""
     if not folder.is_dir():
         raise MusterError(f"{folder} has gone.")
     write_json(folder / "last-call.json", time.monotonic() - all_listened_for + LAST_CALL)
-    while is_playing(folder):
+    while is_round_running(folder):
         time.sleep(0.05)
-    accounts: list[Account] | None = read_json(folder / "accounts.json")
+    accounts: list[TestResult] | None = read_json(folder / "accounts.json")
     crash = (folder / "agent.log").read_text(errors="replace").strip().rpartition("\n")[2]
     _clear_up(folder, node)  # again, in case the guard was killed
     shutil.rmtree(folder, ignore_errors=True)
@@ -88,12 +88,12 @@ def collect(folder: Path, node: str, all_listened_for: float) -> list[Account]:
 
 
 def _clear_up(folder: Path, node: str) -> None:
-    sweep(folder)
+    kill_programs(folder)
     access.revoke(key_tag(node))
     access.remove_key(folder)
 
 
-def _guard(folder: Path, orders: Orders, token: str, listener: socket.socket) -> NoReturn:
+def _guard(folder: Path, orders: RoundSpec, token: str, listener: socket.socket) -> NoReturn:
     try:
         agent = os.fork()
         if agent == 0:
@@ -110,31 +110,31 @@ def _guard(folder: Path, orders: Orders, token: str, listener: socket.socket) ->
         os._exit(0)  # never back into the module
 
 
-def _play_round(folder: Path, orders: Orders, token: str, listener: socket.socket) -> list[Account]:
+def _play_round(folder: Path, orders: RoundSpec, token: str, listener: socket.socket) -> list[TestResult]:
     for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):  # as for a job
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
     deadline = time.monotonic() + orders["patience"]
-    meetings = {bout["id"]: lines.Meeting(bout, orders["node"]) for bout in orders["bouts"]}
+    meetings = {bout["id"]: peers.PeerGroup(bout, orders["node"]) for bout in orders["bouts"]}
 
     def late() -> bool:
         return time.monotonic() > read_json(folder / "last-call.json", deadline)
 
-    lines.convene(listener, meetings, orders["node"], token, late)
+    peers.connect_peers(listener, meetings, orders["node"], token, late)
     return [_play(orders, bout, meetings[bout["id"]], folder) for bout in orders["bouts"]]
 
 
-def _play(orders: Orders, bout: Bout, meeting: lines.Meeting, folder: Path) -> Account:
-    stage = Stage(orders, bout, meeting, folder)
-    account: Account = {"bout": bout["id"], "unmet": None, "trouble": None, "runs": stage.runs, "transport": None}
+def _play(orders: RoundSpec, bout: TestCase, meeting: peers.PeerGroup, folder: Path) -> TestResult:
+    stage = TestRunner(orders, bout, meeting, folder)
+    account: TestResult = {"bout": bout["id"], "unmet": None, "trouble": None, "runs": stage.runs, "transport": None}
     try:
         PLAYS[bout["kind"]](stage)
-    except lines.Unmet as error:
+    except peers.PeerUnavailable as error:
         account["unmet"] = str(error)
     except (MusterError, OSError) as error:
         account["trouble"] = str(error)
     meeting.close()
-    sweep(folder)
+    kill_programs(folder)
     if bout["kind"] != "perftest":
         account["transport"], warnings = nccl_logs(stage.folder)
         if warnings:

@@ -17,16 +17,16 @@ from ..common.home import Home, is_ready, node_path
 from ..environments.folders import build_once, output_of
 from ..environments.repositories import check_out
 from ..environments.url_credentials import Logins, masking
-from ..mpi.installs import Mpi, find_mpi
+from ..mpi.installs import MpiInstall, find_mpi
 from ..probe.programs import Program
-from .model import Build
+from .model import NcclTestsBuild
 
 PROGRAM = "all_reduce_perf"
 # Where providers' images, and people who follow their guides, put it.
-USUAL_PLACES = ("/opt/nccl-tests/build", "/opt/nccl_tests/build", "/opt/nccl-test/build", "~/nccl-tests/build")
+SEARCH_PATHS = ("/opt/nccl-tests/build", "/opt/nccl_tests/build", "/opt/nccl-test/build", "~/nccl-tests/build")
 
 
-class Wish(TypedDict):
+class BuildSpec(TypedDict):
     """The role's variables, without their prefix."""
 
     path: str | None
@@ -37,12 +37,12 @@ class Wish(TypedDict):
     mpi_home: str | None
 
 
-class Nccl(NamedTuple):
+class NcclInstall(NamedTuple):
     header: Path
     library: Path
 
 
-def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, check_mode: bool) -> dict[str, Any]:
+def ensure_build(home: Home, environment: Path, wish: BuildSpec, logins: Logins, check_mode: bool) -> dict[str, Any]:
     mpi = find_mpi(wish["mpi_home"])
     nccl = _job_nccl(environment)
     cuda = _cuda_home(wish["cuda_home"])
@@ -51,7 +51,7 @@ def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, chec
     env = {**os.environ, **run_environment(mpi, libraries, os.environ)}
 
     def result(program: Path, changed: bool) -> dict[str, Any]:
-        build: Build = {"program": str(program), "libraries": libraries, "mpi_home": wish["mpi_home"]}
+        build: NcclTestsBuild = {"program": str(program), "libraries": libraries, "mpi_home": wish["mpi_home"]}
         return {"changed": changed, "build": build}
 
     if found := _named(wish["path"], env) if wish["path"] else _already_there(env):
@@ -90,7 +90,7 @@ def ensure_build(home: Home, environment: Path, wish: Wish, logins: Logins, chec
         return result(folder / PROGRAM, build_once(folder, fill))
 
 
-def run_environment(mpi: Mpi | None, libraries: list[str], base: Mapping[str, str]) -> dict[str, str]:
+def run_environment(mpi: MpiInstall | None, libraries: list[str], base: Mapping[str, str]) -> dict[str, str]:
     """What to add to `base`, since the programs hold no path to NCCL, CUDA or MPI."""
     env = mpi.environment(base) if mpi else {}
     inherited = env.get("LD_LIBRARY_PATH", base.get("LD_LIBRARY_PATH"))
@@ -108,7 +108,7 @@ def _named(path: str, env: dict[str, str]) -> Path:
 
 def _already_there(env: dict[str, str]) -> Path | None:
     """A build that starts and has MPI. Without MPI, each process under mpirun would test itself alone."""
-    for program in [Path(shutil.which(PROGRAM) or ""), *(node_path(place) / PROGRAM for place in USUAL_PLACES)]:
+    for program in [Path(shutil.which(PROGRAM) or ""), *(node_path(place) / PROGRAM for place in SEARCH_PATHS)]:
         try:
             if program.is_file() and b"MPI_Init" in program.read_bytes():
                 output_of([program, "--help"], "", env=env)
@@ -118,7 +118,7 @@ def _already_there(env: dict[str, str]) -> Path | None:
     return None
 
 
-def _job_nccl(environment: Path) -> Nccl | None:
+def _job_nccl(environment: Path) -> NcclInstall | None:
     """That of torch's wheels, else that of a conda environment, else the system's."""
     for root in (
         *environment.glob("lib/python3*/*-packages/nvidia/nccl"),
@@ -130,7 +130,7 @@ def _job_nccl(environment: Path) -> Nccl | None:
             path for place in ("lib", "lib64", "lib/*-linux-gnu") for path in root.glob(f"{place}/libnccl.so.2")
         ]
         if libraries and (root / "include" / "nccl.h").is_file():
-            return Nccl(root / "include" / "nccl.h", libraries[0])
+            return NcclInstall(root / "include" / "nccl.h", libraries[0])
     return None
 
 
@@ -160,7 +160,7 @@ def _architectures(given: str | None) -> str:
     return " ".join(sorted(set(given.replace(".", "").split())))
 
 
-def _compile(work: Path, cuda: Path, nccl: Nccl, mpi: Mpi, arch: str, env: dict[str, str]) -> Path:
+def _compile(work: Path, cuda: Path, nccl: NcclInstall, mpi: MpiInstall, arch: str, env: dict[str, str]) -> Path:
     links = {
         "nccl/include": nccl.header.parent,
         "nccl/lib/libnccl.so": nccl.library,  # the wheel has only libnccl.so.2, which the linker passes over

@@ -7,10 +7,10 @@ from typing import Literal, TypedDict
 from ..diagnosis.transport import Transport
 from ..mpi.access import Login
 
-Kind = Literal["perftest", "torch", "nccl_tests"]
+TestKind = Literal["perftest", "torch", "nccl_tests"]
 
 
-class Peer(TypedDict):
+class Participant(TypedDict):
     name: str
     address: str
     port: int  # where its agent waits for the others
@@ -18,12 +18,12 @@ class Peer(TypedDict):
     ranks: int  # its processes in an all-reduce
 
 
-class Bout(TypedDict):
+class TestCase(TypedDict):
     """One test among some nodes. Every node takes its bouts in the controller's order, so none waits in a circle."""
 
     id: int
-    kind: Kind
-    members: list[Peer]  # the first one leads
+    kind: TestKind
+    members: list[Participant]  # the first one leads
     rail: int | None
     ports: list[str]  # for perftest, each member's: "mlx5_4:1"
     enough_gbps: float  # below this in GPU memory, host memory is tried too
@@ -31,7 +31,7 @@ class Bout(TypedDict):
     env: dict[str, str]
 
 
-class Build(TypedDict):
+class NcclTestsBuild(TypedDict):
     """An all_reduce_perf, and what it runs with."""
 
     program: str
@@ -39,13 +39,13 @@ class Build(TypedDict):
     mpi_home: str | None
 
 
-class Kit(TypedDict):
+class NodeConfig(TypedDict):
     """What one node runs its bouts with."""
 
     python: str
     script: str  # the text of the torch test
     backend: str
-    build: Build | None
+    build: NcclTestsBuild | None
     gpus: int
     env: dict[str, str]
     bw_args: list[str]
@@ -53,17 +53,17 @@ class Kit(TypedDict):
     timeout: float  # for one program
 
 
-class Orders(TypedDict):
+class RoundSpec(TypedDict):
     node: str
-    bouts: list[Bout]
-    kit: Kit
+    bouts: list[TestCase]
+    kit: NodeConfig
     patience: float  # for the other nodes' agents to be started
     public_key: str | None  # lets the leader's mpirun in
     logins: list[Login]  # for that leader: the other members'
     cannot_mpirun: str | None  # why this node has no key, or no login
 
 
-class Run(TypedDict):
+class ProgramResult(TypedDict):
     """One program, as one node saw it."""
 
     label: str
@@ -73,11 +73,11 @@ class Run(TypedDict):
     output: str
 
 
-class Account(TypedDict):
+class TestResult(TypedDict):
     """One node's side of a bout."""
 
     bout: int
     unmet: str | None  # why the members did not meet, or lost each other
     trouble: str | None  # why this node could not do its part
-    runs: list[Run]
+    runs: list[ProgramResult]
     transport: Transport | None

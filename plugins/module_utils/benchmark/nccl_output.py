@@ -9,7 +9,7 @@ import statistics
 from typing import TypedDict
 
 from ..common.errors import MusterError
-from .printouts import first_match, is_number, last_words, plain_lines, quoted, without_prefix
+from .output_common import describe_last_line, first_match, is_number, plain_lines, quoted, without_prefix
 
 # A row is printed in pieces, and NCCL's own lines can land between them.
 _CHATTER = re.compile(r"(?:(?<= -1)|^|(?=[A-Za-z]))[\w.-]{1,80}:\d+:\d+ \[\d+\] NCCL (?:INFO|TRACE) ")
@@ -18,7 +18,7 @@ _FAILURES = (r"Test (?:NCCL|CUDA) failure|Invalid number of GPUs", r"Test failur
 _CRASHES = (r"NCCL WARN", r"error while loading|Segmentation fault|exited on signal|not found|Error\b")
 
 
-class Row(TypedDict):
+class NcclTestsRow(TypedDict):
     """The out-of-place figures, but for `in_place_busbw`."""
 
     size_bytes: int
@@ -28,10 +28,10 @@ class Row(TypedDict):
     in_place_busbw: float | None
 
 
-class Reading(TypedDict):
+class NcclTestsOutput(TypedDict):
     ok: bool
     reason: str | None
-    rows: list[Row]
+    rows: list[NcclTestsRow]
     size_bytes: int | None
     busbw: float | None
     ranks: int | None
@@ -39,10 +39,10 @@ class Reading(TypedDict):
     wrong: bool
 
 
-def read_nccl_tests(text: str) -> Reading:
+def read_nccl_tests(text: str) -> NcclTestsOutput:
     lines = plain_lines(text)
     numbers = re.findall(r"# +Rank +(\d{1,7}) ", text)
-    reading: Reading = {
+    reading: NcclTestsOutput = {
         "ok": False,
         "reason": None,
         "rows": [],
@@ -85,8 +85,8 @@ def _without_chatter(lines: list[str]) -> list[str]:
     return [*kept, begun.strip()]
 
 
-def _last_table(lines: list[str]) -> tuple[list[Row], bool]:
-    rows: list[Row] = []
+def _last_table(lines: list[str]) -> tuple[list[NcclTestsRow], bool]:
+    rows: list[NcclTestsRow] = []
     headings: list[str] = []
     checked = closed = False
     for line in _without_chatter(lines):
@@ -100,11 +100,11 @@ def _last_table(lines: list[str]) -> tuple[list[Row], bool]:
             checked, closed = checked or compared, False
     if not rows or not closed:
         problem = "is cut off before the end of the table" if rows or headings else "has no table of nccl-tests"
-        raise MusterError(f"The output {problem}. {first_match(lines, *_CRASHES) or last_words(lines)}")
+        raise MusterError(f"The output {problem}. {first_match(lines, *_CRASHES) or describe_last_line(lines)}")
     return rows, checked
 
 
-def _row(found: re.Match[str], headings: list[str]) -> tuple[Row, bool]:
+def _row(found: re.Match[str], headings: list[str]) -> tuple[NcclTestsRow, bool]:
     """The row, and whether its values were checked."""
     cells = list(itertools.takewhile(lambda cell: cell == "N/A" or is_number(cell), (found[3] or "").split()))
     cells = cells[len(cells) % 2 :]  # the root, in layouts that have one
@@ -116,7 +116,7 @@ def _row(found: re.Match[str], headings: list[str]) -> tuple[Row, bool]:
     if len(figures) < 4 or not all(map(math.isfinite, figures[:3])):
         raise MusterError(f"This row holds no measurement: {quoted(found[0])}")
     in_place = figures[width + 2] if len(figures) > width + 2 else math.nan
-    row: Row = {
+    row: NcclTestsRow = {
         "size_bytes": int(found[1]),
         "time_us": figures[0],
         "algbw": figures[1],

@@ -8,7 +8,7 @@ import statistics
 from typing import TypedDict
 
 from ..common.errors import MusterError
-from .printouts import NUMBER, first_match, is_number, last_words, plain_lines, quoted, without_prefix
+from .output_common import NUMBER, describe_last_line, first_match, is_number, plain_lines, quoted, without_prefix
 
 # A timed test on a link that drops everything can end before the adapter gives up. It then prints zeros and succeeds.
 NOTHING_ARRIVED = "No message of the largest size arrived in the time that was measured."
@@ -26,7 +26,7 @@ _FAILURES = (
 )
 
 
-class Row(TypedDict):
+class PerftestRow(TypedDict):
     """A bandwidth test has no latencies, and a latency test no bandwidths."""
 
     size_bytes: int
@@ -37,16 +37,16 @@ class Row(TypedDict):
     p99_us: float | None
 
 
-class Reading(TypedDict):
+class PerftestOutput(TypedDict):
     ok: bool
     reason: str | None
-    rows: list[Row]
+    rows: list[PerftestRow]
     size_bytes: int | None
     gbps: float | None
     latency_us: float | None
 
 
-def read_perftest(text: str) -> Reading:
+def read_perftest(text: str) -> PerftestOutput:
     lines = plain_lines(text)
     try:
         if failure := first_match(lines, *_FAILURES):
@@ -69,8 +69,8 @@ def _middle(values: list[float | None]) -> float | None:
     return statistics.median(known) if known else None
 
 
-def _table(lines: list[str]) -> list[Row]:
-    rows: list[Row] = []
+def _table(lines: list[str]) -> list[PerftestRow]:
+    rows: list[PerftestRow] = []
     headings: list[str] = []
     unclosed: list[int] | None = None  # the sizes so far of a test that has begun and not ended
     for line in map(without_prefix, lines):
@@ -89,11 +89,11 @@ def _table(lines: list[str]) -> list[Row]:
     # --run_infinitely repeats one size and never closes its table.
     endless = unclosed and len(unclosed) == 2 and unclosed[0] == unclosed[1]
     if unclosed is not None and not endless:
-        raise MusterError(f"The output is cut off before the end of the table. {last_words(lines)}")
+        raise MusterError(f"The output is cut off before the end of the table. {describe_last_line(lines)}")
     return rows
 
 
-def _row(cells: dict[str, float], line: str) -> Row:
+def _row(cells: dict[str, float], line: str) -> PerftestRow:
     if not all(map(math.isfinite, cells.values())):
         raise MusterError(f"This row holds no measurement: {quoted(line)}")
 
@@ -111,7 +111,7 @@ def _row(cells: dict[str, float], line: str) -> Row:
     }
 
 
-def _report_file(text: str) -> list[Row]:
+def _report_file(text: str) -> list[PerftestRow]:
     """The file of --out_json, which older releases write without quotes."""
     results = re.search(r'results"?: \{([^{}]*)\}', text)
     pairs = re.findall(rf'(\w{{1,30}})"?: ({NUMBER})', results[1] if results else "")
@@ -135,4 +135,4 @@ def _report_file(text: str) -> list[Row]:
 def _no_table(lines: list[str]) -> str:
     if is_number("".join(lines).strip()):
         return "A bare number has no unit. Run the test without --output."
-    return f"The output has no table of perftest. {last_words(lines)}"
+    return f"The output has no table of perftest. {describe_last_line(lines)}"

@@ -14,9 +14,9 @@ def rounds_folder(home: Home) -> Path:
     return home.benchmarks / home.node
 
 
-def is_playing(folder: Path) -> bool:
+def is_round_running(folder: Path) -> bool:
     return is_locked(folder / LOCK)
 
 
 def is_benchmarking(home: Home) -> bool:
-    return any(map(is_playing, rounds_folder(home).glob("*")))
+    return any(map(is_round_running, rounds_folder(home).glob("*")))

@@ -29,12 +29,12 @@ def roce_gids(device: str, port: str) -> dict[str, int]:
     return found
 
 
-def near_cpus(device: str) -> set[int]:
+def local_cpus(device: str) -> set[int]:
     mask = int((kernel.text(DEVICES / device / "device" / "local_cpus") or "0").replace(",", ""), 16)
     return {cpu for cpu in os.sched_getaffinity(0) if mask >> cpu & 1}
 
 
-def near_gpu(device: str, rail: int) -> int:
+def nearest_gpu(device: str, rail: int) -> int:
     """The GPU that shares most of its PCI path with the adapter. Of equals, as in a flat VM, rails take turns."""
     _, listing = Program(["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"], 30).result()
     adapter = (DEVICES / device / "device").resolve()

@@ -14,7 +14,7 @@ from ..common.home import node_path
 from ..probe.programs import Program
 
 # After the PATH: HPC-X, MLNX_OFED, AWS's EFA installer, a build of one's own, and Red Hat's package.
-USUAL_PLACES = (
+SEARCH_PATHS = (
     "/opt/hpcx*/ompi",
     "/usr/mpi/gcc/openmpi-*",
     "/opt/amazon/openmpi",
@@ -24,7 +24,7 @@ USUAL_PLACES = (
 )
 
 
-class Mpi(NamedTuple):
+class MpiInstall(NamedTuple):
     prefix: Path
     mpirun: Path
 
@@ -54,7 +54,7 @@ class Mpi(NamedTuple):
         return "IPv6 support: no" not in Program(ask, 60).result()[1]
 
 
-def find_mpi(home: str | None = None) -> Mpi | None:
+def find_mpi(home: str | None = None) -> MpiInstall | None:
     """The Open MPI in `home`, which may also be HPC-X's own folder, or else the first that the node has."""
     if home:
         places = [node_path(home), node_path(home) / "ompi"]
@@ -62,12 +62,12 @@ def find_mpi(home: str | None = None) -> Mpi | None:
     else:
         on_path = shutil.which("ompi_info")
         places = [Path(on_path).resolve().parents[1]] if on_path else []
-        places += [Path(place) for pattern in USUAL_PLACES for place in sorted(glob.glob(pattern), reverse=True)]
+        places += [Path(place) for pattern in SEARCH_PATHS for place in sorted(glob.glob(pattern), reverse=True)]
     for prefix in places:
         # Where MPICH is installed too, Debian's plain `mpirun` may be that one.
         for name in ("mpirun.openmpi", "mpirun"):
             if os.access(prefix / "bin" / name, os.X_OK):
-                return Mpi(prefix, prefix / "bin" / name)
+                return MpiInstall(prefix, prefix / "bin" / name)
     if home:
         raise MusterError(f"{home} has no bin/mpirun on this node. Name the folder of Open MPI or of HPC-X.")
     return None

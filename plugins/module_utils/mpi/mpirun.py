@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..common.errors import MusterError
 from ..common.files import write_atomic
 from .access import KEY, Login
-from .installs import Mpi
+from .installs import MpiInstall
 
 # MPI only introduces the ranks to each other. Kept to TCP, it leaves the RDMA devices to NCCL and cannot fail on them.
 _QUIET = {"pml": "ob1", "coll": "^hcoll,ucc"}
@@ -39,7 +39,9 @@ class Host(NamedTuple):
     marks: Mapping[str, str]  # variables for MPI's daemon there, by which that node can find it and end it
 
 
-def prepare(mpi: Mpi, hosts: Sequence[Host], folder: Path, base: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+def prepare(
+    mpi: MpiInstall, hosts: Sequence[Host], folder: Path, base: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
     """The command that starts ranks in the order of `hosts`, and what to add to the environment `base` for it.
 
     `folder` holds the key from `access.make_key`, and gets the hostfile and SSH's settings.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from ..benchmark.rounds import is_playing
+from ..benchmark.rounds import is_round_running
 from ..common.files import locked
 from ..common.home import LIBRARIES, READY, Home, is_ready
 from ..common.run_model import NodeState, is_live
@@ -103,7 +103,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Entry]:
         yield _Entry(
             "run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not borrowed
         )
-    measuring = any(map(is_playing, home.benchmarks.glob("*/*")))  # with an environment that it does not name
+    measuring = any(map(is_round_running, home.benchmarks.glob("*/*")))  # with an environment that it does not name
     built_ones = {"environment": home.envs, "workload": home.root / "trees", "nccl-tests": home.nccl_builds}
     for kind, parent in built_ones.items():
         for folder in sorted(parent.glob("[!.]*")):

@@ -19,7 +19,7 @@ Message = dict[str, Any]
 GREETING_LIMIT = 1024
 MESSAGE_LIMIT = 4 << 20
 GREETING_TIMEOUT = 10
-MAX_STRANGERS = 1024  # connections that have yet to prove themselves; the oldest makes way
+MAX_UNAUTHENTICATED = 1024  # connections that have yet to prove themselves; the oldest makes way
 
 
 class ProtocolError(ConnectionError):
@@ -87,7 +87,7 @@ async def listen(
     strangers: dict[StreamWriter, None] = {}
 
     async def accept(reader: StreamReader, writer: StreamWriter) -> None:
-        if len(strangers) >= MAX_STRANGERS:
+        if len(strangers) >= MAX_UNAUTHENTICATED:
             oldest = next(iter(strangers))
             del strangers[oldest]
             oldest.close()
@@ -102,4 +102,4 @@ async def listen(
             strangers.pop(writer, None)
             writer.close()
 
-    return await asyncio.start_server(accept, sock=listener, backlog=MAX_STRANGERS)
+    return await asyncio.start_server(accept, sock=listener, backlog=MAX_UNAUTHENTICATED)

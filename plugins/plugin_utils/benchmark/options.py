@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.benchmark.builds import Wish
-from ...module_utils.benchmark.model import Kind
+from ...module_utils.benchmark.builds import BuildSpec
+from ...module_utils.benchmark.model import TestKind
 from ...module_utils.common.errors import MusterError
 from ...module_utils.environments.url_credentials import logins_in, without_logins
 from ..config import parsing
@@ -28,8 +28,8 @@ class Thresholds:
 
 
 @dataclass(frozen=True)
-class Options:
-    tests: list[Kind]
+class BenchmarkOptions:
+    tests: list[TestKind]
     thresholds: Thresholds
     max_size: int | None
     timeout: float
@@ -39,7 +39,7 @@ class Options:
     allow_busy: bool
 
 
-def read_options(settings: Settings) -> Options:
+def read_options(settings: Settings) -> BenchmarkOptions:
     thresholds, size = settings["benchmark_thresholds"], settings["benchmark_max_size"]
     for name, value in thresholds.items():
         if value is None or not (value > 0 if name == "latency_us" else 0 <= value <= 1):
@@ -51,7 +51,7 @@ def read_options(settings: Settings) -> Options:
         raise MusterError("benchmark_timeout must be a number of seconds above 0.")
     if not settings["benchmark_tests"]:
         raise MusterError("benchmark_tests is empty. Name some of perftest, nccl_tests and torch.")
-    return Options(
+    return BenchmarkOptions(
         tests=settings["benchmark_tests"],
         thresholds=Thresholds(**thresholds),
         max_size=size,
@@ -74,7 +74,7 @@ def build_args(settings: Settings) -> dict[str, Any]:
     arch = [word.removeprefix("sm_").replace(".", "") for word in parsing.names(given or "")]
     if not all(re.fullmatch(r"\d{2,3}[af]?", word) for word in arch):
         raise MusterError(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
-    wish: Wish = {
+    wish: BuildSpec = {
         "path": settings["nccl_tests_path"],
         "repo": without_logins(settings["nccl_tests_repo"]),
         "ref": settings["nccl_tests_ref"],

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 Pair = tuple[str, str]
-Result = tuple[Pair, bool]  # true where the pair did well
+PairResult = tuple[Pair, bool]  # true where the pair did well
 Standing = Literal["cleared", "accused", "undecided"]
 
 # A node's tests run one after another, so this bounds the length of the second round.
@@ -26,7 +26,7 @@ def first_round(nodes: Sequence[str]) -> list[Pair]:
     return pairs
 
 
-def second_round(results: Sequence[Result], nodes: Sequence[str]) -> list[Pair]:
+def second_round(results: Sequence[PairResult], nodes: Sequence[str]) -> list[Pair]:
     """Pairs each suspect among `nodes` with a cleared node, and one that it has not met where there is one."""
     known = standings(results)
     cleared = [node for node in nodes if known.get(node) == "cleared"]
@@ -44,7 +44,7 @@ def second_round(results: Sequence[Result], nodes: Sequence[str]) -> list[Pair]:
     return pairs + first_round(rest[1:] + rest[:1])
 
 
-def standings(results: Sequence[Result]) -> dict[str, Standing]:
+def standings(results: Sequence[PairResult]) -> dict[str, Standing]:
     cleared = {node for pair, good in results if good for node in pair}
     partners = defaultdict(set)
     for (one, other), _ in results:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .entrants import Entrant
+from .nodes import BenchmarkNode
 
 # Below this size the same healthy cluster gives a fraction of its figure.
 SMALLEST_JUDGED = 1 << 30
@@ -12,21 +12,21 @@ SMALLEST_JUDGED = 1 << 30
 RING_EFFICIENCY = 0.92
 
 
-class Figures(NamedTuple):
+class PublishedBandwidth(NamedTuple):
     pattern: str  # of nvidia-smi's name, for boards of eight GPUs with NVSwitch
     one_node: float  # without NVLS, which a healthy node may have switched off
     several_nodes: float | None
 
 
 TABLE = (
-    Figures(r"A100-SXM", 235, None),
-    Figures(r"H100.*(SXM|HBM3)", 368, 368),
-    Figures(r"\bH200$", 368, 350),
-    Figures(r"\bB200$", 682, 350),
+    PublishedBandwidth(r"A100-SXM", 235, None),
+    PublishedBandwidth(r"H100.*(SXM|HBM3)", 368, 368),
+    PublishedBandwidth(r"\bH200$", 368, 350),
+    PublishedBandwidth(r"\bB200$", 682, 350),
 )
 
 
-def expected_busbw(group: Sequence[Entrant], size: int) -> float | None:
+def expected_busbw(group: Sequence[BenchmarkNode], size: int) -> float | None:
     """The lower of the published figure and what the rails carry. None for other boards, where PCIe sets the pace."""
     first = group[0]
     known = next((row for row in TABLE if re.search(row.pattern, first.gpu_name)), None)

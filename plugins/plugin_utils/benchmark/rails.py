@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ...module_utils.benchmark.output_common import first_match
+from ...module_utils.benchmark.perftest import BANDWIDTH, DELAY, GPU, HOST, LATENCY
 from ...module_utils.benchmark.perftest_output import NOTHING_ARRIVED, read_perftest
-from ...module_utils.benchmark.printouts import first_match
-from ...module_utils.benchmark.rail_bout import BANDWIDTH, DELAY, GPU, HOST, LATENCY
 from ..checks.model import Finding, Outcome
 from ..reports.measurements import RailMeasurement
 from ..reports.report import worst
 from ..text.units import figure
 from ..topology.rails import Rail, port_name
-from .entrants import Entrant
+from .nodes import BenchmarkNode
 from .options import Thresholds
-from .trials import SEE_LOGS, Played, Trial, Yardstick, judge_pairs
+from .verdicts import SEE_LOGS, Baseline, CompletedTest, JudgedTest, judge_pairs
 
 # Only these count against a link. Status 12 is "retries exhausted"; RoCE finds its route on the way to RTR.
 LINK_FAILURE = r"Failed status(?: 12|-.*\(12\)):|Port number \d+ state is|Failed to modify QP.* to RTR"
@@ -27,7 +27,7 @@ _NO_RESULT = Outcome("unknown", "not measured", SEE_LOGS)
 
 
 @dataclass(frozen=True)
-class Measured:
+class PerftestMeasurement:
     """One test of a bout, in all its directions."""
 
     value: float | None = None  # the worse direction's
@@ -42,13 +42,15 @@ def link_gbps(played_on: Sequence[Rail]) -> float:
     return min(rail.best_gbps or rail.port["rate_gbps"] or 0 for rail in played_on)
 
 
-class RailTrials:
+class RailResults:
     """The trials of bandwidth and of latency on each rail. Every rail of the same rate counts as a peer."""
 
-    def __init__(self, played: Sequence[Played], entrants: dict[str, Entrant], thresholds: Thresholds) -> None:
+    def __init__(
+        self, played: Sequence[CompletedTest], entrants: dict[str, BenchmarkNode], thresholds: Thresholds
+    ) -> None:
         self._entrants, self._thresholds = entrants, thresholds
-        self.bandwidth: dict[int, list[Trial]] = defaultdict(list)
-        self.latency: dict[int, list[Trial]] = defaultdict(list)
+        self.bandwidth: dict[int, list[JudgedTest]] = defaultdict(list)
+        self.latency: dict[int, list[JudgedTest]] = defaultdict(list)
         read = [(each, {test: _measured(each, test) for test in (GPU, HOST, DELAY)}) for each in played]
         # The second round is mostly suspects, so it sets the standard only where the first gave no figure.
         self._peers: dict[tuple[str, float], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -56,7 +58,7 @@ class RailTrials:
             for test, measured in tests.items():
                 if measured.value:
                     self._peers[test, self._rate(each)][each.round].append(measured.value)
-        self._yardsticks: dict[tuple[str, float], Yardstick] = {}
+        self._yardsticks: dict[tuple[str, float], Baseline] = {}
         for each, tests in read:
             rail = each.bout["rail"] or 0
             self.bandwidth[rail].append(self._bandwidth(each, tests[GPU], tests[HOST]))
@@ -88,35 +90,35 @@ class RailTrials:
                         },
                     )
 
-    def _rails(self, played: Played) -> list[Rail]:
+    def _rails(self, played: CompletedTest) -> list[Rail]:
         return [self._entrants[node].rails[played.bout["rail"] or 0] for node in played.nodes]
 
-    def _rate(self, played: Played) -> float:
+    def _rate(self, played: CompletedTest) -> float:
         return link_gbps(self._rails(played))
 
-    def _yardstick(self, test: str, rate: float) -> Yardstick:
+    def _yardstick(self, test: str, rate: float) -> Baseline:
         if (test, rate) not in self._yardsticks:
             rounds, limits = self._peers[test, rate], self._thresholds
             values = rounds[min(rounds)]
             self._yardsticks[test, rate] = (
-                Yardstick.of((1 / value for value in values), 1 / limits.latency_us, 0.5)
+                Baseline.of((1 / value for value in values), 1 / limits.latency_us, 0.5)
                 if test == DELAY
-                else Yardstick.of(values, rate * limits.link, limits.peers)
+                else Baseline.of(values, rate * limits.link, limits.peers)
             )
         return self._yardsticks[test, rate]
 
-    def _bandwidth(self, played: Played, gpu: Measured, host: Measured) -> Trial:
+    def _bandwidth(self, played: CompletedTest, gpu: PerftestMeasurement, host: PerftestMeasurement) -> JudgedTest:
         if gpu.value and host.value and self._yardstick(GPU, self._rate(played)).common_shortfall:
             peers = self._yardstick(HOST, self._rate(played))
             # With no good result in GPU memory to compare with, one in host memory can still show a bad link.
-            gpu = Measured() if host.value < peers.floor else gpu
+            gpu = PerftestMeasurement() if host.value < peers.floor else gpu
         value = gpu.value or host.value
         if not value:
-            return Trial(played.nodes, fault=played.not_run or host.fault or gpu.fault or _NO_RESULT)
+            return JudgedTest(played.nodes, fault=played.not_run or host.fault or gpu.fault or _NO_RESULT)
         rate = self._rate(played)
         stick, needed = self._yardstick(GPU if gpu.value else HOST, rate), rate * self._thresholds.link
         memory = "GPU memory" if gpu.value else "host memory"
-        trial = Trial(played.nodes, value, f"{figure(value)} Gb/s in {memory}")
+        trial = JudgedTest(played.nodes, value, f"{figure(value)} Gb/s in {memory}")
         sound_link = bool(gpu.value and host.value and host.value >= max(needed, stick.floor))
         if value < stick.floor:
             detail = f"{trial.summary}, where peers reach {figure(stick.usual)} and the link should carry {rate:g}"
@@ -141,12 +143,12 @@ class RailTrials:
             return replace(trial, caveat=Outcome("warn" if tools_limit else "fail", detail, advice))
         return trial
 
-    def _latency(self, played: Played, measured: Measured) -> Trial:
+    def _latency(self, played: CompletedTest, measured: PerftestMeasurement) -> JudgedTest:
         """Its value is the inverse, so that more is better here too."""
         if not measured.value:
-            return Trial(played.nodes, fault=played.not_run or measured.fault or _NO_RESULT)
+            return JudgedTest(played.nodes, fault=played.not_run or measured.fault or _NO_RESULT)
         stick, limit = self._yardstick(DELAY, self._rate(played)), self._thresholds.latency_us
-        trial = Trial(played.nodes, 1 / measured.value, f"{figure(measured.value)} us")
+        trial = JudgedTest(played.nodes, 1 / measured.value, f"{figure(measured.value)} us")
         usual = figure(1 / stick.usual)
         if measured.value <= limit:
             return trial
@@ -163,43 +165,45 @@ class RailTrials:
         return trial
 
 
-def _by_value(trials: Sequence[Trial]) -> list[Trial]:
+def _by_value(trials: Sequence[JudgedTest]) -> list[JudgedTest]:
     return sorted((trial for trial in trials if trial.value), key=lambda trial: trial.value or 0)
 
 
-def _measured(played: Played, test: str) -> Measured:
+def _measured(played: CompletedTest, test: str) -> PerftestMeasurement:
     values = []
     for sender, name in enumerate(played.nodes[: 1 if test == DELAY else 2]):
         label = f"{test} {sender}"
         runs = {node: run for node, own in played.accounts.items() for run in own["runs"] if run["label"] == label}
         if not runs:
-            return Measured()
+            return PerftestMeasurement()
         readings = {node: read_perftest(run["output"]) for node, run in runs.items()}
         if name in readings and readings[name]["ok"]:
             values.append(readings[name]["latency_us" if test == DELAY else "gbps"] or 0)
             continue
         for node, run in runs.items():
             if line := first_match(run["output"].splitlines(), LINK_FAILURE):
-                return Measured(fault=Outcome("fail", f"failed on {node}: {line}", CHECK_CABLE))
+                return PerftestMeasurement(fault=Outcome("fail", f"failed on {node}: {line}", CHECK_CABLE))
         if name in readings and readings[name]["reason"] == NOTHING_ARRIVED:
-            return Measured(
+            return PerftestMeasurement(
                 fault=Outcome("fail", f"the ends connected, but no message from {name} arrived", CHECK_CABLE)
             )
         # A stall is the link's only once both ends have each other's address.
         if any(run["timed_out"] for run in runs.values()) and len(runs) == 2:
             connected = all("remote address" in run["output"] for run in runs.values())
             detail = "did not end within benchmark_timeout"
-            return Measured(
+            return PerftestMeasurement(
                 fault=Outcome("fail", detail, CHECK_CABLE) if connected else Outcome("unknown", detail, SEE_LOGS)
             )
         # The end that failed by itself, and of two the server, whose going makes the client fail.
         node = min(runs, key=lambda node: (not runs[node]["code"], node == name))
         advice = f"This is a limit of the tool or the host, and says nothing of the link. {SEE_LOGS}"
-        return Measured(fault=Outcome("unknown", f"could not run on {node}: {readings[node]['reason']}", advice))
-    return Measured(min(values))
+        return PerftestMeasurement(
+            fault=Outcome("unknown", f"could not run on {node}: {readings[node]['reason']}", advice)
+        )
+    return PerftestMeasurement(min(values))
 
 
-def _untested(entrant: Entrant, rail: Rail) -> Outcome:
+def _untested(entrant: BenchmarkNode, rail: Rail) -> Outcome:
     if not is_usable(rail):
         return Outcome(
             "fail", f"the port is {rail.port['state']}", "Run health.yml, which tells why a port is not active."

@@ -10,7 +10,7 @@ from ..checks.model import Finding, Verdict
 from ..text.names import counted, listed
 from ..text.units import figure
 from . import figures
-from .report import STANDINGS, WORST_FIRST, Report, worst
+from .report import VERDICT_LABELS, WORST_FIRST, Report, worst
 
 MARKS = {"fail": "✕", "warn": "!", "unknown": "?", "pass": "✓"}  # colour alone fails in print and for many readers
 MAX_ROWS = 16  # beyond this, nodes whose rows look the same share one
@@ -18,19 +18,19 @@ MAX_OPEN = 12
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridCell:
     verdict: Verdict
     detail: str
 
 
 @dataclass(frozen=True)
-class TableRow:
+class GridRow:
     nodes: list[str]
-    cells: dict[str, Cell]
+    cells: dict[str, GridCell]
 
 
 @dataclass(frozen=True)
-class Passed:
+class PassedCheck:
     check: str
     nodes: int
     detail: str  # the commonest
@@ -45,7 +45,7 @@ def page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(counted=counted, listed=listed, figure=figure, marks=MARKS, standings=STANDINGS)
+    templates.globals.update(counted=counted, listed=listed, figure=figure, marks=MARKS, standings=VERDICT_LABELS)
     checks, problems = _checks(report), list(report.problems().items())
     measured = report.measurements or {"rails": [], "curves": []}
     return templates.get_template("page.html.j2").render(
@@ -79,36 +79,36 @@ def _checks(report: Report) -> list[str]:
     return list(dict.fromkeys(finding.check for findings in fullest_first for finding in findings))
 
 
-def _rows(report: Report) -> list[TableRow]:
+def _rows(report: Report) -> list[GridRow]:
     """Worst first. A node with a fault or a warning always has a row of its own."""
-    rows: dict[object, TableRow] = {}
+    rows: dict[object, GridRow] = {}
     for node in sorted(report.verdicts, key=lambda node: WORST_FIRST.index(report.verdicts[node])):
         cells = _cells(report.findings[node])
         alone = len(report.verdicts) <= MAX_ROWS or report.verdicts[node] in ("fail", "warn")
         look = node if alone else frozenset((check, cell.verdict) for check, cell in cells.items())
-        rows.setdefault(look, TableRow([], cells)).nodes.append(node)
+        rows.setdefault(look, GridRow([], cells)).nodes.append(node)
     return list(rows.values())
 
 
-def _cells(findings: list[Finding]) -> dict[str, Cell]:
+def _cells(findings: list[Finding]) -> dict[str, GridCell]:
     by_check = defaultdict(list)
     for finding in findings:
         by_check[finding.check].append(finding)
     return {
-        check: Cell(verdict, "; ".join(finding.detail for finding in own if finding.verdict == verdict))
+        check: GridCell(verdict, "; ".join(finding.detail for finding in own if finding.verdict == verdict))
         for check, own in by_check.items()
         for verdict in [worst(finding.verdict for finding in own)]
     }
 
 
-def _passed(report: Report, checks: list[str]) -> list[Passed]:
+def _passed(report: Report, checks: list[str]) -> list[PassedCheck]:
     details: dict[str, Counter[str]] = defaultdict(Counter)
     for findings in report.findings.values():
         for check, cell in _cells(findings).items():
             if cell.verdict == "pass":
                 details[check][cell.detail] += 1
     return [
-        Passed(check, own.total(), own.most_common(1)[0][0], len(own) > 1)
+        PassedCheck(check, own.total(), own.most_common(1)[0][0], len(own) > 1)
         for check in checks
         if (own := details[check])
     ]

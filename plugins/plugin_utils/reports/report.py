@@ -13,7 +13,7 @@ from .measurements import Measurements
 
 FORMAT_VERSION = 1
 WORST_FIRST: tuple[Verdict, ...] = ("fail", "warn", "unknown", "pass")
-STANDINGS = {"fail": "failed", "warn": "with warnings", "unknown": "not fully checked", "pass": "passed"}
+VERDICT_LABELS = {"fail": "failed", "warn": "with warnings", "unknown": "not fully checked", "pass": "passed"}
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

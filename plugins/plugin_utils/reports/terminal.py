@@ -4,14 +4,14 @@ import itertools
 
 from ..text.names import counted, listed
 from ..text.tables import table
-from .report import STANDINGS, Report
+from .report import VERDICT_LABELS, Report
 
 MAX_ROWS = 20
 HEADINGS = ("VERDICT", "NODE", "CHECK", "DETAIL")
 
 
 def tally(report: Report) -> str:
-    parts = [f"{count} {STANDINGS[verdict]}" for verdict, count in report.counts.items() if count]
+    parts = [f"{count} {VERDICT_LABELS[verdict]}" for verdict, count in report.counts.items() if count]
     return f"{counted(len(report.verdicts), 'node')}: {', '.join(parts)}."
 
 

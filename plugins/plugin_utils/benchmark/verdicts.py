@@ -4,22 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ...module_utils.benchmark.model import Account, Bout
+from ...module_utils.benchmark.model import TestCase, TestResult
 from ..checks.model import Outcome
 from ..reports.report import WORST_FIRST
 from ..text.names import listed
-from .pairing import Result, standings
+from .pairing import PairResult, standings
 
 SEE_LOGS = "The programs' output is in logs/, beside the report."
 
 
 @dataclass(frozen=True)
-class Played:
+class CompletedTest:
     """A bout, with the account of each member that gave one."""
 
     round: int
-    bout: Bout
-    accounts: dict[str, Account]
+    bout: TestCase
+    accounts: dict[str, TestResult]
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -43,7 +43,7 @@ class Played:
 
 
 @dataclass(frozen=True)
-class Trial:
+class JudgedTest:
     """One figure of one bout, held against its standard."""
 
     nodes: tuple[str, ...]
@@ -56,26 +56,26 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class Baseline:
     usual: float  # what good peers reach
     floor: float
     common_shortfall: bool  # even they are below the figure that was expected
 
     @classmethod
-    def of(cls, values: Iterable[float], needed: float, share_of_peers: float) -> "Yardstick":
+    def of(cls, values: Iterable[float], needed: float, share_of_peers: float) -> "Baseline":
         """The upper quartile stands for good peers: of three nodes with one bad, two pairs in three are slow."""
         ordered = sorted(values)
         usual = ordered[len(ordered) * 3 // 4]
         return cls(usual, max(usual * share_of_peers, needed if usual >= needed else 0), usual < needed)
 
 
-def results(trials: Iterable[Trial]) -> list[Result]:
+def pair_results(trials: Iterable[JudgedTest]) -> list[PairResult]:
     return [((trial.nodes[0], trial.nodes[1]), trial.fault is None) for trial in trials]
 
 
-def judge_pairs(trials: Sequence[Trial]) -> dict[str, Outcome]:
-    known = standings(results(trials))
-    own: dict[str, list[tuple[str, Trial]]] = defaultdict(list)
+def judge_pairs(trials: Sequence[JudgedTest]) -> dict[str, Outcome]:
+    known = standings(pair_results(trials))
+    own: dict[str, list[tuple[str, JudgedTest]]] = defaultdict(list)
     for trial in trials:
         one, other = trial.nodes
         own[one].append((other, trial))
@@ -105,7 +105,7 @@ def judge_pairs(trials: Sequence[Trial]) -> dict[str, Outcome]:
     return {node: judge(node) for node in own}
 
 
-def judge_group(trials: Sequence[Trial]) -> dict[str, Outcome]:
+def judge_group(trials: Sequence[JudgedTest]) -> dict[str, Outcome]:
     """For one node, or one whole group, tested once or twice. Healthy nodes vary, so the better result counts."""
     last = next((trial for trial in trials if trial.lasting), trials[-1])
     outcome = last.fault or last.caveat or Outcome("pass", last.summary)
@@ -113,7 +113,7 @@ def judge_group(trials: Sequence[Trial]) -> dict[str, Outcome]:
     return {node: spared if last.culprits and node not in last.culprits else outcome for node in last.nodes}
 
 
-def _passing(fault: Outcome, trial: Trial) -> Outcome:
+def _passing(fault: Outcome, trial: JudgedTest) -> Outcome:
     if trial.lasting:
         return fault
     advice = "Run the benchmark again. If the same pair does badly, look at the switches between the two."

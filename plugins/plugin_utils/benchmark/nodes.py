@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...module_utils.benchmark.model import Build, Kind, Peer
-from ...module_utils.benchmark.survey import Survey
+from ...module_utils.benchmark.facts import BenchmarkFacts
+from ...module_utils.benchmark.model import NcclTestsBuild, Participant, TestKind
 from ..checks import gpus
 from ..checks.model import Cluster, Outcome
 from ..topology.placement import NodePlacement, place_nodes
@@ -14,13 +14,13 @@ from ..topology.rails import Rail, port_name
 
 
 @dataclass
-class Entrant:
+class BenchmarkNode:
     node: NodePlacement
-    survey: Survey
+    survey: BenchmarkFacts
     rails: dict[int, Rail]  # by their place in the usual node
     driver: Outcome | None  # a node whose driver fails shows no GPUs, and must not pass as a CPU node
-    build: Build | None = None
-    unfit: dict[Kind, str] = field(default_factory=dict)  # why a test cannot run here
+    build: NcclTestsBuild | None = None
+    unfit: dict[TestKind, str] = field(default_factory=dict)  # why a test cannot run here
 
     @property
     def name(self) -> str:
@@ -37,7 +37,7 @@ class Entrant:
         return self.gpu_name, self.node.gpu_count, bool(self.rails)
 
     @property
-    def peer(self) -> Peer:
+    def peer(self) -> Participant:
         return {
             "name": self.name,
             "address": self.node.fabric_address,
@@ -47,7 +47,7 @@ class Entrant:
         }
 
 
-def enter(surveys: dict[str, Survey], given: dict[str, dict[str, Any]]) -> dict[str, Entrant]:
+def build_nodes(surveys: dict[str, BenchmarkFacts], given: dict[str, dict[str, Any]]) -> dict[str, BenchmarkNode]:
     facts = {name: survey["facts"] for name, survey in surveys.items()}
     cluster = Cluster(facts, place_nodes(facts, given) if facts else [], {})
     subjects = cluster.nodes
@@ -60,11 +60,11 @@ def enter(surveys: dict[str, Survey], given: dict[str, dict[str, Any]]) -> dict[
         places = [usual.index(name) for name in names] if set(names) <= set(usual) else range(len(names))
         rails = dict(zip(places, subject.rails, strict=True))
         name = subject.placement.name
-        entrants[name] = Entrant(subject.placement, surveys[name], rails, gpus.driver(subject, cluster))
+        entrants[name] = BenchmarkNode(subject.placement, surveys[name], rails, gpus.driver(subject, cluster))
     return entrants
 
 
-def alike(entrants: Iterable[Entrant]) -> list[list[Entrant]]:
+def group_by_hardware(entrants: Iterable[BenchmarkNode]) -> list[list[BenchmarkNode]]:
     groups = defaultdict(list)
     for entrant in entrants:
         groups[entrant.sort].append(entrant)

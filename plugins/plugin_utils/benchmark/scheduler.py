@@ -8,19 +8,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ...module_utils.benchmark.model import Account, Bout, Kind
-from ...module_utils.benchmark.rail_bout import BANDWIDTH
+from ...module_utils.benchmark.model import TestCase, TestKind, TestResult
+from ...module_utils.benchmark.perftest import BANDWIDTH
 from ..checks.model import Finding, Outcome
 from ..reports.measurements import Measurements
 from ..topology.rails import port_name
 from . import pairing
-from .entrants import Entrant, alike
-from .options import Options
-from .rails import RailTrials, is_usable, link_gbps
-from .reductions import Reductions, scope
-from .trials import Played, Trial, judge_group, judge_pairs, results
+from .all_reduce import AllReduceResults, scope
+from .nodes import BenchmarkNode, group_by_hardware
+from .options import BenchmarkOptions
+from .rails import RailResults, is_usable, link_gbps
+from .verdicts import CompletedTest, JudgedTest, judge_group, judge_pairs, pair_results
 
-REDUCTIONS: dict[str, Kind] = {
+ALL_REDUCE_CHECKS: dict[str, TestKind] = {
     "nccl_tests_node": "nccl_tests",
     "torch_node": "torch",
     "torch_pair": "torch",
@@ -31,27 +31,27 @@ GPU_SIZE, TCP_SIZE, CPU_SIZE, FIRST_SIZE = 4 << 30, 256 << 20, 16 << 20, 256 << 
 
 
 @dataclass
-class Tournament:
-    entrants: dict[str, Entrant]
-    options: Options
+class BenchmarkScheduler:
+    entrants: dict[str, BenchmarkNode]
+    options: BenchmarkOptions
     lost: dict[str, str]  # why a node dropped out, or never entered
     round: int = 0
-    current: list[tuple[str, Bout]] = field(default_factory=list)  # each with its check
-    played: dict[str, list[Played]] = field(default_factory=lambda: defaultdict(list))  # by check
+    current: list[tuple[str, TestCase]] = field(default_factory=list)  # each with its check
+    played: dict[str, list[CompletedTest]] = field(default_factory=lambda: defaultdict(list))  # by check
 
-    def next_round(self) -> list[Bout]:
+    def next_round(self) -> list[TestCase]:
         self.round += 1
         planned = (self._first, self._second, self._third)[self.round - 1]()
         self.current = [(check, {**bout, "id": number}) for number, (check, bout) in enumerate(planned)]
         return [bout for _, bout in self.current]
 
-    def record(self, accounts: dict[str, list[Account]]) -> None:
-        by_bout: dict[int, dict[str, Account]] = defaultdict(dict)
+    def record(self, accounts: dict[str, list[TestResult]]) -> None:
+        by_bout: dict[int, dict[str, TestResult]] = defaultdict(dict)
         for node, own in accounts.items():
             for account in own:
                 by_bout[account["bout"]][node] = account
         for check, bout in self.current:
-            self.played[check].append(Played(self.round, bout, by_bout[bout["id"]]))
+            self.played[check].append(CompletedTest(self.round, bout, by_bout[bout["id"]]))
         self.current = []
 
     def judge(self) -> tuple[dict[str, list[Finding]], Measurements]:
@@ -72,7 +72,7 @@ class Tournament:
                 findings[cell["node"]] += own
                 measurements["rails"].append(cell)
             note(BANDWIDTH, self._short_of_rails())
-        for check, kind in REDUCTIONS.items():
+        for check, kind in ALL_REDUCE_CHECKS.items():
             if kind in self.options.tests:
                 reductions = self._reductions(check)
                 outcomes = _judge(check, reductions.trials)
@@ -86,59 +86,63 @@ class Tournament:
             findings[node] = [finding for finding in findings[node] if finding.verdict != "unknown"]
         return {node: list(dict.fromkeys(own)) for node, own in findings.items()}, measurements
 
-    def _first(self) -> Iterator[tuple[str, Bout]]:
+    def _first(self) -> Iterator[tuple[str, TestCase]]:
         for rail, nodes in self._on_rails().items():
             yield from (self._rail_bout(rail, pair) for pair in pairing.first_round(nodes))
         for check in ("nccl_tests_node", "torch_node"):
             yield from (self._reduction(check, [each.name]) for each in self._fit(check))
-        for group in alike(self._fit("torch_pair")):
+        for group in group_by_hardware(self._fit("torch_pair")):
             yield from (
                 self._reduction("torch_pair", pair) for pair in pairing.first_round([each.name for each in group])
             )
 
-    def _second(self) -> Iterator[tuple[str, Bout]]:
+    def _second(self) -> Iterator[tuple[str, TestCase]]:
         trials = self._rail_trials()
         for rail, nodes in self._on_rails().items():
-            both = zip(results(trials.bandwidth[rail]), results(trials.latency[rail]), strict=True)
+            both = zip(pair_results(trials.bandwidth[rail]), pair_results(trials.latency[rail]), strict=True)
             found = [(pair, fast and prompt) for (pair, fast), (_, prompt) in both]
             yield from (self._rail_bout(rail, pair) for pair in pairing.second_round(found, nodes))
         for check in ("nccl_tests_node", "torch_node"):
             for trial in self._reductions(check).trials:
                 if (trial.fault or trial.caveat) and not trial.lasting and trial.nodes[0] not in self.lost:
                     yield self._reduction(check, trial.nodes)
-        found = results(self._reductions("torch_pair").trials)
-        for group in alike(self._fit("torch_pair")):
+        found = pair_results(self._reductions("torch_pair").trials)
+        for group in group_by_hardware(self._fit("torch_pair")):
             pairs = pairing.second_round(found, [each.name for each in group])
             yield from (self._reduction("torch_pair", pair) for pair in pairs)
 
-    def _third(self) -> Iterator[tuple[str, Bout]]:
+    def _third(self) -> Iterator[tuple[str, TestCase]]:
         findings, _ = self.judge()
         failed = _failed(findings)
         for check in ("nccl_tests_cluster", "torch_cluster"):
-            doubtful = _untestable(findings, REDUCTIONS[check])
-            for group in alike(each for each in self._fit(check) if each.name not in failed):
+            doubtful = _untestable(findings, ALL_REDUCE_CHECKS[check])
+            for group in group_by_hardware(each for each in self._fit(check) if each.name not in failed):
                 names = [each.name for each in group]
                 # One node on which the program cannot run would cost all the others their result.
                 names = [name for name in names if name not in doubtful] or names
                 if len(names) > 1:
                     yield self._reduction(check, names)
 
-    def _applies(self, check: str, entrant: Entrant) -> bool:
-        fewest_gpus = 2 if scope(check) == "node" else 1 if REDUCTIONS[check] == "nccl_tests" else 0
+    def _applies(self, check: str, entrant: BenchmarkNode) -> bool:
+        fewest_gpus = 2 if scope(check) == "node" else 1 if ALL_REDUCE_CHECKS[check] == "nccl_tests" else 0
         has_company = scope(check) == "node" or len({*self.entrants, *self.lost}) > 1
-        return REDUCTIONS[check] in self.options.tests and entrant.node.gpu_count >= fewest_gpus and has_company
+        return ALL_REDUCE_CHECKS[check] in self.options.tests and entrant.node.gpu_count >= fewest_gpus and has_company
 
-    def _present(self) -> list[Entrant]:
+    def _present(self) -> list[BenchmarkNode]:
         return [each for each in self.entrants.values() if each.name not in self.lost]
 
-    def _fit(self, check: str) -> list[Entrant]:
-        return [each for each in self._present() if self._applies(check, each) and REDUCTIONS[check] not in each.unfit]
+    def _fit(self, check: str) -> list[BenchmarkNode]:
+        return [
+            each
+            for each in self._present()
+            if self._applies(check, each) and ALL_REDUCE_CHECKS[check] not in each.unfit
+        ]
 
     def _left_out(self, check: str) -> Iterator[tuple[str, Outcome]]:
         """What to say of each node that the check applies to, should it not have been tested."""
         for entrant in self._present():
             if self._applies(check, entrant):
-                if why := entrant.unfit.get(REDUCTIONS[check]):
+                if why := entrant.unfit.get(ALL_REDUCE_CHECKS[check]):
                     yield entrant.name, Outcome("unknown", why, "Mend that, or leave the test out of benchmark_tests.")
                 else:
                     why = f"no other sound node is like this one, with {entrant.node.gpu_count} GPUs"
@@ -163,27 +167,27 @@ class Tournament:
             if len(each.rails) < (usual := most[each.sort[:2]])
         }
 
-    def _rail_trials(self) -> RailTrials:
-        return RailTrials(self.played[BANDWIDTH], self.entrants, self.options.thresholds)
+    def _rail_trials(self) -> RailResults:
+        return RailResults(self.played[BANDWIDTH], self.entrants, self.options.thresholds)
 
-    def _reductions(self, check: str) -> Reductions:
-        return Reductions(check, self.played[check], self.entrants, self.options.thresholds)
+    def _reductions(self, check: str) -> AllReduceResults:
+        return AllReduceResults(check, self.played[check], self.entrants, self.options.thresholds)
 
-    def _connections(self) -> Iterator[Trial]:
+    def _connections(self) -> Iterator[JudgedTest]:
         advice = "Check the node's fabric_address and its link, and let the nodes reach each other on all TCP ports."
         for played in (*self.played[BANDWIDTH], *self.played["torch_pair"]):
             if not played.trouble:
                 fault = Outcome("fail", played.unmet, advice) if played.unmet else None
-                yield Trial(played.nodes, summary="connected", fault=fault)
+                yield JudgedTest(played.nodes, summary="connected", fault=fault)
 
-    def _rail_bout(self, place: int, nodes: Sequence[str]) -> tuple[str, Bout]:
+    def _rail_bout(self, place: int, nodes: Sequence[str]) -> tuple[str, TestCase]:
         rails = [self.entrants[node].rails[place] for node in nodes]
         bout = self._bout("perftest", nodes)
         bout["rail"], bout["ports"] = place, [port_name(rail.port) for rail in rails]
         bout["enough_gbps"] = link_gbps(rails) * self.options.thresholds.link
         return BANDWIDTH, bout
 
-    def _reduction(self, check: str, nodes: Sequence[str]) -> tuple[str, Bout]:
+    def _reduction(self, check: str, nodes: Sequence[str]) -> tuple[str, TestCase]:
         first = self.entrants[nodes[0]]
         largest = self.options.max_size or CPU_SIZE
         if first.node.gpu_count and not self.options.max_size:
@@ -193,7 +197,7 @@ class Tournament:
             ]
             largest = min([GPU_SIZE if first.rails or len(nodes) == 1 else TCP_SIZE, *room])
         largest = 1 << largest.bit_length() - 1
-        bout = self._bout(REDUCTIONS[check], nodes)
+        bout = self._bout(ALL_REDUCE_CHECKS[check], nodes)
         bout["sizes"] = [
             size for step in range(12, -1, -1) if (size := largest >> 2 * step) >= min(FIRST_SIZE, largest)
         ]
@@ -201,7 +205,7 @@ class Tournament:
             bout["env"] = {"NCCL_ALGO": "Ring"}
         return check, bout
 
-    def _bout(self, kind: Kind, nodes: Sequence[str]) -> Bout:
+    def _bout(self, kind: TestKind, nodes: Sequence[str]) -> TestCase:
         members = [self.entrants[node].peer for node in nodes]
         return {
             "id": 0,
@@ -219,12 +223,12 @@ def _failed(findings: dict[str, list[Finding]]) -> set[str]:
     return {node for node, own in findings.items() if any(finding.verdict == "fail" for finding in own)}
 
 
-def _untestable(findings: dict[str, list[Finding]], kind: Kind) -> set[str]:
+def _untestable(findings: dict[str, list[Finding]], kind: TestKind) -> set[str]:
     smaller = {f"{kind}_node", f"{kind}_pair"}
     return {node for node, own in findings.items() for one in own if one.check in smaller and one.verdict == "unknown"}
 
 
-def _judge(check: str, trials: Sequence[Trial]) -> dict[str, Outcome]:
+def _judge(check: str, trials: Sequence[JudgedTest]) -> dict[str, Outcome]:
     if scope(check) == "pair":
         return judge_pairs(trials)
     groups = defaultdict(list)

@@ -14,13 +14,13 @@ from typing import Any
 
 from ..common.errors import MusterError
 from ..common.ports import is_free
-from .model import Bout, Peer
+from .model import Participant, TestCase
 
 GREETING_TIMEOUT = 5
 MAX_GREETING_LENGTH = 4096
 
 
-class Unmet(Exception):
+class PeerUnavailable(Exception):
     """A member did not come, or went away."""
 
 
@@ -31,7 +31,7 @@ def free_port() -> int:
     raise MusterError("No TCP port from 15000 to 19999 is free.")
 
 
-class Line:
+class PeerConnection:
     """Carries JSON objects, one to a line of text."""
 
     def __init__(self, connection: socket.socket, peer: str) -> None:
@@ -51,16 +51,16 @@ class Line:
         try:
             self.connection.sendall(json.dumps(message).encode() + b"\n")
         except OSError as error:
-            raise Unmet(f"the connection to {self.peer} broke: {error}") from None
+            raise PeerUnavailable(f"the connection to {self.peer} broke: {error}") from None
 
     def fill(self, most: int = 1 << 16) -> None:
         """Wait for some bytes, and put the messages that they complete in the inbox."""
         try:
             received = self.connection.recv(most)
         except OSError as error:
-            raise Unmet(f"the connection to {self.peer} broke: {error}") from None
+            raise PeerUnavailable(f"the connection to {self.peer} broke: {error}") from None
         if not received:
-            raise Unmet(f"{self.peer} closed the connection")
+            raise PeerUnavailable(f"{self.peer} closed the connection")
         *whole, self._buffer = (self._buffer + received).split(b"\n")
         self.inbox.extend(map(json.loads, whole))
 
@@ -73,22 +73,22 @@ class Line:
             self.fill()
 
 
-class Meeting:
+class PeerGroup:
     """The members of a bout, in a star around the first."""
 
-    def __init__(self, bout: Bout, node: str) -> None:
+    def __init__(self, bout: TestCase, node: str) -> None:
         self.names = [member["name"] for member in bout["members"]]
         self.place = self.names.index(node)
         self.leads = self.place == 0
         self.leader = bout["members"][0]
         self.wanted = self.names[1:] if self.leads else self.names[:1]
-        self.lines: dict[str, Line] = {}
+        self.lines: dict[str, PeerConnection] = {}
         self.error = "it did not call"
 
     def agree(self, own: Any = None) -> list[Any]:
         """Wait for every member, and return the value that each brought."""
         if absent := [name for name in self.wanted if name not in self.lines]:
-            raise Unmet(f"no connection with {', '.join(absent[:6])}: {self.error}")
+            raise PeerUnavailable(f"no connection with {', '.join(absent[:6])}: {self.error}")
         if not self.leads:
             line = self.lines[self.names[0]]
             line.send(value=own)
@@ -106,8 +106,8 @@ class Meeting:
             line.connection.close()
 
 
-def convene(
-    listener: socket.socket, meetings: dict[int, Meeting], node: str, token: str, late: Callable[[], bool]
+def connect_peers(
+    listener: socket.socket, meetings: dict[int, PeerGroup], node: str, token: str, late: Callable[[], bool]
 ) -> None:
     """Open the lines of all bouts before the first begins, so that a busy member is never taken for an absent one."""
     callers = [
@@ -122,7 +122,7 @@ def convene(
         listener.settimeout(0.2)
         while awaited and not late():
             with contextlib.suppress(OSError):
-                line = Line(listener.accept()[0], "a caller")
+                line = PeerConnection(listener.accept()[0], "a caller")
                 if (caller_of := _greeting(line, token)) in awaited:
                     awaited.remove(caller_of)
                     bout, line.peer = caller_of
@@ -138,8 +138,8 @@ def _proof(token: str, bout: int, node: str) -> str:
     return hmac.new(token.encode(), json.dumps([bout, node]).encode(), "sha256").hexdigest()
 
 
-def _greeting(line: Line, token: str) -> tuple[int, str]:
-    with contextlib.suppress(Unmet, ValueError, LookupError, TypeError):
+def _greeting(line: PeerConnection, token: str) -> tuple[int, str]:
+    with contextlib.suppress(PeerUnavailable, ValueError, LookupError, TypeError):
         line.connection.settimeout(GREETING_TIMEOUT)
         line.fill(MAX_GREETING_LENGTH)
         line.connection.settimeout(None)
@@ -149,14 +149,14 @@ def _greeting(line: Line, token: str) -> tuple[int, str]:
     return -1, ""
 
 
-def _call(meeting: Meeting, bout: int, node: str, token: str, late: Callable[[], bool]) -> None:
-    leader: Peer = meeting.leader
+def _call(meeting: PeerGroup, bout: int, node: str, token: str, late: Callable[[], bool]) -> None:
+    leader: Participant = meeting.leader
     while not late():
         try:
-            line = Line(socket.create_connection((leader["address"], leader["port"]), 3), leader["name"])
+            line = PeerConnection(socket.create_connection((leader["address"], leader["port"]), 3), leader["name"])
             line.connection.settimeout(None)
             line.send(bout=bout, node=node, proof=_proof(token, bout, node))
-        except (OSError, Unmet) as error:
+        except (OSError, PeerUnavailable) as error:
             meeting.error = f"{leader['address']} port {leader['port']}: {error}"
             time.sleep(0.1)
         else:

@@ -32,6 +32,6 @@ def first_match(lines: list[str], *patterns: str) -> str | None:
     return next((quoted(line) for pattern in patterns for line in lines if re.search(pattern, line)), None)
 
 
-def last_words(lines: list[str]) -> str:
+def describe_last_line(lines: list[str]) -> str:
     said = [line for line in lines if line.strip(" \t#*-")]
     return f"Its last line is: {quoted(said[-1])}" if said else "It is empty."

@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterable
 
-from ...module_utils.benchmark.model import Kit
+from ...module_utils.benchmark.model import NodeConfig
 from ..config.settings import ROLES
-from .entrants import Entrant
-from .options import Options
-from .trials import Played
+from .nodes import BenchmarkNode
+from .options import BenchmarkOptions
+from .verdicts import CompletedTest
 
 SCRIPT = ROLES / "benchmark" / "files" / "all_reduce.py"
 
 
-def kit(entrant: Entrant, options: Options) -> Kit:
+def node_config(entrant: BenchmarkNode, options: BenchmarkOptions) -> NodeConfig:
     """The network settings are those that a job gets, so that the figures are those that a job will see."""
     node = entrant.node
     env = node.network_environment | entrant.survey["image_env"] | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
@@ -29,7 +29,7 @@ def kit(entrant: Entrant, options: Options) -> Kit:
     }
 
 
-def log(node: str, played: Iterable[tuple[str, Played]]) -> str:
+def log(node: str, played: Iterable[tuple[str, CompletedTest]]) -> str:
     parts = []
     for check, each in sorted(played, key=lambda item: (item[1].round, item[1].bout["id"])):
         account = each.accounts[node]

@@ -11,17 +11,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..common import processes
-from .lines import Line, Meeting
-from .model import Bout, Orders, Run
-from .relay import Relay
+from .model import ProgramResult, RoundSpec, TestCase
+from .peers import PeerConnection, PeerGroup
+from .perftest_relay import HandshakeRelay
 
 MARKER = "MUSTER_BENCHMARK"
-KEPT_OUTPUT = 1 << 18
+MAX_OUTPUT_PART = 1 << 18
 # After one member has failed, the others get this long to say what they saw.
-LAST_WORDS = 2
+FAILURE_GRACE = 2
 
 
-def sweep(folder: Path) -> None:
+def kill_programs(folder: Path) -> None:
     """End every program of this node's round. The marker also finds the ranks that mpirun started through sshd."""
 
     def marked() -> list[processes.Process]:
@@ -31,7 +31,7 @@ def sweep(folder: Path) -> None:
     processes.terminate(marked, 0)
 
 
-class Program:
+class RunningProgram:
     def __init__(self, label: str, argv: Sequence[str], env: Mapping[str, str], log: Path) -> None:
         self.label, self.argv, self.log = label, argv, log
         with open(log, "wb") as out:
@@ -39,11 +39,11 @@ class Program:
                 argv, env=env, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT
             )
 
-    def account(self, timed_out: bool) -> Run:
+    def account(self, timed_out: bool) -> ProgramResult:
         code = self.process.poll()
         output = self.log.read_bytes()
-        if len(output) > 2 * KEPT_OUTPUT:
-            output = output[:KEPT_OUTPUT] + b"\n" + output[-KEPT_OUTPUT:]
+        if len(output) > 2 * MAX_OUTPUT_PART:
+            output = output[:MAX_OUTPUT_PART] + b"\n" + output[-MAX_OUTPUT_PART:]
         return {
             "label": self.label,
             "command": shlex.join(self.argv)[:2000],
@@ -53,8 +53,8 @@ class Program:
         }
 
 
-class Stage:
-    def __init__(self, orders: Orders, bout: Bout, meeting: Meeting, round_folder: Path) -> None:
+class TestRunner:
+    def __init__(self, orders: RoundSpec, bout: TestCase, meeting: PeerGroup, round_folder: Path) -> None:
         self.orders, self.kit, self.bout, self.meeting = orders, orders["kit"], bout, meeting
         self.round_folder = round_folder
         self.folder = round_folder / str(bout["id"])
@@ -67,14 +67,16 @@ class Stage:
             "NCCL_DEBUG_FILE": str(self.folder / "nccl-%p.log"),
             MARKER: str(round_folder),
         }
-        self.runs: list[Run] = []
+        self.runs: list[ProgramResult] = []
         self._started = 0
 
-    def start(self, label: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Program:
+    def start(self, label: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> RunningProgram:
         self._started += 1
-        return Program(label, argv, {**os.environ, **self.env, **(env or {})}, self.folder / f"{self._started}.out")
+        return RunningProgram(
+            label, argv, {**os.environ, **self.env, **(env or {})}, self.folder / f"{self._started}.out"
+        )
 
-    def wait_until(self, condition: Callable[[], bool], program: Program) -> bool:
+    def wait_until(self, condition: Callable[[], bool], program: RunningProgram) -> bool:
         deadline = time.monotonic() + self.kit["timeout"]
         while program.process.poll() is None and time.monotonic() < deadline:
             if condition():
@@ -82,7 +84,9 @@ class Stage:
             time.sleep(0.05)
         return False
 
-    def attend(self, programs: Sequence[Program], relay: Relay | None = None, *, doomed: bool = False) -> list[Run]:
+    def attend(
+        self, programs: Sequence[RunningProgram], relay: HandshakeRelay | None = None, *, doomed: bool = False
+    ) -> list[ProgramResult]:
         """Wait for the programs. They are stopped at the time limit, or soon after any member's program fails."""
         limit = time.monotonic() + self.kit["timeout"]
         deadline, failed = limit, False
@@ -94,7 +98,7 @@ class Stage:
                     codes = [program.process.poll() for program in programs]
                     heard = [_hear(line, relay) for line in self.meeting.lines.values()]
                     if not failed and (doomed or any(codes) or any(heard) or time.monotonic() > limit):
-                        failed, deadline = True, min(limit, time.monotonic() + LAST_WORDS)
+                        failed, deadline = True, min(limit, time.monotonic() + FAILURE_GRACE)
                         self.meeting.tell(failed=True)
                     if relay:
                         relay.forward()
@@ -107,11 +111,11 @@ class Stage:
             self.runs.extend(runs)
             for program in programs:
                 program.process.kill()
-            sweep(self.round_folder)
+            kill_programs(self.round_folder)
         return runs
 
 
-def _hear(line: Line, relay: Relay | None) -> bool:
+def _hear(line: PeerConnection, relay: HandshakeRelay | None) -> bool:
     """Act on what a member has said about the running programs, and return whether one of them failed."""
     failed = False
     while line.inbox and "value" not in line.inbox[0]:

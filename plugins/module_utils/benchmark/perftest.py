@@ -11,10 +11,10 @@ from ..probe import kernel
 from ..probe.gpus import has_peer_memory
 from ..probe.programs import Program
 from . import topology
-from .lines import free_port
+from .peers import free_port
 from .perftest_output import read_perftest
-from .relay import LOOPBACK, Relay
-from .stage import Stage
+from .perftest_relay import LOOPBACK, HandshakeRelay
+from .runner import TestRunner
 
 BANDWIDTH, LATENCY = "ib_write_bw", "ib_write_lat"
 # Runs are labelled with what they test and with the place of the member that sends: "gpu 0", "latency 0".
@@ -22,14 +22,14 @@ GPU, HOST, DELAY = "gpu", "host", "latency"
 LISTENING = "0A"
 
 
-class Abilities(TypedDict):
+class PerftestFeatures(TypedDict):
     ipv6: bool
     cuda: bool
     gids: dict[str, int]
 
 
-def play_rail(stage: Stage) -> None:
-    pair = _Pair(stage)
+def run_perftest(stage: TestRunner) -> None:
+    pair = _PerftestPair(stage)
     sound = pair.in_both_directions(GPU) if pair.cuda else None
     # Host memory tells a bad link from a GPU that the adapter cannot reach, or not quickly.
     if sound is None or sound < stage.bout["enough_gbps"]:
@@ -38,18 +38,18 @@ def play_rail(stage: Stage) -> None:
         pair.measure(DELAY, 0)
 
 
-class _Pair:
-    def __init__(self, stage: Stage) -> None:
+class _PerftestPair:
+    def __init__(self, stage: TestRunner) -> None:
         self.stage, self.meeting = stage, stage.meeting
         self.device, _, port = stage.bout["ports"][self.meeting.place].partition(":")
         # Debian 12's build exits with 1 after its help.
         self.usage = Program([BANDWIDTH, "--help"], 60).result()[1]
-        own: Abilities = {
+        own: PerftestFeatures = {
             "ipv6": "--ipv6-addr" in self.usage,
             "cuda": "--use_cuda=" in self.usage and stage.kit["gpus"] > 0,
             "gids": topology.roce_gids(self.device, port),
         }
-        both: list[Abilities] = self.meeting.agree(own)
+        both: list[PerftestFeatures] = self.meeting.agree(own)
         self.cuda = all(end["cuda"] for end in both)
         self.common = ["-d", self.device, "-i", port, "-F"]
         if kinds := [kind for kind in topology.GID_KINDS if all(kind in end["gids"] for end in both)]:
@@ -68,7 +68,7 @@ class _Pair:
         sends = self.meeting.place == sender
         # Without stdbuf, a program that has to be stopped takes all that it has printed with it.
         label, argv = f"{test} {sender}", ["stdbuf", "-oL", *self._command(test)]
-        with contextlib.closing(Relay(self.meeting)) as relay:
+        with contextlib.closing(HandshakeRelay(self.meeting)) as relay:
             if sends:
                 port = self.meeting.agree()[1 - sender]
                 if port is None:
@@ -87,7 +87,7 @@ class _Pair:
                     relay.call_server(port)
                 self.meeting.agree(port)
             with contextlib.suppress(OSError):
-                os.sched_setaffinity(program.process.pid, topology.near_cpus(self.device))
+                os.sched_setaffinity(program.process.pid, topology.local_cpus(self.device))
             (run,) = self.stage.attend([program], relay, doomed=port is None)
         reading = read_perftest(run["output"])
         return self.meeting.agree(reading["gbps"] or reading["latency_us"])[sender]
@@ -98,7 +98,7 @@ class _Pair:
             return [LATENCY, *self.common, "-n", "1000", *kit["lat_args"]]
         argv = [BANDWIDTH, *self.common, "--report_gbits", "-s", str(1 << 20), "-q", "2", "-D", "4"]
         if test == GPU:
-            argv.append(f"--use_cuda={topology.near_gpu(self.device, self.stage.bout['rail'] or 0)}")
+            argv.append(f"--use_cuda={topology.nearest_gpu(self.device, self.stage.bout['rail'] or 0)}")
             argv += ["--use_cuda_dmabuf"] * ("--use_cuda_dmabuf" in self.usage and not has_peer_memory())
         return [*argv, *kit["bw_args"]]
 

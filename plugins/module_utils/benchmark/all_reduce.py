@@ -12,15 +12,15 @@ from ..diagnosis.transport import Transport, nccl_transport
 from ..mpi import access, mpirun
 from ..mpi.installs import find_mpi
 from .builds import run_environment
-from .lines import free_port
-from .stage import MARKER, Stage
+from .peers import free_port
+from .runner import MARKER, TestRunner
 
 
 def key_tag(node: str) -> str:
     return f"benchmark/{node}"
 
 
-def play_torch(stage: Stage) -> None:
+def run_torch(stage: TestRunner) -> None:
     members, place = stage.bout["members"], stage.meeting.place
     script = stage.folder / "all_reduce.py"
     script.write_text(stage.kit["script"])
@@ -41,7 +41,7 @@ def play_torch(stage: Stage) -> None:
     stage.meeting.agree()
 
 
-def play_nccl_tests(stage: Stage) -> None:
+def run_nccl_tests(stage: TestRunner) -> None:
     build, members, sizes = stage.kit["build"], stage.bout["members"], stage.bout["sizes"]
     assert build
     mpi = find_mpi(build["mpi_home"])

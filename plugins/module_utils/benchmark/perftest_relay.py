@@ -8,13 +8,13 @@ from __future__ import annotations
 import contextlib
 import socket
 
-from .lines import Meeting
+from .peers import PeerGroup
 
 LOOPBACK = "127.0.0.1"
 
 
-class Relay:
-    def __init__(self, meeting: Meeting) -> None:
+class HandshakeRelay:
+    def __init__(self, meeting: PeerGroup) -> None:
         self._meeting = meeting
         self._listener: socket.socket | None = None
         self._local: socket.socket | None = None

@@ -13,12 +13,12 @@ from ..probe.crusoe_image import discover
 from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs import state
-from .lines import free_port
-from .rail_bout import BANDWIDTH, LATENCY
+from .peers import free_port
+from .perftest import BANDWIDTH, LATENCY
 from .rounds import is_benchmarking
 
 
-class Survey(TypedDict):
+class BenchmarkFacts(TypedDict):
     facts: Facts
     image_env: dict[str, str]
     live: list[str]  # the names of live runs
@@ -30,7 +30,7 @@ class Survey(TypedDict):
     port: int
 
 
-def survey(home: Home, environment: Path) -> Survey:
+def gather_facts(home: Home, environment: Path) -> BenchmarkFacts:
     python = environment / "bin" / "python"
     facts = probe()
     return {
