@@ -39,7 +39,7 @@ OPTIONS = {
     **HOME_OPTIONS,
     **ENVIRONMENT_OPTIONS,
     **{name: STEP_OPTIONS[name] for name in ("logins", "secrets")},
-    "wish": {"type": "dict", "required": True},
+    "spec": {"type": "dict", "required": True},
 }
 
 
@@ -48,7 +48,7 @@ def main() -> None:
 
     def work(params: dict[str, Any]) -> dict[str, Any]:
         home = Home.of(params)
-        return ensure_build(home, home.environment(params), params["wish"], params["logins"], module.check_mode)
+        return ensure_build(home, home.environment(params), params["spec"], params["logins"], module.check_mode)
 
     answer(module, work)
 

@@ -56,16 +56,16 @@ def test_hpcx_is_found_off_the_path_and_gets_its_libraries(tmp_path, monkeypatch
 def test_a_caller_without_the_token_takes_no_members_place():
     listener = listen("127.0.0.1", 0)
     address, port = listener.getsockname()
-    bout = {"members": [{"name": name, "address": address, "port": port} for name in "ab"]}
-    leader, member = peers.PeerGroup(bout, "a"), peers.PeerGroup(bout, "b")
-    for greeting in (b"GET / HTTP/1.1\n", json.dumps({"proof": "old", "bout": 0, "node": "b"}).encode() + b"\n"):
+    test = {"members": [{"name": name, "address": address, "port": port} for name in "ab"]}
+    leader, member = peers.PeerGroup(test, "a"), peers.PeerGroup(test, "b")
+    for greeting in (b"GET / HTTP/1.1\n", json.dumps({"proof": "old", "test": 0, "node": "b"}).encode() + b"\n"):
         with socket.create_connection((address, port)) as stranger:
             stranger.sendall(greeting)
     peers.connect_peers(listen("127.0.0.1", 0), {0: member}, "b", "token", lambda: False)
     peers.connect_peers(listener, {0: leader}, "a", "token", lambda: False)
-    other = threading.Thread(target=member.agree, args=["from b"])
+    other = threading.Thread(target=member.all_gather, args=["from b"])
     other.start()
-    assert leader.agree("from a") == ["from a", "from b"]
+    assert leader.all_gather("from a") == ["from a", "from b"]
     other.join()
     leader.close()
     member.close()

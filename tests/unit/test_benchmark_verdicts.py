@@ -1,4 +1,4 @@
-"""Whole benchmarks on made-up clusters: the real planning, reading and judging, with the programs' output composed."""
+"""Run the real scheduler, parsers and verdicts on simulated clusters, with generated program output."""
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
@@ -18,44 +18,47 @@ def read_options(**variables):
     return options.read_options(read_settings(options.ROLES, variables, lambda value: value))
 
 
-def perftest_text(test, value):
+def perftest_text(mode, value):
     if isinstance(value, str):
         return value
-    heading = "t_typical[usec]" if test == "latency" else "BW average[Gb/sec]"
+    heading = "t_typical[usec]" if mode == "latency" else "BW average[Gb/sec]"
     return f" #bytes #iterations {heading}\n 65536 1000 {value}\n------\n"
 
 
-class World:
-    """`odd` maps (node, port, test), (node, port) or (node, kind of all-reduce) to a figure or to a program's words."""
+class FakeCluster:
+    """`faults` maps (node, port, test), (node, port) or (node, kind of all-reduce) to a value or to program output."""
 
-    def __init__(self, count, odd=None, rails=2, gpus=8, usual=None, adapters=None, gpu_facts=None):
-        self.odd, self.gpus = odd or {}, gpus
+    def __init__(self, count, faults=None, rails=2, gpus=8, usual=None, adapters=None, gpu_facts=None):
+        self.faults, self.gpus = faults or {}, gpus
         self.usual = {"gpu": 390, "host": 385, "latency": 1.8, "torch": 370, "nccl_tests": 370} | (usual or {})
-        surveys = {}
+        all_facts = {}
         for index in range(count):
             name = f"node-{index}"
             link = hardware.interface("ib0", f"fd00::{index + 1:x}/64")
             facts = hardware.facts(link, adapters=(adapters or {}).get(name, hardware.rails(rails)), gpus=gpus)
             facts["gpus"] = (gpu_facts or {}).get(name, facts["gpus"])
-            surveys[name] = {"facts": facts, "port": 15000}
-        self.entrants = build_nodes(surveys, {})
+            all_facts[name] = {"probe": facts, "port": 15000}
+        self.nodes = build_nodes(all_facts, {})
 
-    def run(self, *tests, **variables):
-        tournament = BenchmarkScheduler(self.entrants, read_options(benchmark_tests=list(tests), **variables), {})
+    def run(self, *modes, **variables):
+        scheduler = BenchmarkScheduler(self.nodes, read_options(benchmark_tests=list(modes), **variables), {})
         self.rounds = []
         for _ in range(3):
-            self.rounds.append(tournament.next_round())
-            accounts = {name: [] for name in self.entrants}
-            for bout in self.rounds[-1]:
-                names = [member["name"] for member in bout["members"]]
-                played = self._rail(bout, names) if bout["kind"] == "perftest" else self._reduction(bout, names)
-                cut_off = any(self.odd.get((name, "fabric")) for name in names) and len(names) > 1
-                for name, (runs, transport) in zip(names, played, strict=True):
+            self.rounds.append(scheduler.next_round())
+            results = {name: [] for name in self.nodes}
+            for test in self.rounds[-1]:
+                names = [member["name"] for member in test["members"]]
+                outputs = self._perftest(test, names) if test["kind"] == "perftest" else self._all_reduce(test, names)
+                cut_off = any(self.faults.get((name, "fabric")) for name in names) and len(names) > 1
+                for name, (runs, transport) in zip(names, outputs, strict=True):
                     runs = [{"label": label, "output": text, "code": 0, "timed_out": False} for label, text in runs]
-                    account = {"runs": [] if cut_off else runs, "unmet": "no connection" if cut_off else None}
-                    accounts[name].append({"bout": bout["id"], "trouble": None, "transport": transport, **account})
-            tournament.record(accounts)
-        findings, self.measurements = tournament.judge()
+                    result = {
+                        "programs": [] if cut_off else runs,
+                        "connection_error": "no connection" if cut_off else None,
+                    }
+                    results[name].append({"test_id": test["id"], "node_error": None, "transport": transport, **result})
+            scheduler.record(results)
+        findings, self.measurements = scheduler.judge()
         self.problems = [(node, own) for node, each in findings.items() for own in each if own.verdict != "pass"]
         return [(node, own.check, own.verdict) for node, own in self.problems]
 
@@ -63,25 +66,25 @@ class World:
     def detail(self):
         return self.problems[0][1].detail
 
-    def _worst(self, keys, test):
-        values = [self.odd[key] for key in keys if key in self.odd] or [self.usual[test]]
+    def _worst(self, keys, mode):
+        values = [self.faults[key] for key in keys if key in self.faults] or [self.usual[mode]]
         return min(values)
 
-    def _rail(self, bout, names):
+    def _perftest(self, test, names):
         runs = []
-        for test in ["gpu"] * bool(self.gpus) + ["host", "latency"]:
-            ends = list(zip(names, bout["ports"], strict=True))
-            value = self._worst([(*end, test) for end in ends] + ends * (test != "latency"), test)
-            runs += [(f"{test} {sender}", perftest_text(test, value)) for sender in (0, 1)]
+        for mode in ["gpu"] * bool(self.gpus) + ["host", "latency"]:
+            ends = list(zip(names, test["ports"], strict=True))
+            value = self._worst([(*end, mode) for end in ends] + ends * (mode != "latency"), mode)
+            runs += [(f"{mode} {sender}", perftest_text(mode, value)) for sender in (0, 1)]
         return [(runs, None)] * 2
 
-    def _reduction(self, bout, names):
+    def _all_reduce(self, test, names):
         scope = "alone" if len(names) == 1 else "together"
-        value = self._worst([(name, bout["kind"], *more) for name in names for more in ([], [scope])], bout["kind"])
-        ranks = sum(member["ranks"] for member in bout["members"])
-        row = f"{bout['sizes'][-1]} 1 float sum 1.0 1.0 {value} 0"
+        value = self._worst([(name, test["kind"], *more) for name in names for more in ([], [scope])], test["kind"])
+        ranks = sum(member["ranks"] for member in test["members"])
+        row = f"{test['sizes'][-1]} 1 float sum 1.0 1.0 {value} 0"
         text = value if isinstance(value, str) else f"#  Rank {ranks - 1} on\n{row}\n# Out of bounds values : 0 OK"
-        networks = [f"NCCL INFO Using network {self.odd.get((name, 'network'), 'IB')}" for name in names]
+        networks = [f"NCCL INFO Using network {self.faults.get((name, 'network'), 'IB')}" for name in names]
         return [([("rank 0", text)], nccl_transport([network])) for network in networks]
 
 
@@ -97,13 +100,13 @@ def one_fault(draw):
 @example((3, 0, [0, 1], 100))
 @example((1023, 0, [1], DEAD))
 @example((1024, 1023, [0, 1], 350))
-def test_two_rounds_name_one_bad_node_or_rail_and_accuse_no_other(fault):
+def test_two_rounds_name_one_bad_node_or_rail_and_no_other(fault):
     count, index, rails, value = fault
     node, ports = f"node-{index}", [f"mlx5_{rail}:1" for rail in rails]
-    world = World(count, {(node, port): value for port in ports}, gpus=0)
-    assert world.run("perftest") == [(node, "ib_write_bw", "fail")] * len(ports)
-    assert [own.detail.partition(": ")[0] for _, own in world.problems] == ports
-    assert "either end" not in world.detail and world.rounds[2] == []
+    cluster = FakeCluster(count, {(node, port): value for port in ports}, gpus=0)
+    assert cluster.run("perftest") == [(node, "ib_write_bw", "fail")] * len(ports)
+    assert [own.detail.partition(": ")[0] for _, own in cluster.problems] == ports
+    assert "either end" not in cluster.detail and cluster.rounds[2] == []
 
 
 @settings(max_examples=8)
@@ -111,44 +114,46 @@ def test_two_rounds_name_one_bad_node_or_rail_and_accuse_no_other(fault):
 @example((3, 0, [], 0))
 def test_two_rounds_of_torch_name_one_slow_node_by_its_peers_alone(fault):
     count, index, *_ = fault
-    world = World(count, {(f"node-{index}", "torch"): 100}, rails=0, gpus=0)
-    assert world.run("torch") == [(f"node-{index}", "torch_pair", "fail")]
-    assert len(world.rounds[2][0]["members"]) == count - 1
+    cluster = FakeCluster(count, {(f"node-{index}", "torch"): 100}, rails=0, gpus=0)
+    assert cluster.run("torch") == [(f"node-{index}", "torch_pair", "fail")]
+    assert len(cluster.rounds[2][0]["members"]) == count - 1
 
 
 def test_a_healthy_cluster_raises_no_alarm_and_needs_no_second_round():
-    world = World(5, rails=8)
-    assert world.run("perftest", "nccl_tests", "torch") == []
-    assert world.rounds[1] == []
-    assert {(cell["gbps"], cell["latency_us"]) for cell in world.measurements["rails"]} == {(390, 1.8)}
-    curves = world.measurements["curves"]
+    cluster = FakeCluster(5, rails=8)
+    assert cluster.run("perftest", "nccl_tests", "torch") == []
+    assert cluster.rounds[1] == []
+    assert {(cell["gbps"], cell["latency_us"]) for cell in cluster.measurements["rails"]} == {(390, 1.8)}
+    curves = cluster.measurements["curves"]
     assert len({curve["name"] for curve in curves}) == len(curves) == 5 + 5 + 3 + 1 + 1
     assert {curve["expected_busbw"] for curve in curves} == {368}
 
 
 def test_a_table_of_zeros_counts_against_the_link():
-    assert World(4, {("node-1", "mlx5_1:1"): 0}).run("perftest") == [("node-1", "ib_write_bw", "fail")]
+    assert FakeCluster(4, {("node-1", "mlx5_1:1"): 0}).run("perftest") == [("node-1", "ib_write_bw", "fail")]
 
 
 def test_with_two_nodes_either_end_may_be_at_fault():
-    world = World(2, {("node-1", "mlx5_1:1"): 90})
-    assert world.run("perftest") == [("node-0", "ib_write_bw", "fail"), ("node-1", "ib_write_bw", "fail")]
-    assert world.detail.startswith("mlx5_1:1") and "either end may be at fault" in world.detail
+    cluster = FakeCluster(2, {("node-1", "mlx5_1:1"): 90})
+    assert cluster.run("perftest") == [("node-0", "ib_write_bw", "fail"), ("node-1", "ib_write_bw", "fail")]
+    assert cluster.detail.startswith("mlx5_1:1") and "either end may be at fault" in cluster.detail
 
 
 def test_with_two_nodes_a_port_that_shows_a_low_rate_takes_the_blame():
-    world = World(2, {("node-1", "mlx5_1:1"): 90}, adapters={"node-1": hardware.rails(2, mlx5_1={"rate": 100})})
-    assert world.run("perftest") == [("node-0", "ib_write_bw", "unknown"), ("node-1", "ib_write_bw", "fail")]
+    cluster = FakeCluster(2, {("node-1", "mlx5_1:1"): 90}, adapters={"node-1": hardware.rails(2, mlx5_1={"rate": 100})})
+    assert cluster.run("perftest") == [("node-0", "ib_write_bw", "unknown"), ("node-1", "ib_write_bw", "fail")]
 
 
 def test_a_port_that_is_down_or_missing_shifts_no_other_rail():
-    world = World(4, adapters={"node-1": hardware.rails(2, mlx5_0={"state": "DOWN"}), "node-2": hardware.rails(2)[1:]})
-    assert world.run("perftest") == [("node-1", "ib_write_bw", "fail"), ("node-2", "ib_write_bw", "warn")]
-    assert all(len(set(bout["ports"])) == 1 for bout in world.rounds[0])
+    cluster = FakeCluster(
+        4, adapters={"node-1": hardware.rails(2, mlx5_0={"state": "DOWN"}), "node-2": hardware.rails(2)[1:]}
+    )
+    assert cluster.run("perftest") == [("node-1", "ib_write_bw", "fail"), ("node-2", "ib_write_bw", "warn")]
+    assert all(len(set(test["ports"])) == 1 for test in cluster.rounds[0])
 
 
 @pytest.mark.parametrize(
-    ("odd", "check", "verdict", "words"),
+    ("faults", "check", "verdict", "words"),
     [
         ({("node-2", "mlx5_0:1"): "Couldn't allocate MR"}, "ib_write_bw", "unknown", "Couldn't allocate MR"),
         ({("node-2", "mlx5_0:1", "gpu"): "Couldn't allocate MR"}, "ib_write_bw", "warn", "385 Gb/s in host memory"),
@@ -156,10 +161,10 @@ def test_a_port_that_is_down_or_missing_shifts_no_other_rail():
         ({("node-2", "mlx5_0:1", "latency"): 30}, "ib_write_lat", "warn", "30 us, where peers take 1.8"),
     ],
 )
-def test_what_is_not_the_links_fault_is_not_laid_on_it(odd, check, verdict, words):
-    world = World(4, odd)
-    assert world.run("perftest") == [("node-2", check, verdict)]
-    assert words in world.detail
+def test_a_fault_of_the_tool_or_the_gpu_is_not_blamed_on_the_link(faults, check, verdict, words):
+    cluster = FakeCluster(4, faults)
+    assert cluster.run("perftest") == [("node-2", check, verdict)]
+    assert words in cluster.detail
 
 
 @pytest.mark.parametrize(
@@ -172,22 +177,22 @@ def test_what_is_not_the_links_fault_is_not_laid_on_it(odd, check, verdict, word
     ],
 )
 def test_a_shortfall_on_all_rails_names_no_link(gpus, usual, verdict):
-    world = World(4, gpus=gpus, usual=usual)
-    assert world.run("perftest") == [(f"node-{index}", "ib_write_bw", verdict) for index in range(4)]
-    assert len({own for _, own in world.problems}) == 1 and "mlx5" not in world.detail
+    cluster = FakeCluster(4, gpus=gpus, usual=usual)
+    assert cluster.run("perftest") == [(f"node-{index}", "ib_write_bw", verdict) for index in range(4)]
+    assert len({own for _, own in cluster.problems}) == 1 and "mlx5" not in cluster.detail
 
 
 def test_a_node_that_its_peers_cannot_reach_is_named_and_its_rails_are_not_blamed():
-    found = World(4, {("node-1", "fabric"): True}).run("perftest")
+    found = FakeCluster(4, {("node-1", "fabric"): True}).run("perftest")
     assert found == [("node-1", "peer_connection", "fail"), *[("node-1", "ib_write_bw", "unknown")] * 2]
 
 
 def test_a_pair_that_is_slow_only_once_gets_a_warning():
-    class Passing(World):
-        def _worst(self, keys, test):
+    class SlowOnce(FakeCluster):
+        def _worst(self, keys, mode):
             return 100 if len(self.rounds) == 1 and ("node-0", "torch") in keys else 370
 
-    assert Passing(6, gpus=0).run("torch") == [("node-0", "torch_pair", "warn"), ("node-1", "torch_pair", "warn")]
+    assert SlowOnce(6, gpus=0).run("torch") == [("node-0", "torch_pair", "warn"), ("node-1", "torch_pair", "warn")]
 
 
 @pytest.mark.parametrize(
@@ -202,45 +207,45 @@ def test_a_pair_that_is_slow_only_once_gets_a_warning():
     ],
 )
 def test_all_reduce_perf_inside_a_node(output, verdict, words):
-    world = World(3, {("node-1", "nccl_tests", "alone"): output}, rails=8)
-    assert world.run("nccl_tests") == [("node-1", "nccl_tests_node", verdict)]
-    assert words in world.detail
+    cluster = FakeCluster(3, {("node-1", "nccl_tests", "alone"): output}, rails=8)
+    assert cluster.run("nccl_tests") == [("node-1", "nccl_tests_node", verdict)]
+    assert words in cluster.detail
 
 
 def test_the_node_on_which_nccl_chose_sockets_is_named():
-    found = World(2, {("node-1", "network"): "Socket"}, rails=8).run("nccl_tests")
+    found = FakeCluster(2, {("node-1", "network"): "Socket"}, rails=8).run("nccl_tests")
     assert found == [("node-0", "nccl_tests_cluster", "unknown"), ("node-1", "nccl_tests_cluster", "fail")]
 
 
 def test_a_network_that_nccl_did_not_name_is_no_pass():
-    found = World(2, {("node-1", "network"): "Mystery"}, rails=8).run("nccl_tests")
+    found = FakeCluster(2, {("node-1", "network"): "Mystery"}, rails=8).run("nccl_tests")
     assert {verdict for _, _, verdict in found} == {"unknown"}
 
 
 def test_published_figures_judge_nodes_that_are_all_slow_but_only_at_a_large_size():
-    world = World(3, rails=8, usual={"torch": 200})
-    assert ("node-0", "torch_node", "fail") in world.run("torch")
-    assert world.run("torch", benchmark_max_size="64M") == []
+    cluster = FakeCluster(3, rails=8, usual={"torch": 200})
+    assert ("node-0", "torch_node", "fail") in cluster.run("torch")
+    assert cluster.run("torch", benchmark_max_size="64M") == []
 
 
 def test_fewer_rails_lower_what_is_expected_across_nodes():
-    world = World(3, {(f"node-{index}", "torch", "together"): 90 for index in range(3)}, rails=2)
-    assert world.run("torch") == []
+    cluster = FakeCluster(3, {(f"node-{index}", "torch", "together"): 90 for index in range(3)}, rails=2)
+    assert cluster.run("torch") == []
 
 
 def test_a_node_without_torch_does_not_cost_the_others_their_result():
-    world = World(4, {("node-1", "torch"): "cannot run: No module named 'torch'"}, gpus=0)
-    assert world.run("torch") == [("node-1", "torch_pair", "unknown")]
-    assert len(world.rounds[2][0]["members"]) == 3
+    cluster = FakeCluster(4, {("node-1", "torch"): "cannot run: No module named 'torch'"}, gpus=0)
+    assert cluster.run("torch") == [("node-1", "torch_pair", "unknown")]
+    assert len(cluster.rounds[2][0]["members"]) == 3
 
 
 def test_a_node_whose_driver_fails_does_not_pass_as_a_cpu_node():
     broken = {"devices": [], "error": "nvidia-smi did not answer within 20 s", "without_driver": 0}
-    assert World(3, rails=8, gpu_facts={"node-2": broken}).run("torch") == [("node-2", "gpu_driver", "fail")]
+    assert FakeCluster(3, rails=8, gpu_facts={"node-2": broken}).run("torch") == [("node-2", "gpu_driver", "fail")]
 
 
-def test_a_lone_node_without_gpus_is_not_passed():
-    assert World(1, rails=0, gpus=0).run("perftest", "torch") == [("node-0", "measured", "unknown")]
+def test_a_single_node_without_gpus_is_not_passed():
+    assert FakeCluster(1, rails=0, gpus=0).run("perftest", "torch") == [("node-0", "measured", "unknown")]
 
 
 @pytest.mark.parametrize(

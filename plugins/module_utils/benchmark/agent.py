@@ -28,7 +28,7 @@ from .perftest import run_perftest
 from .rounds import LOCK, is_round_running
 from .runner import TestRunner, kill_programs
 
-PLAYS = {"perftest": run_perftest, "torch": run_torch, "nccl_tests": run_nccl_tests}
+TEST_FUNCTIONS = {"perftest": run_perftest, "torch": run_torch, "nccl_tests": run_nccl_tests}
 # Once every agent is known to listen, one that has not connected within this time never will.
 LAST_CALL = 20
 ABANDONED_AFTER = 24 * 3600
@@ -55,7 +55,7 @@ def introduce(folder: Path, address: str | None) -> dict[str, Any]:
 def start(folder: Path, orders: RoundSpec, token: str) -> None:
     """Return once the agent listens."""
     make_folder(folder)
-    own = next(member for member in orders["bouts"][0]["members"] if member["name"] == orders["node"])
+    own = next(member for member in orders["tests"][0]["members"] if member["name"] == orders["node"])
     try:
         listener = listen(own["address"], own["port"])
     except OSError as error:
@@ -78,13 +78,13 @@ def collect(folder: Path, node: str, all_listened_for: float) -> list[TestResult
     write_json(folder / "last-call.json", time.monotonic() - all_listened_for + LAST_CALL)
     while is_round_running(folder):
         time.sleep(0.05)
-    accounts: list[TestResult] | None = read_json(folder / "accounts.json")
+    results: list[TestResult] | None = read_json(folder / "accounts.json")
     crash = (folder / "agent.log").read_text(errors="replace").strip().rpartition("\n")[2]
     _clear_up(folder, node)  # again, in case the guard was killed
     shutil.rmtree(folder, ignore_errors=True)
-    if accounts is None:
+    if results is None:
         raise MusterError(f"The benchmark's agent ended early: {crash or 'it was killed, or the node restarted'}.")
-    return accounts
+    return results
 
 
 def _clear_up(folder: Path, node: str) -> None:
@@ -114,29 +114,35 @@ def _play_round(folder: Path, orders: RoundSpec, token: str, listener: socket.so
     for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):  # as for a job
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
-    deadline = time.monotonic() + orders["patience"]
-    meetings = {bout["id"]: peers.PeerGroup(bout, orders["node"]) for bout in orders["bouts"]}
+    deadline = time.monotonic() + orders["connect_timeout"]
+    groups = {test["id"]: peers.PeerGroup(test, orders["node"]) for test in orders["tests"]}
 
     def late() -> bool:
         return time.monotonic() > read_json(folder / "last-call.json", deadline)
 
-    peers.connect_peers(listener, meetings, orders["node"], token, late)
-    return [_play(orders, bout, meetings[bout["id"]], folder) for bout in orders["bouts"]]
+    peers.connect_peers(listener, groups, orders["node"], token, late)
+    return [_play(orders, test, groups[test["id"]], folder) for test in orders["tests"]]
 
 
-def _play(orders: RoundSpec, bout: TestCase, meeting: peers.PeerGroup, folder: Path) -> TestResult:
-    stage = TestRunner(orders, bout, meeting, folder)
-    account: TestResult = {"bout": bout["id"], "unmet": None, "trouble": None, "runs": stage.runs, "transport": None}
+def _play(orders: RoundSpec, test: TestCase, group: peers.PeerGroup, folder: Path) -> TestResult:
+    runner = TestRunner(orders, test, group, folder)
+    result: TestResult = {
+        "test_id": test["id"],
+        "connection_error": None,
+        "node_error": None,
+        "programs": runner.runs,
+        "transport": None,
+    }
     try:
-        PLAYS[bout["kind"]](stage)
+        TEST_FUNCTIONS[test["kind"]](runner)
     except peers.PeerUnavailable as error:
-        account["unmet"] = str(error)
+        result["connection_error"] = str(error)
     except (MusterError, OSError) as error:
-        account["trouble"] = str(error)
-    meeting.close()
+        result["node_error"] = str(error)
+    group.close()
     kill_programs(folder)
-    if bout["kind"] != "perftest":
-        account["transport"], warnings = nccl_logs(stage.folder)
+    if test["kind"] != "perftest":
+        result["transport"], warnings = nccl_logs(runner.folder)
         if warnings:
-            stage.runs.append({"label": "NCCL", "command": "", "code": 0, "timed_out": False, "output": warnings})
-    return account
+            runner.runs.append({"label": "NCCL", "command": "", "code": 0, "timed_out": False, "output": warnings})
+    return result

@@ -20,58 +20,58 @@ def key_tag(node: str) -> str:
     return f"benchmark/{node}"
 
 
-def run_torch(stage: TestRunner) -> None:
-    members, place = stage.bout["members"], stage.meeting.place
-    script = stage.folder / "all_reduce.py"
-    script.write_text(stage.kit["script"])
+def run_torch(runner: TestRunner) -> None:
+    members, place = runner.test["members"], runner.group.place
+    script = runner.folder / "all_reduce.py"
+    script.write_text(runner.config["script"])
     group = {
         "MASTER_ADDR": members[0]["address"],
-        "MASTER_PORT": str(stage.meeting.agree(free_port() if stage.meeting.leads else None)[0]),
+        "MASTER_PORT": str(runner.group.all_gather(free_port() if runner.group.is_leader else None)[0]),
         "WORLD_SIZE": str(sum(member["ranks"] for member in members)),
         "OMP_NUM_THREADS": "1",
     }
     first = sum(member["ranks"] for member in members[:place])
-    argv = [stage.kit["python"], "-u", str(script), stage.kit["backend"], *map(str, stage.bout["sizes"])]
-    stage.attend(
+    argv = [runner.config["python"], "-u", str(script), runner.config["backend"], *map(str, runner.test["sizes"])]
+    runner.attend(
         [
-            stage.start(f"rank {first + local}", argv, {**group, "RANK": str(first + local), "LOCAL_RANK": str(local)})
+            runner.start(f"rank {first + local}", argv, {**group, "RANK": str(first + local), "LOCAL_RANK": str(local)})
             for local in range(members[place]["ranks"])
         ]
     )
-    stage.meeting.agree()
+    runner.group.all_gather()
 
 
-def run_nccl_tests(stage: TestRunner) -> None:
-    build, members, sizes = stage.kit["build"], stage.bout["members"], stage.bout["sizes"]
+def run_nccl_tests(runner: TestRunner) -> None:
+    build, members, sizes = runner.config["build"], runner.test["members"], runner.test["sizes"]
     assert build
     mpi = find_mpi(build["mpi_home"])
-    env = run_environment(mpi, build["libraries"], {**os.environ, **stage.env})
+    env = run_environment(mpi, build["libraries"], {**os.environ, **runner.env})
     argv = [build["program"], "-b", str(sizes[0]), "-e", str(sizes[-1]), "-f", "4", "-c", "1"]
     if len(members) == 1:
-        stage.attend([stage.start("rank 0", [*argv, "-g", str(members[0]["ranks"])], {**env, **mpirun.ALONE})])
+        runner.attend([runner.start("rank 0", [*argv, "-g", str(members[0]["ranks"])], {**env, **mpirun.ALONE})])
         return
 
-    if problem := stage.orders["cannot_mpirun"]:
+    if problem := runner.orders["cannot_mpirun"]:
         raise MusterError(problem)
-    script = stage.folder / "rank.sh"
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in {**stage.env, **env}.items())
+    script = runner.folder / "rank.sh"
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in {**runner.env, **env}.items())
     text = f"#!/bin/bash\nulimit -S -n hard -l hard\n{exports}exec {shlex.join([*argv, '-g', '1'])}\n"
     write_atomic(script, text, 0o700)
-    tag = key_tag(stage.orders["node"])
+    tag = key_tag(runner.orders["node"])
     try:
-        if stage.orders["public_key"]:
-            access.admit(stage.orders["public_key"], tag)
-        parts = stage.meeting.agree([[str(script)], {MARKER: stage.env[MARKER]}])
-        if stage.meeting.leads:
+        if runner.orders["public_key"]:
+            access.admit(runner.orders["public_key"], tag)
+        parts = runner.group.all_gather([[str(script)], {MARKER: runner.env[MARKER]}])
+        if runner.group.is_leader:
             if mpi is None:
                 raise MusterError("mpirun was not found")
-            logins = [None, *stage.orders["logins"]]
+            logins = [None, *runner.orders["logins"]]
             hosts = [
                 mpirun.Host(member["address"], member["interface"], member["ranks"], login, *part)
                 for member, login, part in zip(members, logins, parts)
             ]
-            stage.attend([stage.start("rank 0", *mpirun.prepare(mpi, hosts, stage.round_folder, os.environ))])
-        stage.meeting.agree()
+            runner.attend([runner.start("rank 0", *mpirun.prepare(mpi, hosts, runner.round_folder, os.environ))])
+        runner.group.all_gather()
     finally:
         access.revoke(tag)
 

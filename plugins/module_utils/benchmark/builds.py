@@ -42,19 +42,19 @@ class NcclInstall(NamedTuple):
     library: Path
 
 
-def ensure_build(home: Home, environment: Path, wish: BuildSpec, logins: Logins, check_mode: bool) -> dict[str, Any]:
-    mpi = find_mpi(wish["mpi_home"])
+def ensure_build(home: Home, environment: Path, spec: BuildSpec, logins: Logins, check_mode: bool) -> dict[str, Any]:
+    mpi = find_mpi(spec["mpi_home"])
     nccl = _job_nccl(environment)
-    cuda = _cuda_home(wish["cuda_home"])
+    cuda = _cuda_home(spec["cuda_home"])
     folders = [nccl and nccl.library.parent, cuda and cuda / "lib64"]
     libraries = [str(folder) for folder in folders if folder and not str(folder).startswith("/usr/lib")]
     env = {**os.environ, **run_environment(mpi, libraries, os.environ)}
 
     def result(program: Path, changed: bool) -> dict[str, Any]:
-        build: NcclTestsBuild = {"program": str(program), "libraries": libraries, "mpi_home": wish["mpi_home"]}
+        build: NcclTestsBuild = {"program": str(program), "libraries": libraries, "mpi_home": spec["mpi_home"]}
         return {"changed": changed, "build": build}
 
-    if found := _named(wish["path"], env) if wish["path"] else _already_there(env):
+    if found := _named(spec["path"], env) if spec["path"] else _already_there(env):
         return result(found, False)
     if cuda is None:
         raise MusterError(
@@ -67,8 +67,8 @@ def ensure_build(home: Home, environment: Path, wish: BuildSpec, logins: Logins,
             f"Neither {environment} nor the system has NCCL with its header. Use a CUDA build of torch, add "
             "nvidia-nccl-cu12 or nvidia-nccl-cu13 to venv_packages, or install libnccl-dev."
         )
-    arch = _architectures(wish["arch"])
-    asked = {"repo": wish["repo"], "ref": wish["ref"], "arch": arch, "nccl": str(nccl.library), "cuda": str(cuda)}
+    arch = _architectures(spec["arch"])
+    asked = {"repo": spec["repo"], "ref": spec["ref"], "arch": arch, "nccl": str(nccl.library), "cuda": str(cuda)}
     asked["mpi"] = str(mpi.prefix)
     identity = json.dumps([asked, hashlib.sha256(nccl.header.read_bytes()).hexdigest()])
     folder = home.nccl_builds / hashlib.sha256(identity.encode()).hexdigest()[:16]
@@ -81,7 +81,7 @@ def ensure_build(home: Home, environment: Path, wish: BuildSpec, logins: Logins,
         # make cannot take a space in a path, so it works in a plain folder with links to all that it needs.
         with tempfile.TemporaryDirectory() as name:
             advice = "Set nccl_tests_repo to a copy that the node can reach, and nccl_tests_ref to a revision of it."
-            check_out(wish["repo"], wish["ref"], Path(name, "source"), logins, advice)
+            check_out(spec["repo"], spec["ref"], Path(name, "source"), logins, advice)
             shutil.move(_compile(Path(name), cuda, nccl, mpi, arch, env), folder / PROGRAM)
         output_of([folder / PROGRAM, "--help"], f"{PROGRAM} was built but does not start", env=env)
         return asked

@@ -19,7 +19,7 @@ from .rounds import is_benchmarking
 
 
 class BenchmarkFacts(TypedDict):
-    facts: Facts
+    probe: Facts
     image_env: dict[str, str]
     live: list[str]  # the names of live runs
     benchmarking: bool
@@ -34,7 +34,7 @@ def gather_facts(home: Home, environment: Path) -> BenchmarkFacts:
     python = environment / "bin" / "python"
     facts = probe()
     return {
-        "facts": facts,
+        "probe": facts,
         "image_env": discover(facts)["env"],
         "live": sorted(name for name, view in state.read_statuses(home).items() if is_live(view)),
         "benchmarking": is_benchmarking(home),

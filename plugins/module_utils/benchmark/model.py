@@ -55,9 +55,9 @@ class NodeConfig(TypedDict):
 
 class RoundSpec(TypedDict):
     node: str
-    bouts: list[TestCase]
-    kit: NodeConfig
-    patience: float  # for the other nodes' agents to be started
+    tests: list[TestCase]
+    config: NodeConfig
+    connect_timeout: float  # for the other nodes' agents to be started
     public_key: str | None  # lets the leader's mpirun in
     logins: list[Login]  # for that leader: the other members'
     cannot_mpirun: str | None  # why this node has no key, or no login
@@ -76,8 +76,8 @@ class ProgramResult(TypedDict):
 class TestResult(TypedDict):
     """One node's side of a bout."""
 
-    bout: int
-    unmet: str | None  # why the members did not meet, or lost each other
-    trouble: str | None  # why this node could not do its part
-    runs: list[ProgramResult]
+    test_id: int
+    connection_error: str | None  # why the members did not meet, or lost each other
+    node_error: str | None  # why this node could not do its part
+    programs: list[ProgramResult]
     transport: Transport | None

@@ -42,7 +42,7 @@ class NcclTestsOutput(TypedDict):
 def read_nccl_tests(text: str) -> NcclTestsOutput:
     lines = plain_lines(text)
     numbers = re.findall(r"# +Rank +(\d{1,7}) ", text)
-    reading: NcclTestsOutput = {
+    parsed: NcclTestsOutput = {
         "ok": False,
         "reason": None,
         "rows": [],
@@ -54,24 +54,24 @@ def read_nccl_tests(text: str) -> NcclTestsOutput:
     }
     try:
         if footer := first_match(lines, r"Out of bounds values *: *(?:[1-9]|\d+ FAILED)"):
-            reading["checked"] = reading["wrong"] = True
+            parsed["checked"] = parsed["wrong"] = True
             raise MusterError(f"Some results were wrong: {footer}")
         if failure := first_match(lines, *_FAILURES, r"Avg bus bandwidth.*FAILED"):
             raise MusterError(failure)
-        rows, reading["checked"] = _last_table(lines)
+        rows, parsed["checked"] = _last_table(lines)
         size = max(row["size_bytes"] for row in rows)
         busbw = statistics.median(row["busbw"] for row in rows if row["size_bytes"] == size)
-        if reading["ranks"] == 1 or (not busbw and any(row["algbw"] for row in rows)):
+        if parsed["ranks"] == 1 or (not busbw and any(row["algbw"] for row in rows)):
             raise MusterError(
                 "The test had one rank, so nothing crossed a link. Under mpirun, that means a build without MPI=1."
             )
         if not busbw:
             raise MusterError(f"The bus bandwidth at the largest size, {size} bytes, rounds to 0.")
     except MusterError as problem:
-        reading["reason"] = str(problem)
+        parsed["reason"] = str(problem)
     else:
-        reading.update({"ok": True, "rows": rows, "size_bytes": size, "busbw": busbw})
-    return reading
+        parsed.update({"ok": True, "rows": rows, "size_bytes": size, "busbw": busbw})
+    return parsed
 
 
 def _without_chatter(lines: list[str]) -> list[str]:

@@ -76,20 +76,20 @@ class PeerConnection:
 class PeerGroup:
     """The members of a bout, in a star around the first."""
 
-    def __init__(self, bout: TestCase, node: str) -> None:
-        self.names = [member["name"] for member in bout["members"]]
+    def __init__(self, test: TestCase, node: str) -> None:
+        self.names = [member["name"] for member in test["members"]]
         self.place = self.names.index(node)
-        self.leads = self.place == 0
-        self.leader = bout["members"][0]
-        self.wanted = self.names[1:] if self.leads else self.names[:1]
+        self.is_leader = self.place == 0
+        self.leader = test["members"][0]
+        self.wanted = self.names[1:] if self.is_leader else self.names[:1]
         self.lines: dict[str, PeerConnection] = {}
         self.error = "it did not call"
 
-    def agree(self, own: Any = None) -> list[Any]:
+    def all_gather(self, own: Any = None) -> list[Any]:
         """Wait for every member, and return the value that each brought."""
         if absent := [name for name in self.wanted if name not in self.lines]:
             raise PeerUnavailable(f"no connection with {', '.join(absent[:6])}: {self.error}")
-        if not self.leads:
+        if not self.is_leader:
             line = self.lines[self.names[0]]
             line.send(value=own)
             return line.expect("value")
@@ -107,17 +107,17 @@ class PeerGroup:
 
 
 def connect_peers(
-    listener: socket.socket, meetings: dict[int, PeerGroup], node: str, token: str, late: Callable[[], bool]
+    listener: socket.socket, groups: dict[int, PeerGroup], node: str, token: str, late: Callable[[], bool]
 ) -> None:
     """Open the lines of all bouts before the first begins, so that a busy member is never taken for an absent one."""
     callers = [
-        threading.Thread(target=_call, args=(meeting, bout, node, token, late))
-        for bout, meeting in meetings.items()
-        if not meeting.leads
+        threading.Thread(target=_call, args=(group, test, node, token, late))
+        for test, group in groups.items()
+        if not group.is_leader
     ]
     for caller in callers:
         caller.start()
-    awaited = {(bout, name) for bout, meeting in meetings.items() if meeting.leads for name in meeting.wanted}
+    awaited = {(test, name) for test, group in groups.items() if group.is_leader for name in group.wanted}
     with listener:
         listener.settimeout(0.2)
         while awaited and not late():
@@ -125,17 +125,17 @@ def connect_peers(
                 line = PeerConnection(listener.accept()[0], "a caller")
                 if (caller_of := _greeting(line, token)) in awaited:
                     awaited.remove(caller_of)
-                    bout, line.peer = caller_of
-                    meetings[bout].lines[line.peer] = line
+                    test, line.peer = caller_of
+                    groups[test].lines[line.peer] = line
                 else:
                     line.connection.close()
     for caller in callers:
         caller.join()
 
 
-def _proof(token: str, bout: int, node: str) -> str:
+def _proof(token: str, test: int, node: str) -> str:
     """Good for one place in one bout, which is given out once."""
-    return hmac.new(token.encode(), json.dumps([bout, node]).encode(), "sha256").hexdigest()
+    return hmac.new(token.encode(), json.dumps([test, node]).encode(), "sha256").hexdigest()
 
 
 def _greeting(line: PeerConnection, token: str) -> tuple[int, str]:
@@ -144,21 +144,21 @@ def _greeting(line: PeerConnection, token: str) -> tuple[int, str]:
         line.fill(MAX_GREETING_LENGTH)
         line.connection.settimeout(None)
         greeting = line.inbox.pop(0)
-        if hmac.compare_digest(greeting["proof"], _proof(token, greeting["bout"], greeting["node"])):
-            return greeting["bout"], greeting["node"]
+        if hmac.compare_digest(greeting["proof"], _proof(token, greeting["test"], greeting["node"])):
+            return greeting["test"], greeting["node"]
     return -1, ""
 
 
-def _call(meeting: PeerGroup, bout: int, node: str, token: str, late: Callable[[], bool]) -> None:
-    leader: Participant = meeting.leader
+def _call(group: PeerGroup, test: int, node: str, token: str, late: Callable[[], bool]) -> None:
+    leader: Participant = group.leader
     while not late():
         try:
             line = PeerConnection(socket.create_connection((leader["address"], leader["port"]), 3), leader["name"])
             line.connection.settimeout(None)
-            line.send(bout=bout, node=node, proof=_proof(token, bout, node))
+            line.send(test=test, node=node, proof=_proof(token, test, node))
         except (OSError, PeerUnavailable) as error:
-            meeting.error = f"{leader['address']} port {leader['port']}: {error}"
+            group.error = f"{leader['address']} port {leader['port']}: {error}"
             time.sleep(0.1)
         else:
-            meeting.lines[leader["name"]] = line
+            group.lines[leader["name"]] = line
             return

@@ -18,7 +18,7 @@ from .runner import TestRunner
 
 BANDWIDTH, LATENCY = "ib_write_bw", "ib_write_lat"
 # Runs are labelled with what they test and with the place of the member that sends: "gpu 0", "latency 0".
-GPU, HOST, DELAY = "gpu", "host", "latency"
+GPU_MODE, HOST_MODE, LATENCY_MODE = "gpu", "host", "latency"
 LISTENING = "0A"
 
 
@@ -28,33 +28,33 @@ class PerftestFeatures(TypedDict):
     gids: dict[str, int]
 
 
-def run_perftest(stage: TestRunner) -> None:
-    pair = _PerftestPair(stage)
-    sound = pair.in_both_directions(GPU) if pair.cuda else None
+def run_perftest(runner: TestRunner) -> None:
+    pair = _PerftestPair(runner)
+    sound = pair.in_both_directions(GPU_MODE) if pair.cuda else None
     # Host memory tells a bad link from a GPU that the adapter cannot reach, or not quickly.
-    if sound is None or sound < stage.bout["enough_gbps"]:
-        sound = pair.in_both_directions(HOST)
+    if sound is None or sound < runner.test["enough_gbps"]:
+        sound = pair.in_both_directions(HOST_MODE)
     if sound is not None:  # on a dead link, ib_write_lat would wait for ever
-        pair.measure(DELAY, 0)
+        pair.measure(LATENCY_MODE, 0)
 
 
 class _PerftestPair:
-    def __init__(self, stage: TestRunner) -> None:
-        self.stage, self.meeting = stage, stage.meeting
-        self.device, _, port = stage.bout["ports"][self.meeting.place].partition(":")
+    def __init__(self, runner: TestRunner) -> None:
+        self.runner, self.group = runner, runner.group
+        self.device, _, port = runner.test["ports"][self.group.place].partition(":")
         # Debian 12's build exits with 1 after its help.
         self.usage = Program([BANDWIDTH, "--help"], 60).result()[1]
         own: PerftestFeatures = {
             "ipv6": "--ipv6-addr" in self.usage,
-            "cuda": "--use_cuda=" in self.usage and stage.kit["gpus"] > 0,
+            "cuda": "--use_cuda=" in self.usage and runner.config["gpus"] > 0,
             "gids": topology.roce_gids(self.device, port),
         }
-        both: list[PerftestFeatures] = self.meeting.agree(own)
+        both: list[PerftestFeatures] = self.group.all_gather(own)
         self.cuda = all(end["cuda"] for end in both)
         self.common = ["-d", self.device, "-i", port, "-F"]
         if kinds := [kind for kind in topology.GID_KINDS if all(kind in end["gids"] for end in both)]:
             self.common += ["-x", str(own["gids"][kinds[0]])]
-        over_ipv6 = ":" in self.meeting.leader["address"]
+        over_ipv6 = ":" in self.group.leader["address"]
         self.relayed = over_ipv6 and not all(end["ipv6"] for end in both)
         self.common += ["--ipv6-addr"] * (over_ipv6 and not self.relayed)
 
@@ -63,44 +63,44 @@ class _PerftestPair:
         back = there and self.measure(memory, 1)
         return min(there, back) if there and back else None
 
-    def measure(self, test: str, sender: int) -> float | None:
+    def measure(self, mode: str, sender: int) -> float | None:
         """The sender's figure, which both members get."""
-        sends = self.meeting.place == sender
+        sends = self.group.place == sender
         # Without stdbuf, a program that has to be stopped takes all that it has printed with it.
-        label, argv = f"{test} {sender}", ["stdbuf", "-oL", *self._command(test)]
-        with contextlib.closing(HandshakeRelay(self.meeting)) as relay:
+        label, argv = f"{mode} {sender}", ["stdbuf", "-oL", *self._command(mode)]
+        with contextlib.closing(HandshakeRelay(self.group)) as relay:
             if sends:
-                port = self.meeting.agree()[1 - sender]
+                port = self.group.all_gather()[1 - sender]
                 if port is None:
-                    self.meeting.agree()
+                    self.group.all_gather()
                     return None
-                address = LOOPBACK if self.relayed else self.stage.bout["members"][1 - sender]["address"]
-                program = self.stage.start(
+                address = LOOPBACK if self.relayed else self.runner.test["members"][1 - sender]["address"]
+                program = self.runner.start(
                     label, [*argv, "-p", str(relay.await_client() if self.relayed else port), address]
                 )
             else:
                 port = free_port()
-                program = self.stage.start(label, [*argv, "-p", str(port)])
+                program = self.runner.start(label, [*argv, "-p", str(port)])
                 # The client does not retry, and a trial connection would use up the server's only one.
-                port = port if self.stage.wait_until(lambda: _listens(port), program) else None
+                port = port if self.runner.wait_until(lambda: _listens(port), program) else None
                 if port and self.relayed:
                     relay.call_server(port)
-                self.meeting.agree(port)
+                self.group.all_gather(port)
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(program.process.pid, topology.local_cpus(self.device))
-            (run,) = self.stage.attend([program], relay, doomed=port is None)
-        reading = read_perftest(run["output"])
-        return self.meeting.agree(reading["gbps"] or reading["latency_us"])[sender]
+            (run,) = self.runner.attend([program], relay, doomed=port is None)
+        parsed = read_perftest(run["output"])
+        return self.group.all_gather(parsed["gbps"] or parsed["latency_us"])[sender]
 
-    def _command(self, test: str) -> list[str]:
-        kit = self.stage.kit
-        if test == DELAY:  # perftest cannot poll GPU memory, so this is always in the host's
-            return [LATENCY, *self.common, "-n", "1000", *kit["lat_args"]]
+    def _command(self, mode: str) -> list[str]:
+        config = self.runner.config
+        if mode == LATENCY_MODE:  # perftest cannot poll GPU memory, so this is always in the host's
+            return [LATENCY, *self.common, "-n", "1000", *config["lat_args"]]
         argv = [BANDWIDTH, *self.common, "--report_gbits", "-s", str(1 << 20), "-q", "2", "-D", "4"]
-        if test == GPU:
-            argv.append(f"--use_cuda={topology.nearest_gpu(self.device, self.stage.bout['rail'] or 0)}")
+        if mode == GPU_MODE:
+            argv.append(f"--use_cuda={topology.nearest_gpu(self.device, self.runner.test['rail'] or 0)}")
             argv += ["--use_cuda_dmabuf"] * ("--use_cuda_dmabuf" in self.usage and not has_peer_memory())
-        return [*argv, *kit["bw_args"]]
+        return [*argv, *config["bw_args"]]
 
 
 def _listens(port: int) -> bool:

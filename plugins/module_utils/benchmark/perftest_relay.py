@@ -14,8 +14,8 @@ LOOPBACK = "127.0.0.1"
 
 
 class HandshakeRelay:
-    def __init__(self, meeting: PeerGroup) -> None:
-        self._meeting = meeting
+    def __init__(self, group: PeerGroup) -> None:
+        self._meeting = group
         self._listener: socket.socket | None = None
         self._local: socket.socket | None = None
         self._early: list[bytes] = []

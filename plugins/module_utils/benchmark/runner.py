@@ -39,7 +39,7 @@ class RunningProgram:
                 argv, env=env, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT
             )
 
-    def account(self, timed_out: bool) -> ProgramResult:
+    def result(self, timed_out: bool) -> ProgramResult:
         code = self.process.poll()
         output = self.log.read_bytes()
         if len(output) > 2 * MAX_OUTPUT_PART:
@@ -54,14 +54,14 @@ class RunningProgram:
 
 
 class TestRunner:
-    def __init__(self, orders: RoundSpec, bout: TestCase, meeting: PeerGroup, round_folder: Path) -> None:
-        self.orders, self.kit, self.bout, self.meeting = orders, orders["kit"], bout, meeting
+    def __init__(self, orders: RoundSpec, test: TestCase, group: PeerGroup, round_folder: Path) -> None:
+        self.orders, self.config, self.test, self.group = orders, orders["config"], test, group
         self.round_folder = round_folder
-        self.folder = round_folder / str(bout["id"])
+        self.folder = round_folder / str(test["id"])
         self.folder.mkdir()
         self.env = {
-            **bout["env"],
-            **self.kit["env"],
+            **test["env"],
+            **self.config["env"],
             # In a file, or NCCL's lines would break into the table.
             "NCCL_DEBUG": "INFO",
             "NCCL_DEBUG_FILE": str(self.folder / "nccl-%p.log"),
@@ -77,7 +77,7 @@ class TestRunner:
         )
 
     def wait_until(self, condition: Callable[[], bool], program: RunningProgram) -> bool:
-        deadline = time.monotonic() + self.kit["timeout"]
+        deadline = time.monotonic() + self.config["timeout"]
         while program.process.poll() is None and time.monotonic() < deadline:
             if condition():
                 return True
@@ -88,18 +88,18 @@ class TestRunner:
         self, programs: Sequence[RunningProgram], relay: HandshakeRelay | None = None, *, doomed: bool = False
     ) -> list[ProgramResult]:
         """Wait for the programs. They are stopped at the time limit, or soon after any member's program fails."""
-        limit = time.monotonic() + self.kit["timeout"]
+        limit = time.monotonic() + self.config["timeout"]
         deadline, failed = limit, False
         try:
             with selectors.DefaultSelector() as selector:
-                for line in self.meeting.lines.values():
+                for line in self.group.lines.values():
                     selector.register(line.connection, selectors.EVENT_READ, line)
                 while True:
                     codes = [program.process.poll() for program in programs]
-                    heard = [_hear(line, relay) for line in self.meeting.lines.values()]
+                    heard = [_hear(line, relay) for line in self.group.lines.values()]
                     if not failed and (doomed or any(codes) or any(heard) or time.monotonic() > limit):
                         failed, deadline = True, min(limit, time.monotonic() + FAILURE_GRACE)
-                        self.meeting.tell(failed=True)
+                        self.group.tell(failed=True)
                     if relay:
                         relay.forward()
                     if None not in codes or (failed and time.monotonic() > deadline):
@@ -107,7 +107,7 @@ class TestRunner:
                     for key, _ in selector.select(0.02):
                         key.data.fill()
         finally:
-            runs = [program.account(time.monotonic() > limit) for program in programs]
+            runs = [program.result(time.monotonic() > limit) for program in programs]
             self.runs.extend(runs)
             for program in programs:
                 program.process.kill()

@@ -1,1 +1,1 @@
-"""Planning and judging benchmarks, on the controller."""
+"""Schedule benchmark tests and judge their results, on the controller."""

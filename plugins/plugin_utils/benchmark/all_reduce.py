@@ -1,10 +1,9 @@
-"""Judges all-reduce tests, whether torch or nccl-tests ran them."""
+"""Judge the results of all-reduce tests, from torch or from nccl-tests."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...module_utils.benchmark.model import TestCase
 from ...module_utils.benchmark.nccl_output import NcclTestsOutput, read_nccl_tests
 from ...module_utils.benchmark.output_common import describe_last_line, first_match
 from ...module_utils.diagnosis.reader import diagnose, first_cause
@@ -13,13 +12,13 @@ from ..reports.measurements import Curve
 from ..text.names import counted, listed
 from ..text.units import figure
 from ..text.units import size as size_text
-from .nodes import BenchmarkNode
+from .nodes import BenchmarkNode, HardwareClass
 from .options import Thresholds
 from .published import expected_busbw
 from .verdicts import SEE_LOGS, Baseline, CompletedTest, JudgedTest
 
-# The programs' own ways of saying that they cannot run here.
-TOOL_LIMITS = (r"^cannot run: ", r"driver version is insufficient|no kernel image is available")
+# What the programs print when they cannot run on a node at all.
+CANNOT_RUN = (r"^cannot run: ", r"driver version is insufficient|no kernel image is available")
 SLOW_ADVICE = {
     "node": "Run health.yml for throttling, NVLink and Fabric Manager. If it finds nothing, have the node replaced.",
     "pair": "Look at the node's rails in this report, and run health.yml for its links and PCIe.",
@@ -28,118 +27,124 @@ SLOW_ADVICE = {
 
 
 def scope(check: str) -> str:
+    """Whether a check tests a "node", a "pair" or the "cluster"."""
     return check.rpartition("_")[2]
 
 
 class AllReduceResults:
-    """The trials and the curves of one check."""
+    """The judged tests and the bandwidth curves of one check."""
 
     def __init__(
-        self, check: str, played: Sequence[CompletedTest], entrants: dict[str, BenchmarkNode], thresholds: Thresholds
+        self, check: str, tests: Sequence[CompletedTest], nodes: dict[str, BenchmarkNode], thresholds: Thresholds
     ) -> None:
-        self._check, self._entrants, self._thresholds = check, entrants, thresholds
-        read = [(each, read_nccl_tests(_table(each))) for each in played]
-        peers: dict[object, list[tuple[CompletedTest, NcclTestsOutput]]] = defaultdict(list)
-        for each, reading in read:
-            if reading["ok"]:
-                peers[entrants[each.nodes[0]].sort].append((each, reading))
-        self._yardsticks = {sort: self._yardstick(alike) for sort, alike in peers.items()}
-        self.trials = [self._trial(each, reading) for each, reading in read]
-        self.curves = [self._curve(each, reading) for each, reading in read if reading["ok"]]
+        self._check, self._nodes, self._thresholds = check, nodes, thresholds
+        outputs = [(completed, read_nccl_tests(_rank_0_output(completed))) for completed in tests]
+        by_hardware: dict[HardwareClass, list[tuple[CompletedTest, NcclTestsOutput]]] = defaultdict(list)
+        for completed, output in outputs:
+            if output["ok"]:
+                by_hardware[nodes[completed.nodes[0]].hardware].append((completed, output))
+        self._baselines = {hardware: self._baseline(hardware, peers) for hardware, peers in by_hardware.items()}
+        self.judged = [self._judge(completed, output) for completed, output in outputs]
+        self.curves = [self._curve(completed, output) for completed, output in outputs if output["ok"]]
 
-    def _expected(self, played: CompletedTest, reading: NcclTestsOutput) -> float | None:
-        return expected_busbw([self._entrants[node] for node in played.nodes], reading["size_bytes"] or 0)
+    def _expected(self, completed: CompletedTest, output: NcclTestsOutput) -> float | None:
+        return expected_busbw([self._nodes[name] for name in completed.nodes], output["size_bytes"] or 0)
 
-    def _yardstick(self, alike: list[tuple[CompletedTest, NcclTestsOutput]]) -> Baseline:
-        first = [(each, reading) for each, reading in alike if each.round == alike[0][0].round]
-        expected = max(self._expected(*each) or 0 for each in first)
-        on_gpus = self._entrants[first[0][0].nodes[0]].node.gpu_count
-        share = self._thresholds.peers if on_gpus else self._thresholds.cpu_peers
+    def _baseline(self, hardware: HardwareClass, peers: list[tuple[CompletedTest, NcclTestsOutput]]) -> Baseline:
+        first_round = peers[0][0].round  # a later one holds mostly suspects
+        peers = [(completed, output) for completed, output in peers if completed.round == first_round]
+        expected = max(self._expected(completed, output) or 0 for completed, output in peers)
         return Baseline.of(
-            (reading["busbw"] or 0 for _, reading in first), expected * self._thresholds.published, share
+            (output["busbw"] or 0 for _, output in peers),
+            required=expected * self._thresholds.published,
+            share_of_peers=self._thresholds.peers if hardware.gpu_count else self._thresholds.cpu_peers,
         )
 
-    def _trial(self, played: CompletedTest, reading: NcclTestsOutput) -> JudgedTest:
-        if reading["wrong"]:
+    def _judge(self, completed: CompletedTest, output: NcclTestsOutput) -> JudgedTest:
+        names = completed.nodes
+        if output["wrong"]:
             advice = "Data is being corrupted. Do not train here: run health.yml for ECC errors, and tell the provider."
-            return JudgedTest(played.nodes, fault=Outcome("fail", str(reading["reason"]), advice), lasting=True)
-        ranks = sum(member["ranks"] for member in played.bout["members"])
-        if reading["ranks"] not in (ranks, None) and (reading["ok"] or reading["ranks"] == 1):
+            return JudgedTest(names, fault=Outcome("fail", str(output["reason"]), advice), conclusive=True)
+        ranks = sum(member["ranks"] for member in completed.test["members"])
+        if output["ranks"] not in (ranks, None) and (output["ok"] or output["ranks"] == 1):
             advice = "Use an all_reduce_perf that was built with MPI=1, against the MPI that starts it."
-            detail = f"{counted(reading['ranks'] or 0, 'rank')} took part, not {ranks}"
-            return JudgedTest(played.nodes, fault=Outcome("unknown", detail, advice))
-        if not reading["busbw"]:
-            return JudgedTest(played.nodes, fault=played.not_run or _failure(played, reading))
-        value = reading["busbw"]
-        summary = f"{figure(value)} GB/s at {size_text(reading['size_bytes'] or 0)} over {ranks} ranks"
-        trial = JudgedTest(played.nodes, value, summary)
-        first = self._entrants[played.nodes[0]]
-        chosen = {node: own["transport"] for node, own in played.accounts.items() if own["transport"]}
-        needs_rdma = len(played.nodes) > 1 and first.node.gpu_count and first.rails
-        if needs_rdma and (on_sockets := tuple(node for node in chosen if chosen[node]["transport"] == "socket")):
-            detail = f"{summary}, since NCCL chose sockets on {listed(on_sockets)}"
-            return replace(trial, fault=Outcome("fail", detail, chosen[on_sockets[0]]["reason"]), culprits=on_sockets)
-        stick, expected = self._yardsticks[first.sort], self._expected(played, reading)
-        advice = SLOW_ADVICE[scope(self._check)]
-        if value < stick.floor:
-            detail = f"{summary}, where peers reach {figure(stick.usual)}"
-            detail += f" and {figure(expected)} is expected" if expected else ""
-            return replace(trial, fault=Outcome("fail", detail, advice))
-        if expected and value < expected * self._thresholds.published:
-            detail = (
-                f"about {figure(stick.usual)} GB/s, where {ranks} x {first.gpu_name} should reach {figure(expected)}"
-            )
-            detail += "; either end may be at fault" * (len(played.nodes) == len(self._entrants) == 2)
-            return replace(trial, caveat=Outcome("fail", detail, advice))
-        if needs_rdma:
-            kinds = {chosen[node]["transport"] if node in chosen else "unknown" for node in played.nodes}
-            if "unknown" in kinds:
-                return replace(
-                    trial, caveat=Outcome("unknown", f"{summary}, on a network that NCCL did not name", SEE_LOGS)
-                )
-            return replace(trial, summary=f"{summary} on {listed(sorted(kinds))}")
-        return trial
+            detail = f"{counted(output['ranks'] or 0, 'rank')} took part, not {ranks}"
+            return JudgedTest(names, fault=Outcome("unknown", detail, advice))
+        if not (busbw := output["busbw"]):
+            return JudgedTest(names, fault=completed.not_run or _diagnose_failure(completed, output))
 
-    def _curve(self, played: CompletedTest, reading: NcclTestsOutput) -> Curve:
-        where = (
-            listed(played.nodes) if len(played.nodes) <= 2 else f"{played.nodes[0]} and {len(played.nodes) - 1} more"
-        )
+        summary = f"{figure(busbw)} GB/s at {size_text(output['size_bytes'] or 0)} over {ranks} ranks"
+        judged = JudgedTest(names, busbw, summary)
+        hardware = self._nodes[names[0]].hardware
+        transports = {name: result["transport"] for name, result in completed.results.items() if result["transport"]}
+        on_sockets = tuple(name for name in transports if transports[name]["transport"] == "socket")
+        needs_rdma = len(names) > 1 and hardware.gpu_count > 0 and hardware.has_rails
+        if needs_rdma and on_sockets:
+            detail = f"{summary}, since NCCL chose sockets on {listed(on_sockets)}"
+            fault = Outcome("fail", detail, transports[on_sockets[0]]["reason"])
+            return replace(judged, fault=fault, culprits=on_sockets)
+        baseline, expected = self._baselines[hardware], self._expected(completed, output)
+        typical, advice = figure(baseline.typical), SLOW_ADVICE[scope(self._check)]
+        if busbw < baseline.minimum:
+            detail = f"{summary}, where peers reach {typical}"
+            if expected:
+                detail += f" and {figure(expected)} is expected"
+            return replace(judged, fault=Outcome("fail", detail, advice))
+        if expected and busbw < expected * self._thresholds.published:
+            detail = f"about {typical} GB/s, where {ranks} x {hardware.gpu_name} should reach {figure(expected)}"
+            if len(names) == len(self._nodes) == 2:
+                detail += "; either end may be at fault"
+            return replace(judged, caveat=Outcome("fail", detail, advice))
+        if needs_rdma:
+            kinds = {transports[name]["transport"] if name in transports else "unknown" for name in names}
+            if "unknown" in kinds:
+                detail = f"{summary}, on a network that NCCL did not name"
+                return replace(judged, caveat=Outcome("unknown", detail, SEE_LOGS))
+            return replace(judged, summary=f"{summary} on {listed(sorted(kinds))}")
+        return judged
+
+    def _curve(self, completed: CompletedTest, output: NcclTestsOutput) -> Curve:
+        names = completed.nodes
+        where = listed(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
+        suffix = ", second round" if completed.round == 2 else ""
         return {
-            "name": f"{self._check} on {where}{', second round' * (played.round == 2)}",
+            "name": f"{self._check} on {where}{suffix}",
             "check": self._check,
-            "nodes": list(played.nodes),
-            "points": [{"size_bytes": row["size_bytes"], "busbw": row["busbw"]} for row in reading["rows"]],
-            "expected_busbw": self._expected(played, reading),
+            "nodes": list(names),
+            "points": [{"size_bytes": row["size_bytes"], "busbw": row["busbw"]} for row in output["rows"]],
+            "expected_busbw": self._expected(completed, output),
         }
 
 
-def _table(played: CompletedTest) -> str:
-    leader = played.accounts.get(played.nodes[0])
-    return next((run["output"] for run in leader["runs"] if run["label"] == "rank 0"), "") if leader else ""
+def _rank_0_output(completed: CompletedTest) -> str:
+    leader = completed.results.get(completed.nodes[0])
+    programs = leader["programs"] if leader else []
+    return next((program["output"] for program in programs if program["label"] == "rank 0"), "")
 
 
-def _failure(played: CompletedTest, reading: NcclTestsOutput) -> Outcome:
-    runs = [(node, run) for node, own in played.accounts.items() for run in own["runs"]]
-    for node, run in runs:
-        if line := first_match(run["output"].splitlines(), *TOOL_LIMITS):
-            detail = line if len(played.nodes) == 1 or line.startswith(node) else f"{node} {line}"
+def _diagnose_failure(completed: CompletedTest, output: NcclTestsOutput) -> Outcome:
+    programs = [(name, program) for name, result in completed.results.items() for program in result["programs"]]
+    for name, program in programs:
+        if line := first_match(program["output"].splitlines(), *CANNOT_RUN):
+            detail = line if len(completed.nodes) == 1 or line.startswith(name) else f"{name} {line}"
             return Outcome("unknown", detail, "Give the job's environment a torch and a CUDA that suit the driver.")
-    if not runs or _never_began(played.bout, _table(played)):
-        lines = _table(played).splitlines()
-        said = first_match(lines, r"Permission denied|ssh: |Host key|error while loading|not found", r"[A-Za-z]{4} ")
-        advice = f"This is a limit of MPI or SSH, and says nothing of the links. {SEE_LOGS}"
-        return Outcome("unknown", f"all_reduce_perf did not start: {said or describe_last_line(lines)}", advice)
-    runs.sort(key=lambda each: not each[1]["code"])  # those that failed by themselves come first
-    causes = [diagnose(run["output"].splitlines(), failed=True) for _, run in runs]
+    if not programs or _did_not_start(completed):
+        lines = _rank_0_output(completed).splitlines()
+        error = first_match(lines, r"Permission denied|ssh: |Host key|error while loading|not found", r"[A-Za-z]{4} ")
+        advice = f"This is a problem of MPI or SSH, and is no evidence against the links. {SEE_LOGS}"
+        return Outcome("unknown", f"all_reduce_perf did not start: {error or describe_last_line(lines)}", advice)
+    programs.sort(key=lambda item: not item[1]["code"])  # programs that failed come before those that were stopped
+    causes = [diagnose(program["output"].splitlines(), failed=True) for _, program in programs]
     index = first_cause(causes)
     if causes[index]["id"] != "unknown":
-        return Outcome("fail", f"failed on {runs[index][0]}: {causes[index]['evidence']}", causes[index]["advice"])
-    if any(run["timed_out"] for _, run in runs):
+        return Outcome("fail", f"failed on {programs[index][0]}: {causes[index]['evidence']}", causes[index]["advice"])
+    if any(program["timed_out"] for _, program in programs):
         advice = f"If the network is only slow, raise benchmark_timeout or lower benchmark_max_size. {SEE_LOGS}"
         return Outcome("fail", "did not end within benchmark_timeout", advice)
-    said = causes[0]["evidence"] if played.bout["kind"] == "torch" else reading["reason"]
-    return Outcome("fail", f"failed on {runs[0][0]}: {said}", SEE_LOGS)
+    error = causes[0]["evidence"] if completed.test["kind"] == "torch" else output["reason"]
+    return Outcome("fail", f"failed on {programs[0][0]}: {error}", SEE_LOGS)
 
 
-def _never_began(bout: TestCase, output: str) -> bool:
-    return bout["kind"] == "nccl_tests" and "# nThread" not in output and "Test CUDA failure" not in output
+def _did_not_start(completed: CompletedTest) -> bool:
+    text = _rank_0_output(completed)
+    return completed.test["kind"] == "nccl_tests" and "# nThread" not in text and "Test CUDA failure" not in text

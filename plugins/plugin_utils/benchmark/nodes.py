@@ -1,9 +1,9 @@
-"""The nodes of a benchmark, and which of them can be compared."""
+"""Describe the nodes of a benchmark, and group those whose hardware is comparable."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...module_utils.benchmark.facts import BenchmarkFacts
 from ...module_utils.benchmark.model import NcclTestsBuild, Participant, TestKind
@@ -13,59 +13,72 @@ from ..topology.placement import NodePlacement, place_nodes
 from ..topology.rails import Rail, port_name
 
 
+class HardwareClass(NamedTuple):
+    """Equal for nodes that should reach the same bandwidth."""
+
+    gpu_name: str
+    gpu_count: int
+    has_rails: bool
+
+
 @dataclass
 class BenchmarkNode:
-    node: NodePlacement
-    survey: BenchmarkFacts
-    rails: dict[int, Rail]  # by their place in the usual node
+    placement: NodePlacement
+    facts: BenchmarkFacts
+    rails: dict[int, Rail]  # by rail index in the most common layout
     driver: Outcome | None  # a node whose driver fails shows no GPUs, and must not pass as a CPU node
     build: NcclTestsBuild | None = None
-    unfit: dict[TestKind, str] = field(default_factory=dict)  # why a test cannot run here
+    unavailable: dict[TestKind, str] = field(default_factory=dict)  # why a kind of test cannot run here
 
     @property
     def name(self) -> str:
-        return self.node.name
+        return self.placement.name
+
+    @property
+    def gpu_count(self) -> int:
+        return self.placement.gpu_count
 
     @property
     def gpu_name(self) -> str:
-        devices = self.survey["facts"]["gpus"]["devices"]
-        return devices[0]["name"] if devices and self.node.gpu_count else ""
+        devices = self.facts["probe"]["gpus"]["devices"]
+        return devices[0]["name"] if devices and self.gpu_count else ""
 
     @property
-    def sort(self) -> tuple[str, int, bool]:
-        """Equal for nodes that should reach the same figures."""
-        return self.gpu_name, self.node.gpu_count, bool(self.rails)
+    def hardware(self) -> HardwareClass:
+        return HardwareClass(self.gpu_name, self.gpu_count, has_rails=bool(self.rails))
 
     @property
-    def peer(self) -> Participant:
+    def participant(self) -> Participant:
         return {
             "name": self.name,
-            "address": self.node.fabric_address,
-            "port": self.survey["port"],
-            "interface": self.node.fabric_interface,
-            "ranks": self.node.gpu_count or 1,
+            "address": self.placement.fabric_address,
+            "port": self.facts["port"],
+            "interface": self.placement.fabric_interface,
+            "ranks": self.gpu_count or 1,
         }
 
 
-def build_nodes(surveys: dict[str, BenchmarkFacts], given: dict[str, dict[str, Any]]) -> dict[str, BenchmarkNode]:
-    facts = {name: survey["facts"] for name, survey in surveys.items()}
-    cluster = Cluster(facts, place_nodes(facts, given) if facts else [], {})
-    subjects = cluster.nodes
-    layouts = Counter(tuple(port_name(rail.port) for rail in subject.rails) for subject in subjects)
-    usual = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=())
-    entrants = {}
-    for subject in subjects:
-        names = [port_name(rail.port) for rail in subject.rails]
-        # A node that lacks an adapter must not shift its others onto the wrong rails, which may not be connected.
-        places = [usual.index(name) for name in names] if set(names) <= set(usual) else range(len(names))
-        rails = dict(zip(places, subject.rails, strict=True))
-        name = subject.placement.name
-        entrants[name] = BenchmarkNode(subject.placement, surveys[name], rails, gpus.driver(subject, cluster))
-    return entrants
+def build_nodes(facts: dict[str, BenchmarkFacts], host_vars: dict[str, dict[str, Any]]) -> dict[str, BenchmarkNode]:
+    probed = {name: node_facts["probe"] for name, node_facts in facts.items()}
+    cluster = Cluster(probed, place_nodes(probed, host_vars) if probed else [], {})
+    layouts = Counter(tuple(port_name(rail.port) for rail in checked.rails) for checked in cluster.nodes)
+    common_layout = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=())
+    nodes = {}
+    for checked in cluster.nodes:
+        ports = [port_name(rail.port) for rail in checked.rails]
+        # A missing adapter must not shift the node's other ports onto the wrong rails, which may not be connected.
+        indices = map(common_layout.index, ports) if set(ports) <= set(common_layout) else range(len(ports))
+        nodes[checked.placement.name] = BenchmarkNode(
+            placement=checked.placement,
+            facts=facts[checked.placement.name],
+            rails=dict(zip(indices, checked.rails, strict=True)),
+            driver=gpus.driver(checked, cluster),
+        )
+    return nodes
 
 
-def group_by_hardware(entrants: Iterable[BenchmarkNode]) -> list[list[BenchmarkNode]]:
+def group_by_hardware(nodes: Iterable[BenchmarkNode]) -> list[list[str]]:
     groups = defaultdict(list)
-    for entrant in entrants:
-        groups[entrant.sort].append(entrant)
+    for node in nodes:
+        groups[node.hardware].append(node.name)
     return list(groups.values())

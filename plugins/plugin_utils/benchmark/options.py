@@ -1,4 +1,4 @@
-"""The variables of the roles benchmark and nccl_tests, checked."""
+"""Validate the variables of the roles benchmark and nccl_tests."""
 
 import re
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ..workloads.setup_plan import ROLES as SETUP_ROLES
 from ..workloads.setup_plan import environment_folder
 
 ROLES = (*SETUP_ROLES, "nccl_tests", "benchmark")
-SMALLEST_SIZE, LARGEST_SIZE = 1 << 10, 1 << 36
+MIN_SIZE, MAX_SIZE = 1 << 10, 1 << 36
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def read_options(settings: Settings) -> BenchmarkOptions:
         if value is None or not (value > 0 if name == "latency_us" else 0 <= value <= 1):
             wanted = "a time above 0" if name == "latency_us" else "a share from 0 to 1, such as 0.9"
             raise MusterError(f"benchmark_thresholds.{name} is {value}. Give {wanted}.")
-    if size is not None and not SMALLEST_SIZE <= size <= LARGEST_SIZE:
+    if size is not None and not MIN_SIZE <= size <= MAX_SIZE:
         raise MusterError(f"benchmark_max_size is {size} bytes. Give a size from 1K to 64G, such as 512M.")
     if not settings["benchmark_timeout"] > 0:
         raise MusterError("benchmark_timeout must be a number of seconds above 0.")
@@ -64,17 +64,17 @@ def read_options(settings: Settings) -> BenchmarkOptions:
 
 
 def environment_args(settings: Settings) -> dict[str, Any]:
-    """Tells a module where the job's environment is."""
+    """The arguments that tell a node where the job's environment is."""
     return {"venv" if settings["launch_venv"] else "environment": environment_folder(settings)}
 
 
 def build_args(settings: Settings) -> dict[str, Any]:
-    """For the module nccl_build, without the options of the home."""
+    """The arguments of the module nccl_build, apart from those that locate muster_home."""
     given = settings["nccl_tests_arch"]
     arch = [word.removeprefix("sm_").replace(".", "") for word in parsing.names(given or "")]
     if not all(re.fullmatch(r"\d{2,3}[af]?", word) for word in arch):
         raise MusterError(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
-    wish: BuildSpec = {
+    spec: BuildSpec = {
         "path": settings["nccl_tests_path"],
         "repo": without_logins(settings["nccl_tests_repo"]),
         "ref": settings["nccl_tests_ref"],
@@ -82,4 +82,4 @@ def build_args(settings: Settings) -> dict[str, Any]:
         "cuda_home": settings["nccl_tests_cuda_home"],
         "mpi_home": settings["nccl_tests_mpi_home"],
     }
-    return {"wish": wish, **environment_args(settings), **login_args(logins_in(settings["nccl_tests_repo"]))}
+    return {"spec": spec, **environment_args(settings), **login_args(logins_in(settings["nccl_tests_repo"]))}

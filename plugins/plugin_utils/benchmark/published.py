@@ -1,4 +1,4 @@
-"""The bus bandwidth, in GB/s, of healthy nodes in an all-reduce. docs/benchmarks.md has the sources."""
+"""Look up the all-reduce bus bandwidth, in GB/s, that healthy nodes reach. docs/benchmarks.md has the sources."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from .nodes import BenchmarkNode
 
-# Below this size the same healthy cluster gives a fraction of its figure.
-SMALLEST_JUDGED = 1 << 30
+# Below this size a healthy cluster reaches only a fraction of its bandwidth.
+MIN_JUDGED_SIZE = 1 << 30
 # What NCCL's ring gets out of a link: 46 GB/s of an NDR port's 50.
 RING_EFFICIENCY = 0.92
 
@@ -27,12 +27,12 @@ TABLE = (
 
 
 def expected_busbw(group: Sequence[BenchmarkNode], size: int) -> float | None:
-    """The lower of the published figure and what the rails carry. None for other boards, where PCIe sets the pace."""
+    """The lower of the published bandwidth and the rails' capacity. None for other boards, which PCIe limits."""
     first = group[0]
-    known = next((row for row in TABLE if re.search(row.pattern, first.gpu_name)), None)
-    if known is None or first.node.gpu_count != 8 or size < SMALLEST_JUDGED:
+    published = next((row for row in TABLE if re.search(row.pattern, first.gpu_name)), None)
+    if published is None or first.gpu_count != 8 or size < MIN_JUDGED_SIZE:
         return None
     if len(group) == 1:
-        return known.one_node
-    gbps = min(sum(rail.best_gbps or 0 for rail in list(each.rails.values())[:8]) for each in group)
-    return min(gbps / 8 * RING_EFFICIENCY, known.several_nodes or known.one_node) or None
+        return published.one_node
+    gbps = min(sum(rail.best_gbps or 0 for rail in list(node.rails.values())[:8]) for node in group)
+    return min(gbps / 8 * RING_EFFICIENCY, published.several_nodes or published.one_node) or None

@@ -1,7 +1,7 @@
-"""A whole benchmark: what each round tests, given what the earlier ones found.
+"""Choose the tests of each benchmark round from the earlier results, and collect the findings.
 
-Round 1 tests each node alone and all nodes in pairs. Round 2 tests the suspects again, with cleared partners. Round 3
-tests together all the nodes that are left.
+Round 1 tests each node alone and all nodes in pairs. Round 2 retests the suspects with cleared partners. Round 3 tests
+all healthy nodes together.
 """
 
 from collections import defaultdict
@@ -27,211 +27,221 @@ ALL_REDUCE_CHECKS: dict[str, TestKind] = {
     "nccl_tests_cluster": "nccl_tests",
     "torch_cluster": "torch",
 }
+# The largest message of an all-reduce by default, and the smallest.
 GPU_SIZE, TCP_SIZE, CPU_SIZE, FIRST_SIZE = 4 << 30, 256 << 20, 16 << 20, 256 << 10
+
+ScheduledTest = tuple[str, TestCase]  # with the name of its check
+Findings = dict[str, list[Finding]]  # by node
 
 
 @dataclass
 class BenchmarkScheduler:
-    entrants: dict[str, BenchmarkNode]
+    nodes: dict[str, BenchmarkNode]
     options: BenchmarkOptions
-    lost: dict[str, str]  # why a node dropped out, or never entered
+    lost: dict[str, str] = field(default_factory=dict)  # the error of each node that stopped answering, or never did
     round: int = 0
-    current: list[tuple[str, TestCase]] = field(default_factory=list)  # each with its check
-    played: dict[str, list[CompletedTest]] = field(default_factory=lambda: defaultdict(list))  # by check
+    running: list[ScheduledTest] = field(default_factory=list)
+    completed: dict[str, list[CompletedTest]] = field(default_factory=lambda: defaultdict(list))  # by check
 
     def next_round(self) -> list[TestCase]:
         self.round += 1
-        planned = (self._first, self._second, self._third)[self.round - 1]()
-        self.current = [(check, {**bout, "id": number}) for number, (check, bout) in enumerate(planned)]
-        return [bout for _, bout in self.current]
+        scheduled = (self._first_round, self._second_round, self._third_round)[self.round - 1]()
+        self.running = [(check, {**test, "id": number}) for number, (check, test) in enumerate(scheduled)]
+        return [test for _, test in self.running]
 
-    def record(self, accounts: dict[str, list[TestResult]]) -> None:
-        by_bout: dict[int, dict[str, TestResult]] = defaultdict(dict)
-        for node, own in accounts.items():
-            for account in own:
-                by_bout[account["bout"]][node] = account
-        for check, bout in self.current:
-            self.played[check].append(CompletedTest(self.round, bout, by_bout[bout["id"]]))
-        self.current = []
+    def record(self, results: dict[str, list[TestResult]]) -> None:
+        """Take each node's results for the running round."""
+        by_test: dict[int, dict[str, TestResult]] = defaultdict(dict)
+        for node, node_results in results.items():
+            for result in node_results:
+                by_test[result["test_id"]][node] = result
+        for check, test in self.running:
+            self.completed[check].append(CompletedTest(self.round, test, by_test[test["id"]]))
+        self.running = []
 
-    def judge(self) -> tuple[dict[str, list[Finding]], Measurements]:
-        findings: dict[str, list[Finding]] = {name: [] for name in (*self.entrants, *self.lost)}
+    def judge(self) -> tuple[Findings, Measurements]:
+        findings: Findings = {name: [] for name in (*self.nodes, *self.lost)}
         measurements: Measurements = {"rails": [], "curves": []}
 
-        def note(check: str, outcomes: dict[str, Outcome]) -> None:
-            for node, outcome in outcomes.items():
-                findings[node].append(outcome.of(check))
+        def add(check: str, outcomes: dict[str, Outcome]) -> None:
+            for name, outcome in outcomes.items():
+                findings[name].append(outcome.of(check))
 
-        advice = "Mend that or leave the node out, and run the benchmark again."
-        note("reachable", {node: Outcome("fail", why, advice) for node, why in self.lost.items()})
-        drivers = {each.name: each.driver for each in self._present()}
-        note("gpu_driver", {node: own for node, own in drivers.items() if own and own.verdict == "fail"})
-        note("peer_connection", judge_pairs(list(self._connections())))
+        advice = "Fix that or leave the node out, and run the benchmark again."
+        add("reachable", {name: Outcome("fail", error, advice) for name, error in self.lost.items()})
+        for node in self._reachable():
+            if node.driver and node.driver.verdict == "fail":
+                add("gpu_driver", {node.name: node.driver})
+        add("peer_connection", judge_pairs(list(self._connection_tests())))
         if "perftest" in self.options.tests:
-            for own, cell in self._rail_trials().judge():
-                findings[cell["node"]] += own
-                measurements["rails"].append(cell)
-            note(BANDWIDTH, self._short_of_rails())
+            for port_findings, measurement in self._rail_results().judge():
+                findings[measurement["node"]] += port_findings
+                measurements["rails"].append(measurement)
+            add(BANDWIDTH, self._missing_rails())
         for check, kind in ALL_REDUCE_CHECKS.items():
             if kind in self.options.tests:
-                reductions = self._reductions(check)
-                outcomes = _judge(check, reductions.trials)
-                note(check, outcomes)
+                results = self._all_reduce_results(check)
+                outcomes = _judge_all_reduce(check, results.judged)
+                add(check, outcomes)
                 explained = {*outcomes, *_failed(findings), *_untestable(findings, kind)}
-                note(check, {node: why for node, why in self._left_out(check) if node not in explained})
-                measurements["curves"] += reductions.curves
+                add(check, {name: outcome for name, outcome in self._untested(check) if name not in explained})
+                measurements["curves"] += results.curves
         nothing = Outcome("unknown", "none of the tests applies here", "A test needs two nodes, or two GPUs.")
-        note("measured", {node: nothing for node, own in findings.items() if not own})
-        for node in self.lost:  # its loss explains all that is unknown of it
-            findings[node] = [finding for finding in findings[node] if finding.verdict != "unknown"]
-        return {node: list(dict.fromkeys(own)) for node, own in findings.items()}, measurements
+        add("measured", {name: nothing for name in findings if not findings[name]})
+        for name in self.lost:  # the lost connection already explains its unknown checks
+            findings[name] = [finding for finding in findings[name] if finding.verdict != "unknown"]
+        return {name: list(dict.fromkeys(findings[name])) for name in findings}, measurements
 
-    def _first(self) -> Iterator[tuple[str, TestCase]]:
-        for rail, nodes in self._on_rails().items():
-            yield from (self._rail_bout(rail, pair) for pair in pairing.first_round(nodes))
+    def _first_round(self) -> Iterator[ScheduledTest]:
+        for rail, names in self._nodes_by_rail().items():
+            yield from (self._rail_test(rail, pair) for pair in pairing.first_round(names))
         for check in ("nccl_tests_node", "torch_node"):
-            yield from (self._reduction(check, [each.name]) for each in self._fit(check))
-        for group in group_by_hardware(self._fit("torch_pair")):
-            yield from (
-                self._reduction("torch_pair", pair) for pair in pairing.first_round([each.name for each in group])
-            )
+            yield from (self._all_reduce_test(check, [node.name]) for node in self._eligible(check))
+        for names in group_by_hardware(self._eligible("torch_pair")):
+            yield from (self._all_reduce_test("torch_pair", pair) for pair in pairing.first_round(names))
 
-    def _second(self) -> Iterator[tuple[str, TestCase]]:
-        trials = self._rail_trials()
-        for rail, nodes in self._on_rails().items():
-            both = zip(pair_results(trials.bandwidth[rail]), pair_results(trials.latency[rail]), strict=True)
-            found = [(pair, fast and prompt) for (pair, fast), (_, prompt) in both]
-            yield from (self._rail_bout(rail, pair) for pair in pairing.second_round(found, nodes))
+    def _second_round(self) -> Iterator[ScheduledTest]:
+        rails = self._rail_results()
+        for rail, names in self._nodes_by_rail().items():
+            both = zip(pair_results(rails.bandwidth[rail]), pair_results(rails.latency[rail]), strict=True)
+            results = [(pair, bandwidth_ok and latency_ok) for (pair, bandwidth_ok), (_, latency_ok) in both]
+            yield from (self._rail_test(rail, pair) for pair in pairing.second_round(results, names))
         for check in ("nccl_tests_node", "torch_node"):
-            for trial in self._reductions(check).trials:
-                if (trial.fault or trial.caveat) and not trial.lasting and trial.nodes[0] not in self.lost:
-                    yield self._reduction(check, trial.nodes)
-        found = pair_results(self._reductions("torch_pair").trials)
-        for group in group_by_hardware(self._fit("torch_pair")):
-            pairs = pairing.second_round(found, [each.name for each in group])
-            yield from (self._reduction("torch_pair", pair) for pair in pairs)
+            for judged in self._all_reduce_results(check).judged:
+                if (judged.fault or judged.caveat) and not judged.conclusive and judged.nodes[0] not in self.lost:
+                    yield self._all_reduce_test(check, judged.nodes)
+        results = pair_results(self._all_reduce_results("torch_pair").judged)
+        for names in group_by_hardware(self._eligible("torch_pair")):
+            yield from (self._all_reduce_test("torch_pair", pair) for pair in pairing.second_round(results, names))
 
-    def _third(self) -> Iterator[tuple[str, TestCase]]:
+    def _third_round(self) -> Iterator[ScheduledTest]:
         findings, _ = self.judge()
         failed = _failed(findings)
         for check in ("nccl_tests_cluster", "torch_cluster"):
-            doubtful = _untestable(findings, ALL_REDUCE_CHECKS[check])
-            for group in group_by_hardware(each for each in self._fit(check) if each.name not in failed):
-                names = [each.name for each in group]
+            untestable = _untestable(findings, ALL_REDUCE_CHECKS[check])
+            for group in group_by_hardware(node for node in self._eligible(check) if node.name not in failed):
                 # One node on which the program cannot run would cost all the others their result.
-                names = [name for name in names if name not in doubtful] or names
+                names = [name for name in group if name not in untestable] or group
                 if len(names) > 1:
-                    yield self._reduction(check, names)
+                    yield self._all_reduce_test(check, names)
 
-    def _applies(self, check: str, entrant: BenchmarkNode) -> bool:
-        fewest_gpus = 2 if scope(check) == "node" else 1 if ALL_REDUCE_CHECKS[check] == "nccl_tests" else 0
-        has_company = scope(check) == "node" or len({*self.entrants, *self.lost}) > 1
-        return ALL_REDUCE_CHECKS[check] in self.options.tests and entrant.node.gpu_count >= fewest_gpus and has_company
+    def _applies(self, check: str, node: BenchmarkNode) -> bool:
+        kind = ALL_REDUCE_CHECKS[check]
+        if kind not in self.options.tests:
+            return False
+        if scope(check) == "node":
+            return node.gpu_count >= 2
+        has_peers = len({*self.nodes, *self.lost}) > 1
+        return has_peers and (kind == "torch" or node.gpu_count > 0)
 
-    def _present(self) -> list[BenchmarkNode]:
-        return [each for each in self.entrants.values() if each.name not in self.lost]
+    def _reachable(self) -> list[BenchmarkNode]:
+        return [node for node in self.nodes.values() if node.name not in self.lost]
 
-    def _fit(self, check: str) -> list[BenchmarkNode]:
-        return [
-            each
-            for each in self._present()
-            if self._applies(check, each) and ALL_REDUCE_CHECKS[check] not in each.unfit
-        ]
+    def _eligible(self, check: str) -> list[BenchmarkNode]:
+        kind = ALL_REDUCE_CHECKS[check]
+        return [node for node in self._reachable() if self._applies(check, node) and kind not in node.unavailable]
 
-    def _left_out(self, check: str) -> Iterator[tuple[str, Outcome]]:
-        """What to say of each node that the check applies to, should it not have been tested."""
-        for entrant in self._present():
-            if self._applies(check, entrant):
-                if why := entrant.unfit.get(ALL_REDUCE_CHECKS[check]):
-                    yield entrant.name, Outcome("unknown", why, "Mend that, or leave the test out of benchmark_tests.")
-                else:
-                    why = f"no other sound node is like this one, with {entrant.node.gpu_count} GPUs"
-                    yield entrant.name, Outcome("unknown", why, "Run health.yml, which compares the nodes' hardware.")
+    def _untested(self, check: str) -> Iterator[tuple[str, Outcome]]:
+        """For each node that the check applies to, the outcome to report if the node was not tested."""
+        for node in self._reachable():
+            if not self._applies(check, node):
+                continue
+            if reason := node.unavailable.get(ALL_REDUCE_CHECKS[check]):
+                yield node.name, Outcome("unknown", reason, "Fix that, or leave the test out of benchmark_tests.")
+            else:
+                reason = f"no other healthy node is like this one, with {node.gpu_count} GPUs"
+                yield node.name, Outcome("unknown", reason, "Run health.yml, which compares the nodes' hardware.")
 
-    def _on_rails(self) -> dict[int, list[str]]:
-        nodes = defaultdict(list)
-        for entrant in self._present() if "perftest" in self.options.tests else ():
-            for place, rail in entrant.rails.items():
-                if is_usable(rail) and "perftest" not in entrant.unfit:
-                    nodes[place].append(entrant.name)
-        return dict(sorted(nodes.items()))
+    def _nodes_by_rail(self) -> dict[int, list[str]]:
+        if "perftest" not in self.options.tests:
+            return {}
+        names = defaultdict(list)
+        for node in self._reachable():
+            for index, rail in node.rails.items():
+                if is_usable(rail) and "perftest" not in node.unavailable:
+                    names[index].append(node.name)
+        return dict(sorted(names.items()))
 
-    def _short_of_rails(self) -> dict[str, Outcome]:
+    def _missing_rails(self) -> dict[str, Outcome]:
+        """Warn of each node that has fewer rails than another with the same GPUs."""
         most: dict[tuple[str, int], int] = defaultdict(int)
-        for each in self._present():
-            most[each.sort[:2]] = max(most[each.sort[:2]], len(each.rails))
+        for node in self._reachable():
+            most[node.gpu_name, node.gpu_count] = max(most[node.gpu_name, node.gpu_count], len(node.rails))
         advice = "Run health.yml, which compares the nodes' adapters."
         return {
-            each.name: Outcome("warn", f"it has {len(each.rails)} of the {usual} rails that a peer has", advice)
-            for each in self._present()
-            if len(each.rails) < (usual := most[each.sort[:2]])
+            node.name: Outcome("warn", f"it has {len(node.rails)} of the {expected} rails that a peer has", advice)
+            for node in self._reachable()
+            if len(node.rails) < (expected := most[node.gpu_name, node.gpu_count])
         }
 
-    def _rail_trials(self) -> RailResults:
-        return RailResults(self.played[BANDWIDTH], self.entrants, self.options.thresholds)
+    def _rail_results(self) -> RailResults:
+        return RailResults(self.completed[BANDWIDTH], self.nodes, self.options.thresholds)
 
-    def _reductions(self, check: str) -> AllReduceResults:
-        return AllReduceResults(check, self.played[check], self.entrants, self.options.thresholds)
+    def _all_reduce_results(self, check: str) -> AllReduceResults:
+        return AllReduceResults(check, self.completed[check], self.nodes, self.options.thresholds)
 
-    def _connections(self) -> Iterator[JudgedTest]:
+    def _connection_tests(self) -> Iterator[JudgedTest]:
+        """Every test of a pair also shows whether the two nodes can connect over TCP."""
         advice = "Check the node's fabric_address and its link, and let the nodes reach each other on all TCP ports."
-        for played in (*self.played[BANDWIDTH], *self.played["torch_pair"]):
-            if not played.trouble:
-                fault = Outcome("fail", played.unmet, advice) if played.unmet else None
-                yield JudgedTest(played.nodes, summary="connected", fault=fault)
+        for completed in (*self.completed[BANDWIDTH], *self.completed["torch_pair"]):
+            if not completed.node_error:
+                fault = Outcome("fail", completed.connection_error, advice) if completed.connection_error else None
+                yield JudgedTest(completed.nodes, summary="connected", fault=fault)
 
-    def _rail_bout(self, place: int, nodes: Sequence[str]) -> tuple[str, TestCase]:
-        rails = [self.entrants[node].rails[place] for node in nodes]
-        bout = self._bout("perftest", nodes)
-        bout["rail"], bout["ports"] = place, [port_name(rail.port) for rail in rails]
-        bout["enough_gbps"] = link_gbps(rails) * self.options.thresholds.link
-        return BANDWIDTH, bout
+    def _rail_test(self, index: int, names: Sequence[str]) -> ScheduledTest:
+        rails = [self.nodes[name].rails[index] for name in names]
+        test = self._new_test("perftest", names)
+        test["rail"] = index
+        test["ports"] = [port_name(rail.port) for rail in rails]
+        test["enough_gbps"] = link_gbps(rails) * self.options.thresholds.link
+        return BANDWIDTH, test
 
-    def _reduction(self, check: str, nodes: Sequence[str]) -> tuple[str, TestCase]:
-        first = self.entrants[nodes[0]]
-        largest = self.options.max_size or CPU_SIZE
-        if first.node.gpu_count and not self.options.max_size:
-            # nccl-tests holds three buffers of this size.
-            room = [
-                (gpu["memory_mib"] << 20) // 4 for gpu in first.survey["facts"]["gpus"]["devices"] if gpu["memory_mib"]
-            ]
-            largest = min([GPU_SIZE if first.rails or len(nodes) == 1 else TCP_SIZE, *room])
-        largest = 1 << largest.bit_length() - 1
-        bout = self._bout(ALL_REDUCE_CHECKS[check], nodes)
-        bout["sizes"] = [
-            size for step in range(12, -1, -1) if (size := largest >> 2 * step) >= min(FIRST_SIZE, largest)
-        ]
-        if len(nodes) == 2:  # on two nodes the other algorithms send less over the fabric, and would hide a weak port
-            bout["env"] = {"NCCL_ALGO": "Ring"}
-        return check, bout
+    def _all_reduce_test(self, check: str, names: Sequence[str]) -> ScheduledTest:
+        test = self._new_test(ALL_REDUCE_CHECKS[check], names)
+        test["sizes"] = _message_sizes(self.options.max_size or _default_size(self.nodes[names[0]], len(names)))
+        if len(names) == 2:  # on two nodes the other algorithms send less over the fabric, and would hide a weak port
+            test["env"] = {"NCCL_ALGO": "Ring"}
+        return check, test
 
-    def _bout(self, kind: TestKind, nodes: Sequence[str]) -> TestCase:
-        members = [self.entrants[node].peer for node in nodes]
-        return {
-            "id": 0,
-            "kind": kind,
-            "members": members,
-            "rail": None,
-            "ports": [],
-            "enough_gbps": 0,
-            "sizes": [],
-            "env": {},
-        }
+    def _new_test(self, kind: TestKind, names: Sequence[str]) -> TestCase:
+        members = [self.nodes[name].participant for name in names]
+        return TestCase(id=0, kind=kind, members=members, rail=None, ports=[], enough_gbps=0, sizes=[], env={})
 
 
-def _failed(findings: dict[str, list[Finding]]) -> set[str]:
-    return {node for node, own in findings.items() if any(finding.verdict == "fail" for finding in own)}
+def _default_size(node: BenchmarkNode, node_count: int) -> int:
+    if not node.gpu_count:
+        return CPU_SIZE
+    # nccl-tests allocates three buffers of this size.
+    limits = [(gpu["memory_mib"] << 20) // 4 for gpu in node.facts["probe"]["gpus"]["devices"] if gpu["memory_mib"]]
+    return min([GPU_SIZE if node.rails or node_count == 1 else TCP_SIZE, *limits])
 
 
-def _untestable(findings: dict[str, list[Finding]], kind: TestKind) -> set[str]:
-    smaller = {f"{kind}_node", f"{kind}_pair"}
-    return {node for node, own in findings.items() for one in own if one.check in smaller and one.verdict == "unknown"}
+def _message_sizes(limit: int) -> list[int]:
+    """Sizes that rise by a factor of four, up to the largest power of two within `limit`."""
+    sizes = [1 << (limit.bit_length() - 1)]
+    while sizes[0] // 4 >= FIRST_SIZE:
+        sizes.insert(0, sizes[0] // 4)
+    return sizes
 
 
-def _judge(check: str, trials: Sequence[JudgedTest]) -> dict[str, Outcome]:
+def _failed(findings: Findings) -> set[str]:
+    return {name for name in findings if any(finding.verdict == "fail" for finding in findings[name])}
+
+
+def _untestable(findings: Findings, kind: TestKind) -> set[str]:
+    """The nodes on which this kind of test could not run alone or in a pair."""
+    checks = {f"{kind}_node", f"{kind}_pair"}
+    return {
+        name
+        for name in findings
+        if any(finding.check in checks and finding.verdict == "unknown" for finding in findings[name])
+    }
+
+
+def _judge_all_reduce(check: str, tests: Sequence[JudgedTest]) -> dict[str, Outcome]:
     if scope(check) == "pair":
-        return judge_pairs(trials)
-    groups = defaultdict(list)
-    for trial in trials:
-        groups[trial.nodes].append(trial)
-    return {node: outcome for own in groups.values() for node, outcome in judge_group(own).items()}
+        return judge_pairs(tests)
+    by_group = defaultdict(list)
+    for test in tests:
+        by_group[test.nodes].append(test)
+    return {name: outcome for repeats in by_group.values() for name, outcome in judge_group(repeats).items()}

@@ -1,4 +1,4 @@
-"""From the results of tests to a verdict on each node."""
+"""Turn the results of tests into a verdict for each node."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,113 +8,131 @@ from ...module_utils.benchmark.model import TestCase, TestResult
 from ..checks.model import Outcome
 from ..reports.report import WORST_FIRST
 from ..text.names import listed
-from .pairing import PairResult, standings
+from .pairing import PairingStatus, PairResult, classify
 
 SEE_LOGS = "The programs' output is in logs/, beside the report."
+RETRY_WITH_HEALTHY = "Run again with healthy nodes."
 
 
 @dataclass(frozen=True)
 class CompletedTest:
-    """A bout, with the account of each member that gave one."""
+    """A test case, with the result of each member that returned one."""
 
     round: int
-    bout: TestCase
-    accounts: dict[str, TestResult]
+    test: TestCase
+    results: dict[str, TestResult]
 
     @property
     def nodes(self) -> tuple[str, ...]:
-        return tuple(member["name"] for member in self.bout["members"])
+        return tuple(member["name"] for member in self.test["members"])
 
     @property
-    def trouble(self) -> str | None:
-        """Why a member could not do its part. That says nothing of a link."""
-        if silent := [node for node in self.nodes if node not in self.accounts]:
-            return f"{listed(silent)} gave no account"
-        return next((f"{node}: {own['trouble']}" for node, own in self.accounts.items() if own["trouble"]), None)
+    def node_error(self) -> str | None:
+        """Why a member could not run its part. That is no evidence against a link."""
+        if missing := [node for node in self.nodes if node not in self.results]:
+            return f"{listed(missing)} returned no result"
+        for node, result in self.results.items():
+            if result["node_error"]:
+                return f"{node}: {result['node_error']}"
+        return None
 
     @property
-    def unmet(self) -> str | None:
-        return next((f"{node}: {own['unmet']}" for node, own in reversed(self.accounts.items()) if own["unmet"]), None)
+    def connection_error(self) -> str | None:
+        # The leader is first, and only the nodes that dial it know why a connection failed.
+        for node, result in reversed(self.results.items()):
+            if result["connection_error"]:
+                return f"{node}: {result['connection_error']}"
+        return None
 
     @property
     def not_run(self) -> Outcome | None:
-        why = self.trouble or self.unmet
-        return Outcome("unknown", f"not tested ({why})", "Mend that, and run the benchmark again.") if why else None
+        if error := self.node_error or self.connection_error:
+            return Outcome("unknown", f"not tested ({error})", "Fix that, and run the benchmark again.")
+        return None
 
 
 @dataclass(frozen=True)
 class JudgedTest:
-    """One figure of one bout, held against its standard."""
+    """One measurement of one test, compared with its baseline."""
 
     nodes: tuple[str, ...]
     value: float | None = None
     summary: str = ""
-    fault: Outcome | None = None  # what to say of the node that is to blame
-    caveat: Outcome | None = None  # what to say of all, though none is to blame
-    culprits: tuple[str, ...] = ()  # those whose own evidence shows the fault
-    lasting: bool = False  # a better result later does not excuse it
+    fault: Outcome | None = None  # the outcome for whichever node turns out to be faulty
+    caveat: Outcome | None = None  # the outcome for all of the nodes, when no single one is faulty
+    culprits: tuple[str, ...] = ()  # the nodes whose own evidence shows the fault
+    conclusive: bool = False  # a better result in a later round does not cancel the fault
 
 
 @dataclass(frozen=True)
 class Baseline:
-    usual: float  # what good peers reach
-    floor: float
-    common_shortfall: bool  # even they are below the figure that was expected
+    """What comparable tests measured. Higher values are better."""
+
+    typical: float  # what healthy peers reach
+    minimum: float  # a value below this is a fault
+    all_below_expected: bool
 
     @classmethod
-    def of(cls, values: Iterable[float], needed: float, share_of_peers: float) -> "Baseline":
-        """The upper quartile stands for good peers: of three nodes with one bad, two pairs in three are slow."""
+    def of(cls, values: Iterable[float], *, required: float, share_of_peers: float) -> "Baseline":
+        # The upper quartile, not the median: with one bad node among three, two pairs in three are slow.
         ordered = sorted(values)
-        usual = ordered[len(ordered) * 3 // 4]
-        return cls(usual, max(usual * share_of_peers, needed if usual >= needed else 0), usual < needed)
+        typical = ordered[len(ordered) * 3 // 4]
+        minimum = max(typical * share_of_peers, required if typical >= required else 0)
+        return cls(typical=typical, minimum=minimum, all_below_expected=typical < required)
 
 
-def pair_results(trials: Iterable[JudgedTest]) -> list[PairResult]:
-    return [((trial.nodes[0], trial.nodes[1]), trial.fault is None) for trial in trials]
+def pair_results(tests: Iterable[JudgedTest]) -> list[PairResult]:
+    return [((test.nodes[0], test.nodes[1]), test.fault is None) for test in tests]
 
 
-def judge_pairs(trials: Sequence[JudgedTest]) -> dict[str, Outcome]:
-    known = standings(pair_results(trials))
-    own: dict[str, list[tuple[str, JudgedTest]]] = defaultdict(list)
-    for trial in trials:
-        one, other = trial.nodes
-        own[one].append((other, trial))
-        own[other].append((one, trial))
-
-    def judge(node: str) -> Outcome:
-        faults = [(partner, trial, trial.fault) for partner, trial in own[node] if trial.fault]
-        with_cleared = [each for each in faults if known[each[0]] == "cleared"]
-        if known[node] == "cleared":
-            for partner, trial, fault in with_cleared:
-                if fault.verdict == "fail":
-                    return _passing(replace(fault, detail=f"with {partner}, {fault.detail}"), trial)
-            partner, best = max((each for each in own[node] if not each[1].fault), key=lambda each: each[1].value or 0)
-            return best.caveat or Outcome("pass", f"{best.summary} with {partner}")
-        partner, trial, fault = min(
-            reversed(with_cleared or faults), key=lambda each: WORST_FIRST.index(each[2].verdict)
-        )
-        partners = list(dict.fromkeys(each[0] for each in with_cleared or faults))
-        if with_cleared:
-            return replace(fault, detail=f"{fault.detail}; tried with {listed(partners)}, which did well otherwise")
-        if all(known[each] == "accused" for each in partners) or (trial.culprits and node not in trial.culprits):
-            return Outcome("unknown", f"tested only with {listed(partners)}, at fault", "Run again with sound nodes.")
-        if trial.culprits or fault.verdict == "unknown":
-            return fault
-        return replace(fault, detail=f"{fault.detail}; tried with {listed(partners)}, and either end may be at fault")
-
-    return {node: judge(node) for node in own}
+def judge_pairs(tests: Sequence[JudgedTest]) -> dict[str, Outcome]:
+    status = classify(pair_results(tests))
+    by_node: dict[str, list[tuple[str, JudgedTest]]] = defaultdict(list)
+    for test in tests:
+        first, second = test.nodes
+        by_node[first].append((second, test))
+        by_node[second].append((first, test))
+    return {
+        node: _judge_cleared(partnered, status)
+        if status[node] is PairingStatus.CLEARED
+        else _judge_suspect(node, partnered, status)
+        for node, partnered in by_node.items()
+    }
 
 
-def judge_group(trials: Sequence[JudgedTest]) -> dict[str, Outcome]:
-    """For one node, or one whole group, tested once or twice. Healthy nodes vary, so the better result counts."""
-    last = next((trial for trial in trials if trial.lasting), trials[-1])
-    outcome = last.fault or last.caveat or Outcome("pass", last.summary)
-    spared = Outcome("unknown", f"tested with {listed(last.culprits)}, at fault", "Run again with sound nodes.")
-    return {node: spared if last.culprits and node not in last.culprits else outcome for node in last.nodes}
+def _judge_cleared(partnered: list[tuple[str, JudgedTest]], status: dict[str, PairingStatus]) -> Outcome:
+    for partner, test in partnered:
+        if test.fault and test.fault.verdict == "fail" and status[partner] is PairingStatus.CLEARED:
+            detail = f"with {partner}, {test.fault.detail}"
+            if test.conclusive:
+                return replace(test.fault, detail=detail)
+            advice = "Run the benchmark again. If the same pair does badly, look at the switches between the two."
+            return Outcome("warn", f"{detail}; both did well in another test", advice)
+    passed = [(partner, test) for partner, test in partnered if not test.fault]
+    partner, best = max(passed, key=lambda item: item[1].value or 0)
+    return best.caveat or Outcome("pass", f"{best.summary} with {partner}")
 
 
-def _passing(fault: Outcome, trial: JudgedTest) -> Outcome:
-    if trial.lasting:
+def _judge_suspect(node: str, partnered: list[tuple[str, JudgedTest]], status: dict[str, PairingStatus]) -> Outcome:
+    faults = [(partner, test, test.fault) for partner, test in partnered if test.fault]
+    with_cleared = [item for item in faults if status[item[0]] is PairingStatus.CLEARED]
+    evidence = with_cleared or faults
+    # The worst verdict, and among equals the latest.
+    _, test, fault = min(reversed(evidence), key=lambda item: WORST_FIRST.index(item[2].verdict))
+    partners = list(dict.fromkeys(partner for partner, _, _ in evidence))
+    if with_cleared:
+        return replace(fault, detail=f"{fault.detail}; tried with {listed(partners)}, which did well otherwise")
+    partners_are_faulty = all(status[partner] is PairingStatus.FAULTY for partner in partners)
+    if partners_are_faulty or (test.culprits and node not in test.culprits):
+        return Outcome("unknown", f"tested only with {listed(partners)}, at fault", RETRY_WITH_HEALTHY)
+    if test.culprits or fault.verdict == "unknown":
         return fault
-    advice = "Run the benchmark again. If the same pair does badly, look at the switches between the two."
-    return Outcome("warn", f"{fault.detail}; both did well in another test", advice)
+    return replace(fault, detail=f"{fault.detail}; tried with {listed(partners)}, and either end may be at fault")
+
+
+def judge_group(tests: Sequence[JudgedTest]) -> dict[str, Outcome]:
+    """Judge one node or one group that was tested once or twice. Healthy nodes vary, so a repeat replaces the first."""
+    test = next((test for test in tests if test.conclusive), tests[-1])
+    outcome = test.fault or test.caveat or Outcome("pass", test.summary)
+    bystander = Outcome("unknown", f"tested with {listed(test.culprits)}, at fault", RETRY_WITH_HEALTHY)
+    return {node: bystander if test.culprits and node not in test.culprits else outcome for node in test.nodes}
