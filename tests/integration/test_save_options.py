@@ -69,7 +69,7 @@ def test_a_sharded_save_takes_three_times_its_size_and_a_restart_adds_only_what_
     job = launched(lab, launch_checkpoint_gather=gather)
     for number, step in enumerate((10, 20), 1):
         job.do(range(4), f"weights(f'step-{step}/shard-{{RANK}}.pt', {step}, size={SHARD}); train()")
-        job.do(range(4), f"import shutil; shutil.rmtree('out/step-{step - 10}', ignore_errors=True)")
+        job.do(range(4), f"shutil.rmtree('out/step-{step - 10}', ignore_errors=True)")
         job.wait_for_save(f"step-{step}", number=number)
     assert shards_on_disk(job, lab.hosts) <= 3.1 * 4
     for _ in range(2):

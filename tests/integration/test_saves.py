@@ -105,7 +105,6 @@ def test_a_job_that_saves_all_the_time_and_is_stopped(start):
 
 def test_copying_skips_saves_to_keep_up(start):
     job = start()
-    job.do(0, "import shutil")
     job.tell(
         0,
         """for step in itertools.count(1):
@@ -184,7 +183,7 @@ def test_fetch_brings_only_the_saves_that_the_job_kept(start):
     job = start()
     for step in range(10, 60, 10):
         job.do(BOTH, f"trainer_save({step})")
-        job.do(0, f"import shutil; shutil.rmtree('out/checkpoint-{step - 20}', ignore_errors=True); train(2)")
+        job.do(0, f"shutil.rmtree('out/checkpoint-{step - 20}', ignore_errors=True); train(2)")
         if step == 20:
             job.crash()
     job.do(0, "save('runs/loss.txt', '2.5')")
@@ -246,7 +245,7 @@ def test_restarts_leak_no_save_and_crowd_out_no_warning(start):
     job = start()
     for step in range(10, 60, 10):
         job.do(BOTH, f"trainer_save({step}); trainer_save({step + 5}, finish=False)")
-        job.do(0, f"import shutil; shutil.rmtree('out/checkpoint-{step - 10}', ignore_errors=True)")
+        job.do(0, f"shutil.rmtree('out/checkpoint-{step - 10}', ignore_errors=True)")
         assert job.crash()[0] == f"out/checkpoint-{step}"
     (warning,) = job.end()["warnings"]
     assert warning.startswith("checkpoint-55 was set aside, since it lacks trainer_state.json")

@@ -1,7 +1,8 @@
-"""Faults at random moments of a save, of its copying and of the quiet after it."""
+"""Faults at random moments of a save, of its copying and of the training after it."""
 
 import random
 import time
+from typing import NamedTuple
 
 import pytest
 from support import eventually
@@ -9,7 +10,29 @@ from support.stage import Stage
 
 HOSTS = 3
 RANKS = range(HOSTS)
-SLOW_SAVE = "save(f'shard-{{RANK}}', 'half'); time.sleep(0.2); save(f'shard-{{RANK}}', 'step {step}')"
+
+
+class Layout(NamedTuple):
+    first_rank: list[str]
+    every_rank: list[str]
+    last_file: str | None = None
+
+    def files(self, step, rank):
+        names = (self.first_rank if rank == 0 else []) + self.every_rank
+        return [name.format(step=step, rank=rank) for name in names]
+
+
+LAYOUTS = {
+    "trainer": Layout(
+        ["checkpoint-{step}/training_args.bin", "checkpoint-{step}/optimizer.pt"],
+        ["checkpoint-{step}/rng_state_{rank}.pth"],
+        "checkpoint-{step}/trainer_state.json",
+    ),
+    "dcp": Layout([], ["step-{step}/__{rank}_0.distcp"], "step-{step}/.metadata"),
+    "one_file": Layout(["ckpt.pt"], []),
+    "overwritten_set": Layout(["model.pt", "optimizer.pt"], [], "meta.json"),
+    "overwritten_shards": Layout([], ["shard-{rank}.pt"]),
+}
 
 # The job restarts after these, and the record must give this cause.
 WORKER_FAULTS = {
@@ -27,13 +50,27 @@ NODE_FAULTS = {
 
 
 class Soak:
-    def __init__(self, lab, seed):
-        self.lab, self.chance = lab, random.Random(seed)
+    def __init__(self, lab, layout, seed):
+        self.lab, self.layout, self.chance = lab, layout, random.Random(seed)
         self.stage = Stage(lab, launch_checkpoint_dir="out", launch_max_restarts=1000, launch_peer_timeout=6)
         self.step = self.safe_step = 0
         self.launch()
+        self.begin_save()
+        eventually(lambda: self.summary()["checkpoint"] and self.summary()["newest_save"]["whole"], "the first copy")
+        self.safe_step = self.step
+
+    def begin_save(self):
+        self.step += 1
+        last_file = self.layout.last_file and self.layout.last_file.format(step=self.step)
+        names = [self.layout.files(self.step, rank) for rank in RANKS]
+        self.stage.tell(RANKS, f"in_background(slow_save, {self.step}, {names}[RANK], {last_file!r})")
+
+    def whole_save(self, step):
+        files = {name: step for rank in RANKS for name in self.layout.files(step, rank)}
+        return files | ({self.layout.last_file.format(step=step): str(step)} if self.layout.last_file else {})
 
     def launch(self):
+        self.note_finished_saves()
         (self.stage.folder / "events").unlink(missing_ok=True)
         result = self.stage.train(launch_detach=True)
         assert result.returncode == 0, result.stdout
@@ -43,13 +80,23 @@ class Soak:
     def summary(self):
         return self.stage.state(self.lab.hosts[0])["summary"]
 
+    def note_finished_saves(self):
+        """A save under a new name is safe once it is finished. One that is overwritten is safe once it is copied."""
+        if self.whole_save(1).keys() != self.whole_save(2).keys():
+            self.safe_step = max([self.safe_step, *(event["step"] for event in self.stage.events("saved"))])
+
     def check_next_attempt(self):
         self.attempt += 1
-        found = [start["found"] for start in self.stage.started(HOSTS, self.attempt)]
-        steps = range(max(self.safe_step, 1), self.step + 1)
-        whole = [{f"shard-{rank}": f"step {step}" for rank in RANKS} for step in steps]
-        assert found == found[:1] * HOSTS
-        assert found[0] in (whole if self.safe_step else [{}, *whole])
+        starts = self.stage.started(HOSTS, self.attempt)
+        self.note_finished_saves()
+        # A script loads the folder with the highest step, or the files with fixed names.
+        newest = []
+        for found in (start["found"] for start in starts):
+            steps = {name: int(name.partition("/")[0].rpartition("-")[2]) if "/" in name else 0 for name in found}
+            newest.append({name: found[name] for name in found if steps[name] == max(steps.values())})
+        assert newest == newest[:1] * HOSTS
+        whole = {step: self.whole_save(step) if step else {} for step in range(self.safe_step, self.step + 1)}
+        assert newest[0] in whole.values()
         for host in self.lab.hosts:
             assert {each.environ.get("MUSTER_ATTEMPT", "") for each in host.processes()} <= {"", str(self.attempt)}
             assert not [each for each in host.processes() if each.argv[:1] == ["sleep"]]
@@ -58,11 +105,10 @@ class Soak:
     def one_fault(self):
         stage, chance = self.stage, self.chance
         fault, rank = chance.choice([*WORKER_FAULTS] * 2 + [*NODE_FAULTS]), chance.choice(RANKS)
-        host, announced = self.lab.hosts[rank], self.summary()["checkpoint"]
-        self.step += 1
-        stage.tell(RANKS, SLOW_SAVE.format(step=self.step))
-        time.sleep(chance.choice([chance.uniform(0, 0.3), chance.uniform(2, 4), chance.uniform(0, 5)]))
-        if self.summary()["checkpoint"] != announced:
+        host, began = self.lab.hosts[rank], time.time()
+        self.begin_save()
+        time.sleep(chance.choice([chance.uniform(0, 0.3), chance.uniform(0.3, 1.5), chance.uniform(0, 3)]))
+        if (save := self.summary()["newest_save"]) and save["time"] > began and save["replicated"] and save["whole"]:
             self.safe_step = self.step
         print(f"step {self.step}, safe {self.safe_step}: {fault} on {host.name}")
         if fault in WORKER_FAULTS:
@@ -87,11 +133,11 @@ class Soak:
 
 
 @pytest.mark.parametrize(
-    ("seed", "faults"), [(0, 8), *(pytest.param(seed, 50, marks=pytest.mark.slow) for seed in (1, 2, 3, 4))]
+    ("layout", "faults"),
+    [("trainer", 4), ("overwritten_shards", 4), *(pytest.param(name, 40, marks=pytest.mark.slow) for name in LAYOUTS)],
 )
 @pytest.mark.timeout(1800)
-def test_no_orphan_no_false_record_and_no_lost_checkpoint(make_lab, seed, faults):
-    soak = Soak(make_lab(HOSTS), seed)
+def test_no_orphan_no_false_record_and_no_lost_checkpoint(make_lab, layout, faults):
+    soak = Soak(make_lab(HOSTS), LAYOUTS[layout], seed=f"{layout} {faults}")
     for _ in range(faults):
         soak.one_fault()
-    assert soak.safe_step, "no checkpoint was ever finished"

@@ -4,9 +4,11 @@ import io
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -54,6 +56,24 @@ def dcp_save(step, finish=True):
         save(f"step-{step}/.metadata", str(step))
 
 
+def slow_save(step, names, last_file=None, keep=2):
+    """Write this rank's files in two halves each. Once all ranks have, rank 0 writes the last file and rotates."""
+    for name in names:
+        weights(name, step, cut=True)
+        time.sleep(0.05 + 0.05 * RANK)
+        weights(name, step)
+    (STAGE / f"saved-{step}-{RANK}").touch()
+    while len(list(STAGE.glob(f"saved-{step}-*"))) < int(os.environ["WORLD_SIZE"]):
+        time.sleep(0.01)
+    if RANK == 0:
+        if last_file:
+            save(last_file, str(step))
+        report("saved", step=step)
+        for old in sorted(OUT.glob("*/"), key=lambda folder: int(folder.name.rpartition("-")[2]))[:-keep]:
+            shutil.rmtree(old)
+    train()
+
+
 def train(steps=3, _numbers=itertools.count(1)):  # noqa: B008
     for _ in range(steps):
         time.sleep(0.15)
@@ -72,6 +92,11 @@ def summary_of(path):
 def leave_orphan():
     """A grandchild in a session of its own, with an empty environment and no parent."""
     subprocess.run(["env", "-i", "setsid", "sh", "-c", "trap '' TERM; sleep 1000 &"], check=True)
+
+
+def in_background(work, *args):
+    """The worker goes on taking orders, so one can end it in the middle of this work."""
+    threading.Thread(target=work, args=args, daemon=True).start()
 
 
 def on_sigterm(work):

@@ -174,3 +174,18 @@ def test_a_task_file_gives_our_variables_and_the_user_s_win(tmp_path):
 def test_what_would_change_a_task_s_result_is_refused(tmp_path, line, message):
     with pytest.raises(MusterError, match=re.escape(message)):
         task(tmp_path, f"type: task\ncommands: ['true']\n{line}\n")
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"launch_checkpoint_marker": "DONE"}, "launch_checkpoint_marker needs launch_checkpoint_dir"),
+        ({"launch_fresh": True}, "launch_fresh needs launch_checkpoint_dir"),
+        ({"launch_checkpoint_dir": "out", "launch_checkpoint_marker": ""}, "must be a file's name inside a save"),
+        ({"launch_checkpoint_dir": "out", "launch_checkpoint_marker": "/out/DONE"}, "must be a file's name"),
+        ({"launch_checkpoint_dir": "out", "launch_args": "--from {checkpoint}"}, "only in launch_resume_args"),
+    ],
+)
+def test_checkpoint_options_that_would_have_no_effect_are_refused(variables, message):
+    with pytest.raises(MusterError, match=message):
+        job(launch_script="train.py", **variables)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import posixpath
 import time
@@ -48,7 +49,7 @@ class History:
             # A job that has started over writes lower steps than those that it found.
             saves = [each for each in saves if any(file.written is not None for file in each.save.files)] or saves
             for judged in saves:
-                is_settled = not evidence.running or _unchanged_for(judged.save) >= SETTLE_TIME
+                is_settled = not evidence.running or evidence.now - _last_write(judged.save) >= SETTLE_TIME
                 never_settles = not judged.previous and any(file.rewrites > 1 for file in judged.save.data)
                 if self._is_remainder(judged):
                     continue
@@ -74,7 +75,7 @@ class History:
         changes = Changes(save, judged.previous, evidence)
         together, last = _learn(changes, judged.previous, evidence)
         is_one_of_many = save.step is not None and any(each["key"] != save.key for each in self.of_series(save.series))
-        age = time.monotonic() - changes.written if changes.written is not None else time.time() - save.mtime_ns / 1e9
+        age = evidence.now - changes.written if changes.written is not None else time.time() - save.mtime_ns / 1e9
         snapshot = judged.snapshot = self._add(save, ranks, evidence.world_size)
         snapshot.update(
             {
@@ -186,10 +187,8 @@ def is_deleted(snapshot: Snapshot, save: Save | None, present: Iterable[str]) ->
     return bool((snapshot["writers"].keys() & set(present)) - {file.folder for file in files})
 
 
-def _unchanged_for(save: Save) -> float:
-    return time.monotonic() - max(
-        (file.written for file in save.files if file.written is not None), default=-float("inf")
-    )
+def _last_write(save: Save) -> float:
+    return max((file.written for file in save.files if file.written is not None), default=-math.inf)
 
 
 def _is_superseded(judged: JudgedSave, history: list[Snapshot], saves: list[JudgedSave]) -> bool:

@@ -144,6 +144,7 @@ class Evidence:
 
     world_size: int
     marker: str | None = None  # launch_checkpoint_marker
+    now: float = 0
     running: bool = False
     ended_well: bool = False
     interrupted: bool = False  # the files are as a job left them that may have been saving

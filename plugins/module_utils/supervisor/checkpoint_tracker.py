@@ -110,6 +110,7 @@ class CheckpointTracker:
         await self.reassess()
 
     async def reassess(self) -> None:
+        self.evidence.now = time.monotonic()
         files = [
             file._replace(open=True) if file.path in self._open.get(file.folder, ()) else file
             for file in join(self.folders.values()).files

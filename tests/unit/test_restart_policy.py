@@ -1,0 +1,63 @@
+"""What a job's output says about its progress, and what follows from a failed attempt."""
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.supervisor import restart_policy
+from ansible_collections.muster.cluster.plugins.module_utils.supervisor.progress import ProgressReader
+
+
+@pytest.mark.parametrize(
+    ("line", "is_progress"),
+    [
+        ("iter {n}: loss 2.4{n}, time 31.2ms\n", True),
+        ("{{'loss': 2.{n}, 'grad_norm': 1.1, 'epoch': 0.{n}}}\n", True),
+        (" 12%|#2 | {n}/100 [00:03<00:20, 4.1it/s]\r", True),
+        ("Epoch 0: 5%| | {n}/64 [00:01<00:12, 4.9it/s, v_num=0]\r", True),
+        ("iteration {n}/ 1000 | lm loss: 7.{n}E+00\n", True),
+        ("saving checkpoint at step {n}\n", False),
+        ("RuntimeError: NaN loss at step {n}\n", False),
+        ("step 7: loss 2.5\n", False),
+        ("listening on port {n}\n", False),
+    ],
+)
+def test_only_a_changing_step_or_loss_is_progress(line, is_progress):
+    reader = ProgressReader()
+    for number in (1, 2, 3):
+        reader.feed(line.format(n=number).encode())
+    assert (len(reader.latest) == 2) == is_progress
+
+
+def traceback(*frames, error):
+    lines = [line for frame in frames for line in (f'  File "train.py", line 1, in {frame}', "    work()")]
+    return ["Loading checkpoint-40", "Traceback (most recent call last):", *lines, error]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (traceback("main", "load_state", error="KeyError: 'weight'"), True),
+        (traceback("main", error="_pickle.UnpicklingError: invalid load key"), True),
+        (traceback("main", "forward", error="ValueError: bad batch"), False),
+        (traceback("main", "__next__", error="RuntimeError: DataLoader worker exited"), False),
+    ],
+)
+def test_only_an_error_in_loading_counts_against_the_save(lines, expected):
+    assert restart_policy.mentions_loading(lines) == expected
+
+
+@pytest.mark.parametrize(
+    ("cause", "trained", "was_loading", "expected"),
+    [
+        ("bad_checkpoint", False, False, True),
+        ("bad_checkpoint", True, True, False),
+        ("user_exception", False, True, True),
+        ("user_exception", False, False, False),
+        ("cuda_oom", False, True, False),
+    ],
+)
+def test_a_save_is_rejected_only_if_the_job_failed_on_it_before_training(cause, trained, was_loading, expected):
+    attempt = restart_policy.FailedAttempt({"id": cause, "evidence": ""}, 5, trained, was_loading)
+    assert restart_policy.failed_to_load(attempt) == expected
+
+
+def test_the_wait_doubles_up_to_a_minute():
+    assert [restart_policy.backoff(count) for count in (0, 1, 2, 3, 4, 8, 10**6)] == [0, 0, 1, 2, 4, 60, 60]

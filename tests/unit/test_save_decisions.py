@@ -1,0 +1,182 @@
+"""Which save is whole, which one a job resumes from, and which copies are kept."""
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.model import Kind
+from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.retention import newest_save, retain
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.save_simulation import LAYOUTS, POINTERS, Simulation
+
+KNOWN = ["trainer", "dcp", "deepspeed", "megatron", "lightning"]
+
+
+def whole(layout, step):
+    return [step for _, name in LAYOUTS[layout] if name not in POINTERS]
+
+
+def after_saves(layout, *steps):
+    job = Simulation()
+    for step in steps:
+        job.train()
+        job.save(layout, step)
+        job.train()
+        job.scan()
+    return job
+
+
+def discarded(selection):
+    return {file.path for discard in selection.discards for file in discard.files}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@given(data=st.data())
+@settings(max_examples=40)
+def test_a_death_at_any_write_resumes_from_the_newest_whole_save(layout, data):
+    job = after_saves(layout, 100)
+    job.write(0, "loss.txt", 0, kind=Kind.LOG)
+    writes = [(rank, name, cut) for rank, name in LAYOUTS[layout] for cut in (True, False)]
+    finished = data.draw(st.integers(1, 3), "saves before the last") * 100
+    for step in range(200, finished + 200, 100):
+        is_last = step > finished
+        count = data.draw(st.integers(0, len(writes)), "writes before the death") if is_last else len(writes)
+        for rank, name, cut in writes[:count]:
+            job.write(rank, name.format(step=step), step, cut)
+            if data.draw(st.booleans(), "a pause with a scan"):
+                job.evidence.now += 5
+                job.scan()
+        if not is_last:
+            job.train()
+            job.scan()
+    selection = job.crash()
+    assert job.resumed(selection) == whole(layout, step if count == len(writes) else finished)
+    assert all(job.steps[file.stamp] in (None, step) for each in selection.discards for file in each.files)
+    assert not selection.lost
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@given(lost=st.integers(0, 1), data=st.data())
+def test_the_loss_of_a_node_never_leaves_a_mixed_or_partial_save(layout, lost, data):
+    job = after_saves(layout, 100, 200)
+    job.save(layout, 300, files=data.draw(st.integers(0, len(LAYOUTS[layout]))))
+    assert job.resumed(job.crash(lost)) in (whole(layout, 200), whole(layout, 300))
+
+
+@pytest.mark.parametrize("layout", KNOWN)
+def test_a_known_layout_is_whole_by_its_last_file_alone(layout):
+    job = Simulation()
+    job.save(layout, 100)
+    assert list(job.states().values()) == ["whole"]
+
+
+@pytest.mark.parametrize("layout", KNOWN)
+@given(data=st.data())
+def test_an_unfinished_first_save_of_a_known_layout_is_not_resumed_from(layout, data):
+    job = Simulation()
+    count = data.draw(st.integers(0, len(LAYOUTS[layout]) - 1))
+    job.save(layout, 100, files=count)
+    rank, name = LAYOUTS[layout][count]
+    job.write(rank, name.format(step=100), 100, cut=True)
+    assert job.resumed(job.crash()) == []
+
+
+def test_silence_proves_nothing_but_further_training_does():
+    job = Simulation()
+    job.write(0, "model.pt", 100)
+    job.evidence.now += 600
+    assert job.states() == {"": "unproven"}
+    job.train()
+    assert job.states() == {"": "whole"}
+
+
+def test_an_open_file_is_not_whole_although_the_job_trains():
+    job = Simulation()
+    job.write(0, "step-1/model.pt", 1, open=True)
+    job.train()
+    assert job.states() == {"step-1": "torn"}
+
+
+def test_the_script_s_word_outranks_a_layout_and_counts_only_for_the_version_before_it():
+    job = Simulation()
+    job.save("dcp", 100, files=2)
+    job.evidence.declared["step-100"] = job.evidence.now
+    assert job.states() == {"step-100": "whole"}
+    job.evidence.now += 1
+    job.save("dcp", 100, files=1)
+    assert job.states() == {"step-100": "torn"}
+
+
+def test_a_marker_of_the_previous_version_proves_nothing():
+    job = Simulation(marker="DONE")
+    job.write(0, "model.pt", 100)
+    job.write(0, "DONE", 100, kind=Kind.DOCUMENT, complete=None)
+    job.scan()
+    assert job.states() == {"": "whole"}
+    job.write(0, "model.pt", 200)
+    assert job.resumed(job.crash()) == [100, 100]
+
+
+def test_an_unproven_save_stays():
+    job = Simulation()
+    job.write(0, "state.bin", 100, complete=None)
+    selection = job.crash()
+    assert (job.resumed(selection), discarded(selection)) == ([100], set())
+
+
+def test_a_report_written_between_saves_is_no_part_of_either():
+    job = after_saves("overwritten set", 100)
+    job.write(0, "results.json", 150)
+    job.train()
+    job.scan()
+    job.save("overwritten set", 200, files=1)
+    selection = job.crash()
+    assert (job.resumed(selection), discarded(selection)) == ([100] * 3, {"model.pt"})
+
+
+@pytest.mark.parametrize("ranks", [(0,), (0, 1)])
+def test_a_deleted_save_is_not_brought_back(ranks):
+    job = after_saves("trainer", 100, 200)
+    job.crash()
+    job.delete("checkpoint-200", ranks)
+    selection = job.select()
+    assert (job.resumed(selection), selection.lost) == (whole("trainer", 100), [])
+
+
+def test_a_save_that_the_job_deleted_before_it_finished_the_next_is_better_than_zero():
+    job = after_saves("dcp", 100)
+    job.delete("step-100")
+    job.save("dcp", 200, files=1)
+    assert job.resumed(job.crash()) == whole("dcp", 100)
+
+
+def test_a_whole_save_without_a_copy_is_lost_with_its_node():
+    job = after_saves("folders of shards", 100)
+    job.held.clear()
+    selection = job.crash(lost=1)
+    assert (selection.choices, [each["key"] for each in selection.lost]) == ([], ["step-100"])
+
+
+def test_the_last_model_is_resumed_from_and_not_the_best():
+    job = Simulation()
+    job.write(0, "last.pt", 200)
+    job.write(0, "best.pt", 100)
+    assert job.resumed(job.crash()) == [200]
+
+
+@given(
+    st.lists(st.tuples(st.booleans(), st.booleans(), st.booleans()), min_size=1, max_size=12),
+    st.sampled_from(["dcp", "one file"]),
+)
+def test_pruning_keeps_the_newest_whole_copy_and_is_bounded(flags, layout):
+    (template,) = after_saves(layout, 100).history.snapshots
+    snapshots = [
+        template | {"id": str(number), "number": number, "whole": is_whole, "replicated": copied and replicated}
+        | {"parts": template["parts"] if copied else []}
+        for number, (is_whole, copied, replicated) in enumerate(flags)
+    ]  # fmt: skip
+    kept = retain(snapshots)
+    for needs in (("parts",), ("parts", "whole"), ("whole", "replicated")):
+        for newest in [each for each in snapshots if all(each[key] for key in needs)][-1:]:
+            assert newest in kept.everywhere and newest in kept.records
+    assert len(kept.everywhere) <= 4 and len(kept.on_writers) <= (layout == "one file")
+    assert retain(kept.records).everywhere == kept.everywhere
+    assert newest_save(kept.records) == newest_save(snapshots)
