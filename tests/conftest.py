@@ -1,3 +1,3 @@
 """Fixtures and rules for all tests."""
 
-pytest_plugins = ["support.fixtures", "support.rentals"]
+pytest_plugins = ["support.fixtures", "support.cloud_accounts"]

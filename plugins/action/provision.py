@@ -1,4 +1,4 @@
-"""The step of the provision role."""
+"""Run the provision role: plan, confirm, create the nodes and wait for SSH."""
 
 from ansible import context
 from ansible.template import Templar
@@ -11,36 +11,36 @@ from ..plugin_utils.inventory.probing import explain, probe_hosts
 from ..plugin_utils.providers.base import Provider, known_shapes
 from ..plugin_utils.providers.waiting import by_state
 from ..plugin_utils.provisioning import flow
-from ..plugin_utils.provisioning.action import RentalAction
-from ..plugin_utils.provisioning.options import read_wish
+from ..plugin_utils.provisioning.action import ProvisioningAction
+from ..plugin_utils.provisioning.options import read_request
 from ..plugin_utils.provisioning.sources import the_rental
 from ..plugin_utils.text.names import listed
 
 LOGIN_TIMEOUT = 45
 
 
-class ActionModule(RentalAction):
+class ActionModule(ProvisioningAction):
     def step_provision(self) -> Result:
         settings, provider = self.cluster_settings("provision"), the_rental()
         given = [name for name in settings if self.variable(name) is not None]
         login = self.variable("ansible_user") or context.CLIARGS.get("remote_user")
-        wish = read_wish(settings, given, provider, login and str(login))
+        request = read_request(settings, given, provider, login and str(login))
         waiter = self.waiter(settings, "provision_timeout")
         with known_shapes(provider.SERVICE):
-            plan = provider.plan_provision(wish, waiter)
-        plan.notes += wish.remarks
-        if self.agree(plan, settings, "provision_confirm"):
+            plan = provider.plan_provision(request, waiter)
+        plan.notes += request.notes
+        if self.confirm_plan(plan, settings, "provision_confirm"):
             try:
                 with known_shapes(provider.SERVICE):
-                    flow.carry_out(plan, waiter)
+                    flow.apply_plan(plan, waiter)
                 waiting = list(plan.nodes)
                 waiter.until("SSH", lambda: self._try_logins(waiting, provider))
-            except MusterError as refusal:
+            except MusterError as error:
                 raise MusterError(
-                    f"{refusal}\nWhat was made or started stays, and may cost money. Run this again to go on from "
+                    f"{error}\nWhat was made or started stays, and may cost money. Run this again to go on from "
                     f"here, or remove it: {next_command('teardown')}"
                 ) from None
-            self.say("\n".join([f"Ready: {listed(plan.nodes)}.", *plan.closing, f"Next: {next_command('train')}"]))
+            self.say("\n".join([f"Ready: {listed(plan.nodes)}.", *plan.final_notes, f"Next: {next_command('train')}"]))
         return {"changed": bool(plan.steps)}
 
     def _try_logins(self, waiting: list[str], provider: Provider) -> str:
@@ -56,4 +56,8 @@ class ActionModule(RentalAction):
         absent = {
             name: known.get(name, {}).get(UNAVAILABLE, "not listed yet") for name in waiting if name not in usable
         }
-        return " ".join(filter(None, [by_state(absent), *explain(errors, provider.NO_ANSWER, provider.KEY_REFUSED)]))
+        return " ".join(
+            filter(
+                None, [by_state(absent), *explain(errors, provider.UNREACHABLE_ADVICE, provider.LOGIN_REFUSED_ADVICE)]
+            )
+        )

@@ -1,4 +1,4 @@
-"""The steps of the teardown role."""
+"""Run the teardown role: warn about running jobs and unfetched checkpoints, then remove the cluster."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.inventory.populate import GROUP
 from ..plugin_utils.providers.base import known_shapes
 from ..plugin_utils.provisioning import flow
-from ..plugin_utils.provisioning.action import RentalAction
+from ..plugin_utils.provisioning.action import ProvisioningAction
 from ..plugin_utils.provisioning.sources import the_rental
 from ..plugin_utils.text.names import listed, natural_key
 
@@ -23,7 +23,7 @@ class AtStake(NamedTuple):
     unknown: str | None = None  # why the node could not say
 
 
-class ActionModule(RentalAction):
+class ActionModule(ProvisioningAction):
     def step_look(self) -> Result:
         """Never fails: a broken node is a common reason for a teardown."""
         if GROUP in self.variables["group_names"]:
@@ -42,15 +42,15 @@ class ActionModule(RentalAction):
             plan = provider.plan_teardown(waiter)
         if plan.steps:
             self._warn_of_losses(hosts)
-        if self.agree(plan, settings, "teardown_confirm"):
+        if self.confirm_plan(plan, settings, "teardown_confirm"):
             try:
                 with known_shapes(provider.SERVICE):
-                    flow.carry_out(plan, waiter)
-            except MusterError as refusal:
-                raise MusterError(f"{refusal}\nWhat is left may still cost money. Run this again to finish.") from None
+                    flow.apply_plan(plan, waiter)
+            except MusterError as error:
+                raise MusterError(f"{error}\nWhat is left may still cost money. Run this again to finish.") from None
             if plan.steps:
                 self.say(f"The cluster is down. To bring it up again: {next_command('provision')}")
-        for line in plan.closing:
+        for line in plan.final_notes:
             self.say(line)
         return {"changed": bool(plan.steps)}
 

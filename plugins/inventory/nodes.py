@@ -1,4 +1,4 @@
-"""The inventory plugin: asks a provider for nodes, probes them and sets their variables."""
+"""Inventory plugin that lists a provider's nodes, probes them and sets their host variables."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider
 from ..plugin_utils.inventory.populate import InventoryBuilder, fingerprint
 from ..plugin_utils.inventory.staging import StagedInventory
 from ..plugin_utils.providers.base import Listing
-from ..plugin_utils.providers.ssh_login import ssh_words
+from ..plugin_utils.providers.ssh_login import split_ssh_args
 from ..plugin_utils.provisioning import sources
 
 DOCUMENTATION = """
@@ -132,55 +132,55 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
 
     def parse(self, inventory: InventoryData, loader: DataLoader, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
-        written = self._read_config_data(path)
-        self.inventory = preview = StagedInventory(inventory, loader, path)  # Constructable writes to it too
+        config = self._read_config_data(path)
+        self.inventory = staged = StagedInventory(inventory, loader, path)  # Constructable writes to it too
         try:
-            self._populate(preview, written, path, cache)
+            self._populate(staged, config, path, cache)
         except (MusterError, OSError) as error:
             raise AnsibleParserError(str(error)) from None
-        preview.commit()
+        staged.commit()
 
-    def _populate(self, preview: StagedInventory, written: dict[str, Any], path: str, use_cache: bool) -> None:
+    def _populate(self, staged: StagedInventory, config: dict[str, Any], path: str, use_cache: bool) -> None:
         options = {name: self.templar.template(self.get_option(name)) for name in ("user", "ssh_args", *SOURCE_OPTIONS)}
-        provider = choose_provider(self.get_option("source"), written, self._options)(
+        provider = choose_provider(self.get_option("source"), config, self._options)(
             json.loads(json.dumps(options, default=str))  # without Ansible's tags
         )
         sources.remember(path, provider)
         changing, cache_key = sources.nodes_are_about_to_change(), self.get_cache_key(path)
-        ssh_args, stamp = ssh_words(options["ssh_args"]), fingerprint(written, options)
+        ssh_args, config_hash = split_ssh_args(options["ssh_args"]), fingerprint(config, options)
         cached = self.cache.get(cache_key, {}) if use_cache and not changing and self.get_option("cache") else {}
-        if cached.get("fingerprint") != stamp:
+        if cached.get("fingerprint") != config_hash:
             cached = {}
         if cached and provider.CACHE_LISTING:
             listing = Listing.from_json(cached["listing"])
         else:
-            listing = provider.listing(preview.manager)
+            listing = provider.listing(staged.manager)
 
-        survey = InventoryBuilder(
-            preview, replace(listing, warnings=[]) if changing else listing, options["user"], ssh_args
+        builder = InventoryBuilder(
+            staged, replace(listing, warnings=[]) if changing else listing, options["user"], ssh_args
         )
-        left_to_compose = {host: self._compose_login(survey, host) for host in survey.hosts}
+        remaining_compose = {host: self._compose_login(builder, host) for host in builder.hosts}
         probing = self.get_option("probe") and provider.PROBE
         if not changing:
-            survey.warn_of_unavailable()
+            builder.warn_of_unavailable()
             if probing:
-                survey.probe(cached.get("facts", {}), self.get_option("probe_timeout"), provider)
+                builder.probe(cached.get("facts", {}), self.get_option("probe_timeout"), provider)
         if any(self.get_option(name) for name in ("compose", "groups", "keyed_groups")):
-            for host, variables in survey.provisional_variables().items():
-                # A node that is down must not fail the whole source for the lack of a probed value.
-                strict = self.get_option("strict") and (host in survey.facts or not probing)
-                self._set_composite_vars(left_to_compose[host], variables, host, strict)
+            for host, variables in builder.provisional_variables().items():
+                # A node that is down has no probed values, which must not fail the whole source.
+                strict = self.get_option("strict") and (host in builder.facts or not probing)
+                self._set_composite_vars(remaining_compose[host], variables, host, strict)
                 self._add_host_to_composed_groups(self.get_option("groups"), variables, host, strict)
                 self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, host, strict)
-        survey.set_variables()
+        builder.set_variables()
         if self.get_option("cache"):
-            self.cache[cache_key] = {} if changing else survey.cache_entry(stamp)
+            self.cache[cache_key] = {} if changing else builder.cache_entry(config_hash)
 
-    def _compose_login(self, survey: InventoryBuilder, host: str) -> dict[str, str]:
-        """Compose the connection variables early, so that the probe has them. Returns what is left of `compose`."""
-        left = dict(self.get_option("compose"))
-        for name in [name for name in left if name.startswith("ansible_")]:
+    def _compose_login(self, builder: InventoryBuilder, host: str) -> dict[str, str]:
+        """Set the `ansible_*` entries of `compose` early, because the probe needs them. Return the other entries."""
+        remaining = dict(self.get_option("compose"))
+        for name in [name for name in remaining if name.startswith("ansible_")]:
             with contextlib.suppress(AnsibleError):  # it may need a probed value
-                self.inventory.set_variable(host, name, self._compose(left[name], survey.variables(host)))
-                del left[name]
-        return left
+                self.inventory.set_variable(host, name, self._compose(remaining[name], builder.variables(host)))
+                del remaining[name]
+        return remaining

@@ -7,7 +7,7 @@ import tracemalloc
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports.page import page
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports.report import Report
 from lab import Lab
-from support import eventually, readings
+from support import eventually, health_data
 from support.stage import Stage, peak_megabytes
 from support.swarm import swarm
 
@@ -24,10 +24,10 @@ def protocol(rounds):
 
 def checks(_):
     def report(count):
-        nodes = readings.cluster(count)
-        seconds = timed(lambda: page(Report.of("health", readings.judged(nodes), None)))
+        nodes = health_data.cluster(count)
+        seconds = timed(lambda: page(Report.of("health", health_data.judged(nodes), None)))
         tracemalloc.start()
-        page(Report.of("health", readings.judged(nodes), None))
+        page(Report.of("health", health_data.judged(nodes), None))
         peak = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         return seconds, peak

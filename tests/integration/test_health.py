@@ -19,7 +19,7 @@ def test_real_h100_nodes_with_a_port_down_a_slow_port_and_then_a_flap(make_lab, 
     (tmp_path / "node-1/mlx5_4/ports/1/phys_state").write_text("2: Polling\n")
     (tmp_path / "node-2/mlx5_7/ports/1/rate").write_text("200 Gb/sec (2X NDR)\n")
     result = run_health(lab)
-    assert {key: (own["verdict"], own["detail"]) for key, own in result.alarms.items()} == {
+    assert {key: (finding["verdict"], finding["detail"]) for key, finding in result.alarms.items()} == {
         ("node-1", "ib_port_state"): ("fail", "mlx5_4 port 1 is Down (Polling); peers have 8 active ports"),
         ("node-2", "ib_link_rate"): ("fail", "mlx5_7 port 1 runs at 200 Gb/s where others reach 400"),
     }
@@ -65,7 +65,7 @@ def test_a_node_off_the_fabric_is_named_in_one_call_or_in_two(make_lab):
         assert result.findings["node-0", "fabric_reach"]["verdict"] == "pass"
 
 
-def test_a_live_run_is_left_alone_and_told_from_a_leftover(make_lab):
+def test_a_live_run_is_left_alone_and_not_reported_as_a_leftover(make_lab):
     lab = make_lab(1)
     [host] = lab.hosts
     job = {"launch_name": "gpt", "launch_command": "echo $$ >~/pid; exec sleep 600", "launch_venv": sys.prefix}

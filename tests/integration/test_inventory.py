@@ -53,13 +53,13 @@ def test_a_play_shares_the_probes_connections(make_lab):
 
 @pytest.mark.parametrize("file", ["group_vars/all.yml", "a.yml", "z.yml", "z.ini", "group_vars/made.yml", None])
 def test_the_users_values_win_wherever_they_are_set(lab, file):
-    own = {"fabric_interface": "eth0", "gpu_count": 3}
+    value = {"fabric_interface": "eth0", "gpu_count": 3}
     if file is None:
-        files, args = {}, ["-e", json.dumps(own)]
+        files, args = {}, ["-e", json.dumps(value)]
     elif file.startswith("group_vars"):
-        files, args = {file: own}, []
+        files, args = {file: value}, []
     elif file.endswith(".yml"):
-        files, args = {file: {"cluster": {"vars": own}}}, []
+        files, args = {file: {"cluster": {"vars": value}}}, []
     else:
         files, args = {file: "[all:vars]\nnic=eth0\nfabric_interface={{ nic }}\ngpu_count=3\n"}, []
     found = list_inventory(lab, lab_inventory(lab, files, groups={"made": "true"}), *args)

@@ -28,7 +28,7 @@ FILES = {
 def service(lab, name, provisioned_first):
     """The environment in which inventories/<name> leads to the lab."""
     if name in ("local", "slurm") or (name == "cloud" and not provisioned_first):
-        with sfcompute.renting(lab) as api:
+        with sfcompute.serving_lab(lab) as api:
             yield api.env
         return
     kinds = {"cloud": sfcompute.SfComputeApi, "crusoe": crusoe.CrusoeApi, "elice": elice.EliceApi}

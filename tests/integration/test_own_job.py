@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from support import ROOT, hardware
-from support.sfcompute import renting
+from support.sfcompute import serving_lab
 from support.stage import JOBS, PLAIN, Stage
 
 AWKWARD = [
@@ -158,7 +158,7 @@ def test_twelve_hosts_and_two_forks_start_in_natural_order(make_lab):
 def test_the_guide_s_partition_trains_over_its_ipv6_link(make_lab, torch_env):
     lab = make_lab(2)
     variables = {"train_workload": "smoke", "launch_venv": torch_env, "launch_name": "guide", "smoke_steps": 100}
-    with renting(lab) as api:
+    with serving_lab(lab) as api:
         result = lab.playbook("train", variables, inventory=ROOT / "inventories/cloud", env=api.env)
     assert result.returncode == 0, result.stdout
     assert "world size 2" in result.stdout and "(fd77::10, " in result.stdout

@@ -3,7 +3,7 @@
 import pytest
 from support import ROOT
 from support.inventories import list_inventory, write_inventory
-from support.sfcompute import TOKEN, renting
+from support.sfcompute import TOKEN, serving_lab
 
 CLOUD = ROOT / "inventories/cloud"
 
@@ -18,7 +18,7 @@ def lab(make_lab):
 
 @pytest.fixture
 def api(lab):
-    with renting(lab) as running:
+    with serving_lab(lab) as running:
         running.env |= FRESH_CONNECTIONS
         yield running
 

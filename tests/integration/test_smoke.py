@@ -17,7 +17,7 @@ def smoke(**variables):
 
 
 def start_ranks(lab, torch_env, workload, *extra):
-    """One plain process on each host, meeting at a bare IPv6 address."""
+    """One plain process on each host, with a rendezvous at a bare IPv6 address."""
     ranks = []
     for rank, host in enumerate(lab.hosts):
         env = {"RANK": str(rank), "LOCAL_RANK": "0", "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": host.fabric_interface}

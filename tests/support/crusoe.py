@@ -88,7 +88,9 @@ class CrusoeApi(ApiServer):
         )
 
     def _list_operations(self, request):
-        return Reply(body={"items": [own for own in self.operations if own["state"] in request.query["state"]]})
+        return Reply(
+            body={"items": [operation for operation in self.operations if operation["state"] in request.query["state"]]}
+        )
 
     def _operation(self, vm_id, work):
         """`work` returns the result of a failure, or nothing."""
@@ -105,7 +107,7 @@ class CrusoeApi(ApiServer):
     def _create(self, request):
         body, vm_id = request.body, self.new_id("vm-")
         [adapter] = body["host_channel_adapters"]
-        partition = next(own for own in self.partitions if own["id"] == adapter["transport_partition_id"])
+        partition = next(item for item in self.partitions if item["id"] == adapter["transport_partition_id"])
         if partition["ib_network_id"] != f"net-{body['location']}" or not body["ssh_public_key"].startswith("ssh-"):
             return error(400, "Invalid VM")
 
@@ -120,7 +122,7 @@ class CrusoeApi(ApiServer):
         return self._operation(vm_id, make)
 
     def _change(self, request, key):
-        vm = next((own for own in self.vms if own["id"] == key), None)
+        vm = next((item for item in self.vms if item["id"] == key), None)
         if not vm or vm["state"] == "STATE_DELETING":
             return error(400 if vm else 404, "The VM cannot be changed")
         if request.body == {"action": "START"}:
@@ -131,5 +133,8 @@ class CrusoeApi(ApiServer):
     def _delete_partition(self, _, key):
         if any({"ib_partition_id": key} in vm["host_channel_adapters"] for vm in self.vms):
             return error(400, "The partition is in use")
-        before, self.partitions = self.partitions, [own for own in self.partitions if own["id"] != key]
+        before, self.partitions = (
+            self.partitions,
+            [partition for partition in self.partitions if partition["id"] != key],
+        )
         return error(404) if before == self.partitions else Reply()

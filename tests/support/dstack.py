@@ -42,7 +42,7 @@ class DstackApi(ApiServer):
     def _delete(self, request):
         for fleet in self.fleets:
             if fleet["name"] in request.body["names"] and fleet["status"] == "active":
-                for own in (fleet, *fleet["instances"]):
-                    own["status"] = "terminating"
+                for instance in (fleet, *fleet["instances"]):
+                    instance["status"] = "terminating"
                 self.later(lambda fleet=fleet: self.fleets.remove(fleet))
         return Reply()

@@ -43,12 +43,16 @@ class EliceApi(ApiServer):
         key = "cluster_id" if kind == CLUSTER else "machine_id"
         if kind == VM:
             cluster = self.live(CLUSTER, {"id": resource["cluster_id"]})
-            resource.update(status="allocated", infiniband=[own["status"] for own in cluster] == ["started"])
+            resource.update(status="allocated", infiniband=[item["status"] for item in cluster] == ["started"])
         return self.add(f"{kind}_allocation", status=status, terminated=None, **{key: resource["id"]})
 
     def live(self, kind, resource):
         allocations = self.tables[f"{kind}_allocation"]
-        return [own for own in allocations if resource["id"] in own.values() and not own["terminated"]]
+        return [
+            allocation
+            for allocation in allocations
+            if resource["id"] in allocation.values() and not allocation["terminated"]
+        ]
 
     def handle(self, request):
         if request.headers.get("authorization") != f"Bearer {TOKEN}":
@@ -58,20 +62,20 @@ class EliceApi(ApiServer):
     def _list(self, request, kind):
         query = {key: values[0] for key, values in request.query.items()}
         skip, count = int(query.pop("skip")), int(query.pop("count"))
-        found = [own for own in self.tables[kind] if all(own[k.removeprefix("filter_")] == v for k, v in query.items())]
+        found = [row for row in self.tables[kind] if all(row[k.removeprefix("filter_")] == v for k, v in query.items())]
         hidden = {"cluster_id", "infiniband"} if kind == VM else ()
-        return Reply(body=[{k: v for k, v in own.items() if k not in hidden} for own in found[skip : skip + count]])
+        return Reply(body=[{k: v for k, v in row.items() if k not in hidden} for row in found[skip : skip + count]])
 
     def _start(self, request, kind):
         if request.body["zone_id"] != ZONE:
             return error(422, "No such zone")
         key = request.body["cluster_id" if kind == CLUSTER else "machine_id"]
-        allocation = self.allocate(kind, next(own for own in self.tables[kind] if own["id"] == key), "queued")
+        allocation = self.allocate(kind, next(row for row in self.tables[kind] if row["id"] == key), "queued")
         self.later(lambda: self._end(allocation) if self.sold_out else allocation.update(status="started"))
         return Reply(body={"id": allocation["id"]})
 
     def _stop(self, _, kind, key):
-        allocation = next(own for own in self.tables[f"{kind}_allocation"] if own["id"] == key)
+        allocation = next(item for item in self.tables[f"{kind}_allocation"] if item["id"] == key)
         members = [vm for vm in self.tables[VM] if vm["cluster_id"] == allocation.get("cluster_id")]
         if any(self.live(VM, vm) for vm in members):
             return error(409, "The cluster has running VMs")

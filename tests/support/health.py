@@ -9,8 +9,10 @@ def run_health(lab, variables=None, **options):
     result = lab.playbook("health", limits | (variables or {}), **options)
     assert "The report is runs/health/report.html" in result.stdout, result.stdout
     nodes = json.loads((lab.dir / "runs/health/report.json").read_text())["nodes"]
-    result.findings = {(name, own["check"]): own for name, node in nodes.items() for own in node["findings"]}
-    result.alarms = {key: own for key, own in result.findings.items() if own["verdict"] != "pass"}
-    result.verdicts = {key: own["verdict"] for key, own in result.alarms.items()}
+    result.findings = {
+        (name, finding["check"]): finding for name, node in nodes.items() for finding in node["findings"]
+    }
+    result.alarms = {key: finding for key, finding in result.findings.items() if finding["verdict"] != "pass"}
+    result.verdicts = {key: finding["verdict"] for key, finding in result.alarms.items()}
     assert bool(result.returncode) == ("fail" in result.verdicts.values()), result.stdout
     return result

@@ -32,6 +32,10 @@ def list_inventory(lab, inventory, *args, env=None):
         result = lab.run(["ansible-inventory", "-i", inventory, "--list", "--output", output.name, *args], env)
         assert result.returncode == 0, result.stdout
         # Text that Ansible will not template comes wrapped.
-        listing = json.loads(Path(output.name).read_bytes(), object_hook=lambda own: own.get("__ansible_unsafe", own))
+        listing = json.loads(
+            Path(output.name).read_bytes(), object_hook=lambda group: group.get("__ansible_unsafe", group)
+        )
     hosts = listing.pop("_meta")["hostvars"]
-    return Listed(hosts, {name: own.get("hosts", []) for name, own in listing.items()}, " ".join(result.stdout.split()))
+    return Listed(
+        hosts, {name: group.get("hosts", []) for name, group in listing.items()}, " ".join(result.stdout.split())
+    )

@@ -49,7 +49,7 @@ class Site(ThreadingHTTPServer):
     def __init__(self, folder, login=None, host="127.0.0.1", certificate=None):
         super().__init__((host, 0), partial(_Handler, directory=folder))
         self.authorization = login and "Basic " + base64.b64encode(unquote(login).encode()).decode()
-        self.stumbles = 0  # how many of the next requests get status 503
+        self.failures_left = 0  # how many of the next requests get status 503
         self.url = f"{'https' if certificate else 'http'}://{host}:{self.server_port}"
         self.url_with_login = self.url.replace("://", f"://{login}@")
         if certificate:
@@ -70,8 +70,8 @@ class _Handler(SimpleHTTPRequestHandler):
     def send_head(self):
         if self.server.authorization and self.headers["Authorization"] != self.server.authorization:
             return self.send_error(401)
-        if self.server.stumbles:
-            self.server.stumbles -= 1
+        if self.server.failures_left:
+            self.server.failures_left -= 1
             return self.send_error(503)
         return super().send_head()
 

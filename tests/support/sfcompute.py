@@ -104,7 +104,7 @@ class SfComputeApi(ApiServer):
         return instance
 
     def nodes_held(self, pool, at):
-        return sum(own["node_count"] for own in self._held.get(pool, ()) if own["start_at"] <= at < own["end_at"])
+        return sum(span["node_count"] for span in self._held.get(pool, ()) if span["start_at"] <= at < span["end_at"])
 
     def handle(self, request):
         if request.headers.get("authorization") != f"Bearer {TOKEN}":
@@ -116,7 +116,7 @@ class SfComputeApi(ApiServer):
 
     def _page(self, request, items):
         for key in {"workspace", "pool"} & request.query.keys():
-            items = [own for own in items if own[key]["id"] in request.query[key]]
+            items = [item for item in items if item[key]["id"] in request.query[key]]
         start = int(request.query.get("starting_after", ["cursor-0"])[0].removeprefix("cursor-"))
         end = start + min(int(request.query.get("limit", [50])[0]), self.page_size)
         page = {"object": "list", "data": items[start:end], "has_more": end < len(items), "cursor": f"cursor-{end}"}
@@ -124,7 +124,7 @@ class SfComputeApi(ApiServer):
 
     def _create_partition(self, request):
         name, workspace = request.body["name"], _find(self.workspaces, request.body["workspace"])
-        if any((own["name"], own["workspace"]) == (name, workspace) for own in self.partitions):
+        if any((partition["name"], partition["workspace"]) == (name, workspace) for partition in self.partitions):
             return error(409, "The name is taken")
         return Reply(201, self.add_partition(name, workspace["name"], request.body["fabric"]))
 
@@ -133,7 +133,7 @@ class SfComputeApi(ApiServer):
         return self._page(request, list(map(_preview_shape, self._attached(partition))))
 
     def _attached(self, partition):
-        return [own for own in self.instances + self._deleted if own[PARTITION] == partition]
+        return [instance for instance in self.instances + self._deleted if instance[PARTITION] == partition]
 
     def _delete_partition(self, _, key):
         partition = _find(self.partitions, key)
@@ -144,13 +144,13 @@ class SfComputeApi(ApiServer):
 
     def _create_pool(self, request):
         _find(self.workspaces, request.body["workspace"])
-        if any(own["name"] == request.body["name"] for own in self.pools):
+        if any(pool["name"] == request.body["name"] for pool in self.pools):
             return error(400, "The name is taken")
         return Reply(201, self._with_schedule(self.add_pool(request.body["name"])))
 
     def _with_schedule(self, pool):
         now = int(time.time()) // 60 * 60
-        edges = sorted({max(now, own[key]) for own in self._held[pool["id"]] for key in ("start_at", "end_at")})
+        edges = sorted({max(now, span[key]) for span in self._held[pool["id"]] for key in ("start_at", "end_at")})
         total = [
             {"start_at": start, "end_at": end, "node_count": self.nodes_held(pool["id"], start)}
             for start, end in itertools.zip_longest(edges, edges[1:])
@@ -182,9 +182,9 @@ class SfComputeApi(ApiServer):
         spans = body["allocation_schedule_delta"]
         if body.keys() != ORDER_FIELDS | {PRICE} or not re.fullmatch(r"\d+\.\d+", body[PRICE]):
             return error(422, "Invalid order")
-        if not all(self._on_the_grid(own["start_at"], own["end_at"]) for own in spans):
+        if not all(self._on_the_grid(span["start_at"], span["end_at"]) for span in spans):
             return error(422, "Not on the grid")
-        hours = Decimal(sum((own["end_at"] - own["start_at"]) * own["node_count"] for own in spans)) / HOUR
+        hours = Decimal(sum((span["end_at"] - span["start_at"]) * span["node_count"] for span in spans)) / HOUR
         rate = self.price * (10_000 + self.fee["percentage_bps"]) / 10_000
         cost = hours * (rate + Decimal(self.fee["flat_dollars_per_node_hour"]))
         if cost > self.balance:
@@ -211,7 +211,7 @@ class SfComputeApi(ApiServer):
     def _create_instance(self, request):
         body = request.body
         pool, partition = _find(self.pools, body["pool"]), _find(self.partitions, body[PARTITION])
-        if any(own["name"] == body["name"] for own in self.instances):
+        if any(item["name"] == body["name"] for item in self.instances):
             return error(409, "The name is taken")
         if _find(self.skus, body["sku"])["infiniband_fabric"] != partition["fabric"] or not body["image"]:
             return error(422, "Invalid instance")
@@ -219,7 +219,9 @@ class SfComputeApi(ApiServer):
         script = base64.b64decode(body["cloud_init_user_data"], validate=True).decode()
 
         def allocate():
-            running = [own for own in self.instances if own["state"] == "running" and own["pool"]["id"] == pool["id"]]
+            running = [
+                item for item in self.instances if item["state"] == "running" and item["pool"]["id"] == pool["id"]
+            ]
             if instance["state"] != "terminated" and len(running) < self.nodes_held(pool["id"], time.time()):
                 instance["state"] = "running"
                 self.later(lambda: self.ssh.update({instance["id"]: self.boot(instance, script)}))
@@ -231,7 +233,7 @@ class SfComputeApi(ApiServer):
         return Reply(body=self.ssh[instance]) if instance in self.ssh else error(404, "SSH details are not available")
 
     def _terminate(self, _, key):
-        instance = _find([own for own in self.instances if own["state"] != "terminated"], key)
+        instance = _find([item for item in self.instances if item["state"] != "terminated"], key)
         instance["state"] = "terminated"
         self.ssh.pop(key, None)
         self.later(lambda: instance.update({PARTITION: None}))
@@ -252,7 +254,7 @@ def ssh_details(hostname, port=22, host_key=None):
 
 
 @contextlib.contextmanager
-def renting(lab):
+def serving_lab(lab):
     """The lab's hosts as the partition `training`. Pass the result's `env` to commands that use inventories/cloud."""
     (lab.home / ".ssh").mkdir(exist_ok=True)
     shutil.copy(lab.identity, lab.home / ".ssh" / "id_ed25519")
@@ -266,7 +268,7 @@ def renting(lab):
 
 
 def _find(items, key):
-    return next(own for own in items if own["id"] == key)
+    return next(item for item in items if item["id"] == key)
 
 
 def _preview_shape(instance):

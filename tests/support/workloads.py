@@ -1,4 +1,4 @@
-"""Settings for set-up, and a repository of our own that has nanoGPT's layout and its obstacles."""
+"""Settings for set-up, and a repository of our own that has nanoGPT's layout and its restrictions."""
 
 import os
 import subprocess
@@ -24,7 +24,7 @@ for word in sys.argv[1:]:
     globals()[name] = value
 """
 
-# Takes a GPU for granted, wants accumulation to divide by the world size, and saves only when it evaluates.
+# Assumes a GPU, wants accumulation to divide by the world size, and saves only when it evaluates.
 TRAIN = """
 import os, torch
 from torch.nn.parallel import DistributedDataParallel as DDP

@@ -10,14 +10,14 @@ from ansible_collections.muster.cluster.plugins.plugin_utils.providers.fleet_fil
 from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import place_nodes
 from support import shared
 from support.api_server import HANG_UP
+from support.cloud_accounts import NAMES, PUBLIC_KEY
 from support.crusoe import A100, H100, KEY_ID, SECRET
 from support.hardware import adapter, facts, interface
-from support.rentals import NAMES, PUBLIC_KEY
 
 
 @pytest.fixture
-def account(rent):
-    return rent("crusoe")
+def account(cloud_account):
+    return cloud_account("crusoe")
 
 
 @pytest.mark.parametrize(
@@ -50,16 +50,16 @@ def test_the_vendors_file_gives_the_key_the_project_and_the_public_key(account, 
     with pytest.raises(MusterError, match=r"no profile play\. It has default and work"):
         account.listing()
     config.write_text(f"[default]\nsecret_key={SECRET}\n")
-    with pytest.raises(MusterError, match="not TOML in UTF-8: see line 2") as refusal:
+    with pytest.raises(MusterError, match="not TOML in UTF-8: see line 2") as raised:
         account.listing()
-    assert SECRET not in str(refusal.value)
+    assert SECRET not in str(raised.value)
 
 
 def test_a_creation_is_never_sent_twice(account):
     account.api.fail("POST .*/instances", HANG_UP)
     with pytest.raises(MusterError, match="did not answer"):
         account.provision()
-    assert [own.body["name"] for own in account.writes()] == ["training", "training-0"]
+    assert [request.body["name"] for request in account.writes()] == ["training", "training-0"]
 
 
 def test_capacity_for_one_of_two(account):
@@ -78,7 +78,7 @@ def test_states_and_addresses(account):
     account.api.vms[3].update(state="RUNNING", host_channel_adapters=[{"transport_partition_id": partition}])
     account.api.add_vm("new", partition, address=None)
     account.api.add_vm("old", partition, state="STATE_DELETED")
-    reasons = {own.name: own.unavailable for own in account.listing().machines}
+    reasons = {machine.name: machine.unavailable for machine in account.listing().machines}
     assert reasons == {
         "new": "The VM is running, but has no public address yet.",
         "training-0": "The VM is stopped. provision.yml starts it.",
@@ -98,7 +98,7 @@ def test_states_and_addresses(account):
         ({"provision_nodes": 9}, "training-7 and training-8 outside this cluster"),
     ],
 )
-def test_wishes_that_cannot_be_met(account, variables, message):
+def test_impossible_requests_are_refused(account, variables, message):
     with pytest.raises(MusterError, match=message):
         account.provision(**variables)
     assert account.writes() == []
@@ -151,7 +151,7 @@ def test_fleet_files_that_cannot_be_honoured(account, tmp_path, text, message):
 def test_the_guides_own_fleet_files(account, tmp_path):
     guide = shared("guides/crusoe-dstack-clusters.txt").read_text()
     on_crusoe, on_kubernetes = re.findall(r"type: fleet\n(.*?)Apply the", guide, re.DOTALL)
-    assert account.carry_out(from_fleet(account, tmp_path, on_crusoe)).nodes == NAMES
+    assert account.apply_plan(from_fleet(account, tmp_path, on_crusoe)).nodes == NAMES
     assert ([vm["type"] for vm in account.api.created], read_fleet(tmp_path / "fleet.yml").ignored) == (
         [A100] * 2,
         ["name"],

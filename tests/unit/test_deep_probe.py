@@ -50,20 +50,20 @@ def vitals(install, cells):
 
 
 @pytest.mark.parametrize(
-    ("sample", "own"),
+    ("sample", "expected"),
     [
         ("h100", {"slot": "0000:00:09", "remap_pending": False, "fabric_state": "Completed", "slowdown_reasons": 1}),
         ("h200-mig", {"slot": "0000:83:00", "remap_pending": None, "fabric_status": "Success"}),
         ("l40s", {"temperature": 63, "fabric_state": None, "slowdown_reasons": 0}),
     ],
 )
-def test_real_drivers_answer_every_query(install, sample, own):
+def test_real_drivers_answer_every_query(install, sample, expected):
     found, errors = vitals(install, real_fields(sample))
     assert errors == {}
-    assert found.items() >= {"ecc_enabled": True, "ecc_uncorrected": 0, "pcie_width": 16, **own}.items()
+    assert found.items() >= {"ecc_enabled": True, "ecc_uncorrected": 0, "pcie_width": 16, **expected}.items()
 
 
-def test_an_old_driver_is_asked_in_its_own_words_and_loses_only_what_it_lacks(install):
+def test_an_old_driver_is_queried_with_old_field_names_and_only_unknown_queries_fail(install):
     cells = {name.replace("_event_", "_throttle_"): cell for name, cell in real_fields("h100").items()}
     del cells["fabric.state"]
     found, errors = vitals(install, cells | {"driver_version": "470.82.01"})
@@ -138,5 +138,5 @@ def test_a_real_sweep():
     assert found["adapters"]["0000000000100005"] == narrow
 
 
-def test_the_inventory_does_not_carry_it():
+def test_the_inventorys_script_leaves_out_the_deep_probe():
     assert b"ibnetdiscover" not in payload.script()

@@ -173,9 +173,9 @@ def test_a_refused_login_is_not_shown(node, tmp_path, monkeypatch):
     with Site(tmp_path, "me:other") as index:
         monkeypatch.setenv("UV_DEFAULT_INDEX", index.url.replace("://", "://lone-token@") + "/simple")
         monkeypatch.delenv("PIP_NO_INDEX")
-        with pytest.raises(MusterError, match="401") as refusal:
+        with pytest.raises(MusterError, match="401") as raised:
             node.build(venv_packages=["gamma"])
-    assert "lone-token" not in str(refusal.value)
+    assert "lone-token" not in str(raised.value)
 
 
 def test_the_controllers_paths_are_dropped_where_they_do_not_exist(tmp_path):
@@ -200,7 +200,7 @@ def test_uv_and_packages_come_from_an_index_with_a_private_authority(node, tmp_p
     (node.home.root / "tools").unlink()
     folder = index_of(tmp_path / "site", uv_wheel, wheel(tmp_path, "gamma"))
     with Site(folder, LOGIN, certificate=tmp_path / "index.pem") as site:
-        site.stumbles = 1
+        site.failures_left = 1
         monkeypatch.delenv("PIP_NO_INDEX")
         monkeypatch.setenv("PIP_INDEX_URL", f"{site.url_with_login}/simple/")
         with pytest.raises(MusterError, match="CERTIFICATE_VERIFY_FAILED"):
@@ -210,7 +210,7 @@ def test_uv_and_packages_come_from_an_index_with_a_private_authority(node, tmp_p
     assert node.packages == ["gamma==1.0"]
 
 
-def test_a_private_git_repository_gets_its_login_out_of_sight(node, tmp_path):
+def test_a_private_git_repository_gets_credentials_without_exposing_them(node, tmp_path):
     built = wheel(tmp_path / "gamma", "gamma")
     git(built.parent, "init", "--initial-branch=main")
     backend = (

@@ -1,4 +1,4 @@
-"""Each fault is pinned on its node and part, and healthy oddities raise no alarm."""
+"""Health checks report each fault on the right node and part, and accept unusual but healthy hardware."""
 
 from dataclasses import replace
 
@@ -9,19 +9,21 @@ from ansible_collections.muster.cluster.plugins.plugin_utils.checks import count
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, hardware, readings, shared
-from support.readings import NOW, cluster, history, judged
+from support import ROOT, hardware, health_data, shared
+from support.health_data import NOW, cluster, history, judged
 
 
 def alarms(nodes, earlier=None, silent=None):
     findings = judged(nodes, earlier, silent)
-    found = {(name, own.check): own for name in findings for own in findings[name] if own.verdict != "pass"}
-    assert all(own.advice for own in found.values())
+    found = {
+        (name, finding.check): finding for name in findings for finding in findings[name] if finding.verdict != "pass"
+    }
+    assert all(finding.advice for finding in found.values())
     return found
 
 
 def verdicts(*args):
-    return {key: own.verdict for key, own in alarms(*args).items()}
+    return {key: finding.verdict for key, finding in alarms(*args).items()}
 
 
 def change(node, path, value):
@@ -29,7 +31,7 @@ def change(node, path, value):
     root, *steps, last = path.split("/")
     places = [getattr(node, root)]
     for step in steps:
-        places = [each for own in places for each in _children(own, step)]
+        places = [each for parent in places for each in _children(parent, step)]
     for place in places:
         place[int(last) if isinstance(place, list) else last] = value
 
@@ -97,7 +99,7 @@ def test_one_fault_gives_one_alarm(path, value, check, verdict, words):
 
 def test_a_healthy_cluster_passes_every_check():
     nodes = cluster()
-    found = {own.check: own.verdict for own in judged(nodes, history(nodes))["node-0"]}
+    found = {finding.check: finding.verdict for finding in judged(nodes, history(nodes))["node-0"]}
     assert found == dict.fromkeys(options.NAMES, "pass")
 
 
@@ -120,7 +122,7 @@ def test_clusters_without_gpus_or_adapters_are_healthy(count, gpus, rails):
         {"deep/clock": [NOW + 500, NOW + 500.5]},  # the controller's is the wrong one
     ],
 )
-def test_what_all_nodes_share_is_no_fault(changes):
+def test_an_oddity_on_all_nodes_is_not_a_fault(changes):
     nodes = cluster()
     for node in nodes.values():
         for path, value in changes.items():
@@ -131,7 +133,7 @@ def test_what_all_nodes_share_is_no_fault(changes):
 def test_a_missing_adapter_and_a_missing_gpu_are_named_even_between_two_nodes():
     nodes = cluster(2)
     del nodes["node-1"].facts["rdma"]["devices"][4], nodes["node-1"].facts["gpus"]["devices"][7]
-    assert {key: (own.verdict, own.detail) for key, own in alarms(nodes).items()} == {
+    assert {key: (finding.verdict, finding.detail) for key, finding in alarms(nodes).items()} == {
         ("node-1", "ib_device_count"): ("fail", "7 ports on the compute fabric; peers have 8 (mlx5_4:1 missing)"),
         ("node-1", "gpu_count"): ("fail", "the node has 7 NVIDIA GPUs; peers have 8"),
     }
@@ -151,12 +153,12 @@ def test_older_nvswitch_systems_are_judged_by_the_service():
     assert verdicts(nodes) == {("node-1", "gpu_fabric_manager"): "fail", ("node-2", "gpu_fabric_manager"): "unknown"}
 
 
-def test_a_live_job_is_no_leftover():
+def test_a_live_jobs_processes_do_not_warn():
     nodes = cluster(1)
     change(nodes["node-0"], "facts/gpus/devices/*/processes", [{"pid": 7, "name": "python"}])
     change(nodes["node-0"], "deep/jobs", {"7": "the run gpt"})
     assert ("gpu_busy", "pass", "in use by the run gpt") in [
-        (own.check, own.verdict, own.detail) for own in judged(nodes)["node-0"]
+        (finding.check, finding.verdict, finding.detail) for finding in judged(nodes)["node-0"]
     ]
 
 
@@ -186,10 +188,10 @@ def test_a_rail_that_goes_down_on_every_node_is_caught_by_the_last_report_or_an_
     assert "you expect 8 (mlx5_4 port 1 is Down)" in alarms(expecting)["node-0", "ib_device_count"].detail
 
 
-def test_a_sweep_from_an_island_accuses_only_the_island():
+def test_a_sweep_from_an_isolated_node_fails_only_that_node():
     nodes = cluster()
     [island], [mainland] = nodes["node-0"].deep["sweeps"], nodes["node-3"].deep["sweeps"]
-    island["adapters"] = {own["guid"]: mainland["adapters"].pop(own["guid"]) for own in _ports(nodes["node-0"])}
+    island["adapters"] = {port["guid"]: mainland["adapters"].pop(port["guid"]) for port in _ports(nodes["node-0"])}
     assert verdicts(nodes) == {("node-0", "ib_hosts_seen"): "fail"}
     nodes["node-3"].deep["sweeps"].clear()
     assert set(verdicts(nodes).values()) == {"unknown"}
@@ -210,7 +212,7 @@ def test_a_slow_link_between_switches_is_reported_once():
 def cut(nodes, between):
     for name, node in nodes.items():
         node.neighbours.update({peer: "no answer" for peer in node.neighbours if between(name, peer)})
-    return {name: own.detail for (name, _), own in alarms(nodes).items()}
+    return {name: finding.detail for (name, _), finding in alarms(nodes).items()}
 
 
 @given(st.data())
@@ -220,13 +222,13 @@ def test_nodes_that_are_cut_off_are_named_and_their_neighbours_are_not(data):
     assert cut(nodes, lambda *ends: bad.intersection(ends)).keys() == bad
 
 
-def test_where_the_evidence_cannot_tell_it_says_so():
+def test_an_ambiguous_broken_path_is_reported_as_ambiguous():
     assert ["either end" in detail for detail in cut(cluster(2), lambda *ends: True).values()] == [True, True]
     halves = cut(cluster(12), lambda one, other: (int(one[5:]) < 6) != (int(other[5:]) < 6))
     assert "though each reaches other nodes" in halves["node-5"]
 
 
-def test_a_silent_node_and_a_stale_address_are_not_held_against_their_neighbours():
+def test_an_unreachable_node_and_a_stale_address_do_not_fail_their_neighbours():
     nodes = cluster(3)
     del nodes["node-2"]
     nodes["node-1"] = replace(nodes["node-1"], address="fd00::99")
@@ -238,16 +240,16 @@ def test_a_silent_node_and_a_stale_address_are_not_held_against_their_neighbours
     }
 
 
-def test_nodes_with_no_subnet_in_common_are_told():
-    nodes = {name: replace(own, address=None, neighbours={}) for name, own in cluster(2, 0, 0).items()}
+def test_nodes_with_no_subnet_in_common_get_a_warning():
+    nodes = {name: replace(item, address=None, neighbours={}) for name, item in cluster(2, 0, 0).items()}
     nodes["node-1"].facts["interfaces"][1] = hardware.interface("eth0", "10.9.0.1/24")
     assert "share no subnet" in alarms(nodes)["node-1", "fabric_reach"].detail
 
 
 def xid_finding(log, age=0, **variables):
     nodes = cluster(1, **variables)
-    change(nodes["node-0"], "deep/gpus/xids", [own | {"age": age} for own in read_xids(log)])
-    return next(own for own in judged(nodes)["node-0"] if own.check == "gpu_xid")
+    change(nodes["node-0"], "deep/gpus/xids", [item | {"age": age} for item in read_xids(log)])
+    return next(item for item in judged(nodes)["node-0"] if item.check == "gpu_xid")
 
 
 @pytest.mark.parametrize(
@@ -286,7 +288,7 @@ def test_xids_go_by_class_and_age(report, options, verdict):
     assert verdict == "pass" or "on GPU 3" in finding.detail
 
 
-def test_a_switchs_codes_are_not_a_gpus():
+def test_nvswitch_sxids_do_not_use_the_gpu_table():
     assert xid_finding("nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 13, Fatal, Link 20").verdict == "fail"
 
 
@@ -317,7 +319,7 @@ def test_thresholds_apply_even_without_gpus():
 
 def test_checks_are_picked_and_skipped_and_one_that_was_named_is_never_silent():
     nodes = cluster(1, gpus=0, health_checks="ib_link_*, gpu_ecc", health_skip="[ib_link_flaps]")
-    found = {own.check: own.verdict for own in judged(nodes, history(nodes))["node-0"]}
+    found = {finding.check: finding.verdict for finding in judged(nodes, history(nodes))["node-0"]}
     assert found == {"node_reachable": "pass", "ib_link_rate": "pass", "gpu_ecc": "unknown"}
 
 
@@ -336,7 +338,7 @@ def test_checks_are_picked_and_skipped_and_one_that_was_named_is_never_silent():
 )
 def test_bad_variables_are_refused(variables, words):
     with pytest.raises(MusterError, match=words):
-        readings.options(**variables)
+        health_data.options(**variables)
 
 
 def test_a_misspelt_variable_is_refused_but_not_the_users_own():
@@ -347,5 +349,5 @@ def test_a_misspelt_variable_is_refused_but_not_the_users_own():
 
 def test_the_manual_has_one_row_for_each_check_counter_and_class():
     manual = (ROOT / "docs/health.md").read_text()
-    names = [*options.NAMES, *counters.ALLOWANCES, *xids.CLASSES]
+    names = [*options.NAMES, *counters.COUNTER_LIMITS, *xids.CLASSES]
     assert [name for name in names if manual.count(f"\n| `{name}` ") != 1] == []

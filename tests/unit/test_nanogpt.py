@@ -71,7 +71,7 @@ def test_any_text_arrives_unchanged(text):
     assert scope["wandb_run_name"] == text
 
 
-def test_our_values_are_fitted_around_launch_args():
+def test_defaults_adapt_to_launch_args():
     workload = chosen_workload(settings(launch_args="--max_iters=30 --out_dir=elsewhere"))
     assert "--eval_interval=30" in workload.args(2, False)
     assert workload.checkpoint_dir == "elsewhere"
@@ -145,7 +145,7 @@ def test_a_private_repositorys_login_is_not_kept(tmp_path, build):
     assert not any(b"hush" in path.read_bytes() for path in tree.rglob("*") if path.is_file())
 
 
-def test_a_folder_is_taken_as_it_stands_less_what_it_ignores(tmp_path, build):
+def test_a_folder_is_sent_without_its_ignored_files(tmp_path, build):
     source = {"nanogpt_repo": None, "nanogpt_src": str(tmp_path / "repo")}
     before = build(**source)
     (tmp_path / "repo/big.pt").write_text("ignored")
@@ -165,9 +165,9 @@ def test_a_download_is_checked_and_a_failed_one_leaves_nothing(tmp_path, build, 
     right = hashlib.sha256(TEXT.encode()).hexdigest()
     with Site(tmp_path, "me:hush-hush") as server:
         url = server.url_with_login + "/"
-        with pytest.raises(MusterError, match="404") as refusal:
+        with pytest.raises(MusterError, match="404") as raised:
             build(nanogpt_data=url + "absent.txt")
-        assert "hush" not in str(refusal.value)
+        assert "hush" not in str(raised.value)
         monkeypatch.setattr(nanogpt, "TEXT", url + "text.txt")
         with pytest.raises(MusterError, match=f"SHA-256 {right}, not 86c4e6aa"):
             build(nanogpt_data=url + "text.txt")

@@ -1,4 +1,4 @@
-"""What stops a launch, what only warns, and what passes in silence."""
+"""Preflight checks: which faults stop a launch, and which only warn."""
 
 import re
 
@@ -21,10 +21,10 @@ def node(number, adapters=None, gpus=8):
 
 def findings(*nodes, variables=None, gpus=None, allow_busy=False):
     """Those that are not a pass, by node number and check. `variables` and `gpus` hold for every node."""
-    cluster = {str(number): own for number, own in enumerate(nodes)}
+    cluster = {str(number): item for number, item in enumerate(nodes)}
     placed = place_nodes(cluster, dict.fromkeys(cluster, variables or {}))
     judged = preflight(cluster, placed, dict.fromkeys(cluster, gpus), allow_busy)
-    found = {(int(name), own.check): own for name in judged for own in judged[name] if own.verdict != "pass"}
+    found = {(int(name), item.check): item for name in judged for item in judged[name] if item.verdict != "pass"}
     assert all(finding.advice for finding in found.values())
     return found
 
@@ -54,7 +54,7 @@ def test_ports_that_are_down_or_slow_on_every_node_are_not_faults():
 
 
 @given(st.integers(2, 24), st.data())
-def test_one_bad_port_is_named_and_no_other_node_is_accused(count, data):
+def test_one_bad_port_is_named_and_no_other_node_is_reported(count, data):
     bad, device = data.draw(st.integers(0, count - 1)), f"mlx5_{data.draw(st.integers(0, 7))}"
     fault, check, verdict = data.draw(
         st.sampled_from(
@@ -62,11 +62,11 @@ def test_one_bad_port_is_named_and_no_other_node_is_accused(count, data):
         )
     )
     found = findings(*(node(number, rails(**{device: fault}) if number == bad else None) for number in range(count)))
-    assert [(key, own.verdict) for key, own in found.items()] == [((bad, check), verdict)]
+    assert [(key, item.verdict) for key, item in found.items()] == [((bad, check), verdict)]
     assert f"{device} port 1" in found[bad, check].detail
 
 
-def test_no_subnet_manager_is_told_from_a_dead_link():
+def test_a_missing_subnet_manager_and_a_dead_link_get_different_advice():
     waiting = findings(*(node(number, [adapter("mlx5_0", "INIT")]) for number in range(2)))[0, "ib_port_state"]
     assert (waiting.verdict, waiting.detail) == ("fail", "mlx5_0 port 1 is Initializing")
     assert "subnet manager" in waiting.advice
@@ -87,11 +87,16 @@ def test_the_ofed_role_fails_what_a_launch_only_warns_of():
     cluster = {"good": node(0), "slow": node(1, rails(mlx5_1={"rate": 200})), "cpu": node(2, gpus=0)}
     cluster["cpu"]["rdma"]["verbs_error"] = "no such file"
     judged = check_rdma(cluster, place_nodes(cluster, {}))
-    found = {(name, own.check, own.verdict) for name in judged for own in judged[name] if own.verdict != "pass"}
+    found = {
+        (name, finding.check, finding.verdict)
+        for name in judged
+        for finding in judged[name]
+        if finding.verdict != "pass"
+    }
     assert found == {("slow", "ib_link_rate", "fail"), ("cpu", "ib_verbs_library", "warn")}
 
 
-def test_the_users_ib_devices_are_what_is_judged():
+def test_only_the_users_ib_devices_are_checked():
     nodes = node(0), node(1, rails(mlx5_4={"state": "DOWN"}))
     assert verdicts(*nodes, variables={"ib_devices": "mlx5_0,mlx5_1"}) == {}
     assert verdicts(*nodes, variables={"ib_devices": []}) == {}

@@ -6,7 +6,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils.providers import ht
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.hosts import Hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.api import connect
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.source import SfCompute
-from ansible_collections.muster.cluster.plugins.plugin_utils.providers.ssh_login import ssh_words
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.ssh_login import split_ssh_args
 from support.api_server import HANG_UP, ApiServer, Reply
 from support.sfcompute import TOKEN, SfComputeApi, error
 
@@ -25,13 +25,13 @@ def hosts(value):
         (["10.0.0.[1-2]", "fd00::1", "[fd00::2]"], "10.0.0.1 10.0.0.2 fd00::1 fd00::2"),
     ],
 )
-def test_hosts_as_people_list_them(value, names):
+def test_hosts_in_every_accepted_syntax(value, names):
     assert [machine.name for machine in hosts(value)] == names.split()
 
 
 def test_users_and_ports():
     found = hosts(["ubuntu@a:2222", "[fd00::1]:22", "gate:2201", "gate:2202"])
-    assert [(own.name, own.host, own.port, own.user) for own in found] == [
+    assert [(item.name, item.host, item.port, item.user) for item in found] == [
         ("a", None, 2222, "ubuntu"),
         ("fd00::1", None, 22, None),
         ("gate-2201", "gate", 2201, None),
@@ -61,10 +61,10 @@ def test_bad_hosts(value, message):
 def test_ssh_args_as_a_string_or_a_list(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     words = ["-F", "/home/me/config", "-o", "ProxyCommand=ssh -W %h:%p gate"]
-    assert ssh_words("-F ~/config -o 'ProxyCommand=ssh -W %h:%p gate'") == words
-    assert ssh_words(["-F ~/config", "-o", "ProxyCommand=ssh -W %h:%p gate"]) == words
+    assert split_ssh_args("-F ~/config -o 'ProxyCommand=ssh -W %h:%p gate'") == words
+    assert split_ssh_args(["-F ~/config", "-o", "ProxyCommand=ssh -W %h:%p gate"]) == words
     with pytest.raises(MusterError, match="closing quotation"):
-        ssh_words("-o 'A")
+        split_ssh_args("-o 'A")
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_every_page_of_the_one_partition_is_read(api):
     api.add_instance("stranger", "192.0.2.1")
     for index in range(5):
         api.add_instance(f"n{index}", "192.0.2.1", 2200 + index, f"ssh-ed25519 AAA{index}", partition=partition)
-    assert [(own.name, own.port, own.host_keys) for own in listing(api, "wanted").machines] == [
+    assert [(machine.name, machine.port, machine.host_keys) for machine in listing(api, "wanted").machines] == [
         (f"n{index}", 2200 + index, [f"ssh-ed25519 AAA{index}"]) for index in range(5)
     ]
 
@@ -124,7 +124,7 @@ def test_a_partitions_name_may_be_missing_or_repeat(api):
     with pytest.raises(MusterError, match=r"default and research.*`workspace`"):
         listing(api)
     chosen = listing(api, workspace="research"), listing(api, other["id"]), listing(api, other["resource_path"])
-    assert {own.cluster_id for own in chosen} == {f"sfcompute-{other['id']}"}
+    assert {item.cluster_id for item in chosen} == {f"sfcompute-{other['id']}"}
     assert "muster.cluster.provision" in chosen[0].warnings[0]
 
 
@@ -133,9 +133,9 @@ def test_a_partitions_name_may_be_missing_or_repeat(api):
 )
 def test_a_bad_token_is_explained_and_never_shown(api, monkeypatch, token, message):
     monkeypatch.setenv("SF_API_KEY", token)
-    with pytest.raises(MusterError, match=message) as refusal:
+    with pytest.raises(MusterError, match=message) as raised:
         listing(api)
-    assert "s3cret" not in str(refusal.value)
+    assert "s3cret" not in str(raised.value)
     assert len(api.requests) <= 1
 
 
@@ -144,7 +144,7 @@ def test_a_token_read_from_a_file_may_end_in_a_newline(api, monkeypatch):
     assert listing(api).machines == []
 
 
-def test_passing_faults_are_retried(api, waits):
+def test_transient_errors_are_retried(api, waits):
     api.add_instance("a", "192.0.2.1")
     for reply in (error(503), HANG_UP, error(429, Retry_After="7")):
         api.fail("/ssh", reply)
@@ -165,7 +165,7 @@ def test_passing_faults_are_retried(api, waits):
         (HANG_UP, "did not answer"),
     ],
 )
-def test_lasting_faults_never_give_a_shorter_list(api, reply, message):
+def test_persistent_errors_never_give_a_shorter_list(api, reply, message):
     api.fail("/instances$", reply, times=http.ATTEMPTS)
     with pytest.raises(MusterError, match=message):
         listing(api)

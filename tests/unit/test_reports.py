@@ -9,7 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils.common.errors impor
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.model import Finding
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports import history
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports.publish import publish
-from support import readings
+from support import health_data
 
 ODD = "</td><script>alert(1)</script>\"' onload=x {{ 7*7 }} \\ \x1b[2J\n`<b>` é"
 PASS, FAIL = Finding("a", "pass", "fine"), Finding("b", "fail", "mlx5_4 is Down", "Reseat it.")
@@ -131,10 +131,10 @@ def test_figures_that_are_absent_zero_or_tiny_can_be_drawn(play, options):
 
 
 def test_a_thousand_nodes_make_a_short_table_a_small_page_and_a_limit_file(play):
-    nodes = readings.cluster(1024)
+    nodes = health_data.cluster(1024)
     for number in range(100):
         nodes[f"node-{number}"].deep["gpus"]["vitals"][0]["ecc_uncorrected"] = number + 1
-    play.publish(readings.judged(nodes))
+    play.publish(health_data.judged(nodes))
     assert len(play.output.splitlines()) < 30
     assert len(play.read("report.html")) < 500_000
     assert shlex.split(play.refusal)[-1] == f"@{play.folder}/usable-nodes.txt"

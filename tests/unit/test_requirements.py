@@ -98,7 +98,7 @@ def test_credentials_are_in_neither_the_hash_nor_the_files(tmp_path, monkeypatch
     assert "first-pw" in steps[0].args["secrets"]
 
 
-def test_the_controllers_index_can_be_kept_back(monkeypatch):
+def test_the_controllers_index_can_be_disabled(monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", "https://laptop.invalid/simple")
     assert "laptop.invalid" in json.dumps(step().args)
     assert "laptop.invalid" not in json.dumps(step(venv_controller_index="false").args)

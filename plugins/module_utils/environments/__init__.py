@@ -1,1 +1,1 @@
-"""Python environments on a node."""
+"""Build Python environments on a node."""

@@ -1,4 +1,4 @@
-"""Downloads with the standard library, for nodes that have nothing else yet."""
+"""Download a URL with retries, using only the standard library."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from urllib.parse import quote, urlsplit
 
 from ..common.errors import MusterError
-from .url_credentials import Logins, basic_auth, origin, own_netrc, without_logins
+from .url_credentials import Logins, basic_auth, node_netrc, origin, without_logins
 
 ATTEMPTS = 3
 TIMEOUT = 60
 
 
 def download(url: str, logins: Logins, certificates: str = "", trusted_hosts: Sequence[str] = ()) -> tuple[bytes, str]:
-    """The body at a URL, and the URL that it came from after redirects."""
+    """Return the response body and the final URL after redirects."""
     url = without_logins(url)
     parts = urlsplit(url)
     request = urllib.request.Request(url, headers={"Accept": "text/html, */*"})
@@ -37,13 +37,13 @@ def download(url: str, logins: Logins, certificates: str = "", trusted_hosts: Se
                 return response.read(), response.url
         except (OSError, http.client.HTTPException) as error:
             reason = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
-            if attempt == ATTEMPTS or not _may_pass(reason):
+            if attempt == ATTEMPTS or not _is_transient(reason):
                 break
             time.sleep(attempt / 2)
     raise MusterError(f"{url}: {reason}")
 
 
-def _may_pass(reason: object) -> bool:
+def _is_transient(reason: object) -> bool:
     if isinstance(reason, urllib.error.HTTPError):
         return reason.code == 429 or reason.code >= 500
     return isinstance(reason, (ConnectionResetError, http.client.IncompleteRead))
@@ -51,6 +51,6 @@ def _may_pass(reason: object) -> bool:
 
 def _netrc_login(host: str) -> str | None:
     with contextlib.suppress(OSError, netrc.NetrcParseError):
-        if entry := netrc.netrc(str(own_netrc())).authenticators(host):
+        if entry := netrc.netrc(str(node_netrc())).authenticators(host):
             return f"{quote(entry[0], safe='')}:{quote(entry[2] or '', safe='')}"
     return None

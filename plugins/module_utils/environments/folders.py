@@ -1,4 +1,4 @@
-"""Folders that set-up builds once and then never changes."""
+"""Build an immutable directory once, under a lock, and run the commands that fill it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..common.home import HOME_OPTIONS, READY, is_ready
 
 SHOWN_LINES = 30
 
-# The options of every module that builds such a folder.
+# The options shared by all modules that build such a directory.
 STEP_OPTIONS: dict[str, dict[str, Any]] = {
     **HOME_OPTIONS,
     "folder": {"type": "str", "required": True},
@@ -24,10 +24,10 @@ STEP_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def build_once(folder: Path, fill: Callable[[], dict[str, Any]]) -> bool:
-    """Have `fill` build the folder and describe it, unless it is ready. Returns whether it was built.
+    """Call `fill` to build the directory unless it is ready, and return whether it was built.
 
-    It is built in place because an environment's scripts hold its path. Of nodes that share a home, one builds and
-    the others wait.
+    `fill` returns the metadata for the ready marker. The directory is built in place, because an environment's scripts
+    contain its path. If nodes share a home, one builds and the others wait.
     """
     if is_ready(folder):
         return False
@@ -35,7 +35,7 @@ def build_once(folder: Path, fill: Callable[[], dict[str, Any]]) -> bool:
         if is_ready(folder):
             return False
         if folder.exists():
-            shutil.rmtree(folder)  # a build that was killed
+            shutil.rmtree(folder)  # left by an interrupted build
         folder.mkdir()
         try:
             write_json(folder / READY, {"format_version": 1, **fill()})
@@ -48,11 +48,11 @@ def build_once(folder: Path, fill: Callable[[], dict[str, Any]]) -> bool:
 def output_of(
     command: Sequence[str | Path], failure: str, *, cwd: Path | None = None, env: Mapping[str, str] | None = None
 ) -> str:
-    """What the command prints. If it fails, the refusal is `failure` followed by the program's own last words."""
-    done = subprocess.run(
+    """Run a command and return its stdout. On failure, raise with `failure` and the last lines of its output."""
+    result = subprocess.run(
         command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )
-    if done.returncode:
-        reason = (done.stderr.strip() or done.stdout.strip()).splitlines()[-SHOWN_LINES:]
-        raise MusterError("\n".join([f"{failure}:", *(reason or [f"it ended with status {done.returncode}"])]))
-    return done.stdout
+    if result.returncode:
+        reason = (result.stderr.strip() or result.stdout.strip()).splitlines()[-SHOWN_LINES:]
+        raise MusterError("\n".join([f"{failure}:", *(reason or [f"it ended with status {result.returncode}"])]))
+    return result.stdout

@@ -1,4 +1,4 @@
-"""Credentials in URLs, taken out so that the URL can be stored, hashed, shown and put on a command line."""
+"""Separate credentials from URLs, so that the URLs can be stored, hashed, printed and put on a command line."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from ..common.errors import MusterError
 
-# From `https://host:port` to `user:password`, percent-encoded as in a URL.
+# Maps `https://host:port` to `user:password`, percent-encoded as in a URL.
 Logins = dict[str, str]
 
 LOGIN_IN_URL = re.compile(r"(https?://)([^/\s\"']+)@([^/\s\"'?#]+)")
@@ -32,7 +32,7 @@ def origin(url: str) -> str:
 
 
 def secrets_in(texts: Iterable[str]) -> list[str]:
-    """The passwords in the texts' URLs. A login without a password is a token."""
+    """Return the passwords in the texts' URLs. A user name without a password counts as a token."""
     logins = [login for text in texts for _, login, _ in LOGIN_IN_URL.findall(text)]
     passwords = {login.partition(":")[2] or login.rstrip(":") for login in logins}
     return sorted(passwords | {unquote(password) for password in passwords})
@@ -44,7 +44,7 @@ def basic_auth(login: str) -> str:
 
 
 def git_environment(logins: Logins, base: Mapping[str, str]) -> dict[str, str]:
-    """An environment in which git has the logins and never stops to ask for one."""
+    """Return an environment in which git sends the credentials and never prompts."""
     env = {**base, "GIT_TERMINAL_PROMPT": "0"}
     for number, (site, login) in enumerate(logins.items(), int(env.get("GIT_CONFIG_COUNT", 0))):
         env[f"GIT_CONFIG_KEY_{number}"] = f"http.{site}/.extraHeader"
@@ -53,19 +53,19 @@ def git_environment(logins: Logins, base: Mapping[str, str]) -> dict[str, str]:
     return env
 
 
-def own_netrc() -> Path:
+def node_netrc() -> Path:
     return Path(os.environ.get("NETRC") or "~/.netrc").expanduser()
 
 
 @contextlib.contextmanager
 def netrc_in_memory(logins: Logins) -> Iterator[dict[str, str]]:
-    """Yield the variables that make uv read the logins, with the node's own, from a file that is on no disk."""
+    """Yield variables that point uv at an in-memory netrc file, holding these credentials and the node's."""
     if not logins:
         yield {}
         return
     with open(os.memfd_create("netrc"), "w") as file:
-        if own_netrc().is_file():
-            print(own_netrc().read_text(), file=file)
+        if node_netrc().is_file():
+            print(node_netrc().read_text(), file=file)
         for site, login in logins.items():
             user, _, password = (re.sub(r'(["\\])', r"\\\1", unquote(part)) for part in login.partition(":"))
             print(f'machine {urlsplit(site).hostname} login "{user}" password "{password}"', file=file)
@@ -75,11 +75,11 @@ def netrc_in_memory(logins: Logins) -> Iterator[dict[str, str]]:
 
 @contextlib.contextmanager
 def masking(secrets: Iterable[str]) -> Iterator[None]:
-    """Keep the secrets, and any login in a URL, out of a refusal that quotes another program."""
+    """Remove the secrets, and credentials in URLs, from any MusterError raised in the block."""
     try:
         yield
-    except MusterError as refusal:
-        text = without_logins(str(refusal))
+    except MusterError as error:
+        text = without_logins(str(error))
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
             text = text.replace(secret, "********")
         raise MusterError(text) from None

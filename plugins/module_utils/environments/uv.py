@@ -1,4 +1,4 @@
-"""The pinned uv, taken from its wheel in the user's own index. That needs no root, pip, curl or shell script."""
+"""Install the pinned version of uv from its wheel in the user's index, without root, pip or curl."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ WHEELS = {
 }
 
 
-def pinned_uv(tools: Path, places: Sequence[Indexes]) -> Path:
-    """The path of uv, which is fetched the first time."""
+def pinned_uv(tools: Path, sources: Sequence[Indexes]) -> Path:
+    """Return the path of uv, downloading it on first use."""
     program = tools / f"uv-{VERSION}" / "uv"
 
     def unpack() -> dict[str, Any]:
-        with zipfile.ZipFile(io.BytesIO(_wheel(places))) as wheel:
+        with zipfile.ZipFile(io.BytesIO(_wheel(sources))) as wheel:
             program.write_bytes(wheel.read(f"uv-{VERSION}.data/scripts/uv"))
         program.chmod(0o755)
         return {"uv": VERSION}
@@ -53,16 +53,16 @@ def pinned_uv(tools: Path, places: Sequence[Indexes]) -> Path:
     return program
 
 
-def _wheel(places: Sequence[Indexes]) -> bytes:
+def _wheel(sources: Sequence[Indexes]) -> bytes:
     if platform.system() != "Linux" or platform.machine() not in WHEELS:
         raise MusterError(
             f"Muster builds environments on Linux for {' and '.join(WHEELS)}, and this node is "
             f"{platform.system()} on {platform.machine()}. Make one yourself and name it in launch_venv."
         )
     checksums = {f"uv-{VERSION}-py3-none-{tag}.whl": digest for tag, digest in WHEELS[platform.machine()].items()}
-    settings = merged(places)
+    settings = merged(sources)
     problems = []
-    for listing in _listings(places):
+    for listing in _listings(sources):
         access = (logins_in(listing), settings["certificates"], settings["trusted_hosts"])
         try:
             links = _links(listing, access)
@@ -83,22 +83,22 @@ def _wheel(places: Sequence[Indexes]) -> bytes:
     raise MusterError("\n".join([f"Could not get uv {VERSION}.", *problems, advice]))
 
 
-def _listings(places: Sequence[Indexes]) -> list[str]:
-    """The pages and folders that may list uv.
+def _listings(sources: Sequence[Indexes]) -> list[str]:
+    """Return the index pages and directories to search for uv.
 
-    A requirements file, which is the first place, may name an index that holds torch and little else. So the
-    machines' own index is asked too.
+    The first source is the requirements file, whose index may hold little besides torch. So the controller's or the
+    node's index is searched too.
     """
-    settings, machines = merged(places), merged(places[1:])
+    settings, machines = merged(sources), merged(sources[1:])
     indexes = [] if settings["no_index"] else [machines["index"] or PYPI, settings["index"], *settings["extra"]]
     if settings["index"] and not machines["index"]:
-        indexes = indexes[1:] + ([] if machines["no_index"] else indexes[:1])  # PyPI last: it may be out of reach
+        indexes = indexes[1:] + ([] if machines["no_index"] else indexes[:1])  # PyPI last: it may be unreachable
     pages = [index_url(index, settings["variables"]).rstrip("/") + "/uv/" for index in indexes if index]
     return list(dict.fromkeys([*settings["find_links"], *pages]))
 
 
 def _links(listing: str, access: tuple[dict[str, str], str, list[str]]) -> dict[str, str]:
-    """The URLs of the files that a page or folder offers, by file name."""
+    """Return the URLs of the files on an index page or in a directory, by file name."""
     folder = local_path(listing)
     if folder and folder.is_dir():
         if not (folder / "index.html").exists():

@@ -1,4 +1,4 @@
-"""Proof that a new environment's torch works on this node."""
+"""Verify that an environment's torch imports and can use this node's GPUs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .folders import output_of
 # The oldest driver for each major release of CUDA, and a build of torch for that release.
 CUDA_RELEASES = {13: (580, "cu130"), 12: (525, "cu126"), 11: (450, "cu118")}
 
-ASK_TORCH = """
+TORCH_CHECK_SCRIPT = """
 import importlib.util, json, sys
 found = None
 if importlib.util.find_spec("torch"):
@@ -35,11 +35,13 @@ class Torch(TypedDict):
     error: str | None  # why CUDA did not start
 
 
-def prove_torch(python: Path, check_cuda: bool) -> str | None:
-    """The version of the environment's torch, if it has one. Refuses one that cannot be used here."""
+def verify_torch(python: Path, check_cuda: bool) -> str | None:
+    """Return torch's version, or None if it is not installed. Raise if it does not work here."""
     driver = _driver_version() if check_cuda else ""
     env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-    answer = output_of([python, "-I", "-c", ASK_TORCH, driver], "torch was installed but does not import", env=env)
+    answer = output_of(
+        [python, "-I", "-c", TORCH_CHECK_SCRIPT, driver], "torch was installed but does not import", env=env
+    )
     torch: Torch | None = json.loads(answer.splitlines()[-1])
     if torch and torch["error"]:
         raise MusterError(f"{_cuda_advice(torch, driver)} To skip this check, set venv_check_cuda=false.")
@@ -47,7 +49,7 @@ def prove_torch(python: Path, check_cuda: bool) -> str | None:
 
 
 def _driver_version() -> str:
-    """Empty on a node without working GPUs. Whether it should have them is for the health checks to say."""
+    """Return the NVIDIA driver's version, or "" if there is no working GPU. The health checks report that case."""
     try:
         query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
         return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.partition("\n")[0]
@@ -56,8 +58,8 @@ def _driver_version() -> str:
 
 
 def _cuda_advice(torch: Torch, driver: str) -> str:
-    have = int(driver.partition(".")[0])
-    builds = [build for oldest, build in CUDA_RELEASES.values() if oldest <= have]
+    installed = int(driver.partition(".")[0])
+    builds = [build for oldest, build in CUDA_RELEASES.values() if oldest <= installed]
     choose = f"set venv_torch_backend={builds[0]}" if builds else "use launch_venv"
     if not torch["cuda"]:
         return (
@@ -65,10 +67,10 @@ def _cuda_advice(torch: Torch, driver: str) -> str:
             f"Take it out of your index settings or requirements, or {choose}."
         )
     needed, _ = CUDA_RELEASES.get(int(torch["cuda"].partition(".")[0]), (0, ""))
-    if have < needed or "too old" in str(torch["error"]):
+    if installed < needed or "too old" in str(torch["error"]):
         return (
             f"The driver, {driver}, is too old for torch {torch['version']}, which is built for CUDA {torch['cuda']}. "
-            f"Upgrade the driver{f' to {needed} or later' if have < needed else ''}, or {choose}."
+            f"Upgrade the driver{f' to {needed} or later' if installed < needed else ''}, or {choose}."
         )
     return (
         f"torch {torch['version']} cannot use this node's GPUs (driver {driver}): {torch['error']}\n"

@@ -1,1 +1,1 @@
-"""Reads what a node is and has. It judges nothing and changes nothing."""
+"""Collect read-only facts about a node's network, RDMA devices, GPUs and limits."""

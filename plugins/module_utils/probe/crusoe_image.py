@@ -1,4 +1,4 @@
-"""What Crusoe's images hold for a job, found on the node so that it works with any source of hosts."""
+"""Detect Crusoe's VM image and choose its NCCL settings. This runs on the node, so it works with any inventory."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ class Image(TypedDict):
 
 
 def discover(facts: Facts, root: Path = Path("/")) -> Image:
-    """The rest needs nothing special: mpi/installs.py finds HPC-X, and `ib_devices` has only the fastest ports."""
+    """Return the NCCL_TOPO_FILE and tuning variables for a Crusoe image, or none for other images."""
     image: Image = {"env": {}, "warning": None}
     gpus = facts["gpus"]["devices"]
     ports = [port for device in facts["rdma"]["devices"] for port in device["ports"]]
-    # Types without a fabric boot the same image, and a topology that shows HCAs would be false for them.
+    # VM types without a fabric use the same image, but the topology files describe HCAs that they lack.
     if not (gpus and (root / TOPOLOGIES).is_dir() and len(ports) > 1):
         return image
     image["env"].update(TUNING)
     files = sorted((root / TOPOLOGIES).glob("*-cloud-hypervisor.xml"))
-    found = [path for path in files if _describes(path.name, gpus[0]["name"], gpus[0]["memory_mib"])]
-    if len(found) > 1:
+    matches = [path for path in files if _describes(path.name, gpus[0]["name"], gpus[0]["memory_mib"])]
+    if len(matches) > 1:
         fabric = "-ib-" if any(port["link_layer"] == "InfiniBand" for port in ports) else "-roce-"
-        found = [path for path in found if fabric in path.name]
-    if len(found) == 1:
-        image["env"]["NCCL_TOPO_FILE"] = str(found[0])
+        matches = [path for path in matches if fabric in path.name]
+    if len(matches) == 1:
+        image["env"]["NCCL_TOPO_FILE"] = str(matches[0])
     else:
         image["warning"] = (
             f"No one file in /{TOPOLOGIES} fits {gpus[0]['name']}, and NCCL may be slow without it. "
@@ -44,9 +44,9 @@ def discover(facts: Facts, root: Path = Path("/")) -> Image:
 
 
 def _describes(file: str, gpu: str, memory_mib: int | None) -> bool:
-    """A file's name starts with the GPU and its memory, as in a100-80gb-sxm-ib-cloud-hypervisor.xml."""
+    """Return whether a topology file fits the GPU, from a name such as a100-80gb-sxm-ib-cloud-hypervisor.xml."""
     words = re.findall(r"[a-z0-9]+", gpu.lower())
     size = re.search(r"-([0-9]+)gb-", file)
-    # The name has the advertised size, of which the driver shows up to a tenth less.
+    # The name has the advertised size. The driver reports up to a tenth less.
     same_size = not (size and memory_mib) or abs(memory_mib / 1024 / int(size[1]) - 1) < 0.12
     return file.partition("-")[0] in words and same_size and not ("pcie" in words and "-sxm-" in file)

@@ -1,4 +1,4 @@
-"""What the probe returns. None stands for a value that could not be read."""
+"""Types of the probe's facts. None means that a value could not be read."""
 
 from __future__ import annotations
 
@@ -60,12 +60,12 @@ class Gpu(TypedDict):
 
 class Gpus(TypedDict):
     devices: list[Gpu]
-    error: str | None  # what nvidia-smi said when it failed
+    error: str | None  # nvidia-smi's output, if it failed
     without_driver: int  # NVIDIA GPUs on the PCI bus of a node that has no nvidia-smi
 
 
 class ResourceLimits(TypedDict):
-    """Hard limits, since a job raises its soft ones to them."""
+    """Resource limits. These are the hard limits, since a job raises its soft limits to them."""
 
     memlock_bytes: int
     memlock_exempt: bool  # CAP_IPC_LOCK lifts the limit
@@ -75,7 +75,7 @@ class ResourceLimits(TypedDict):
 
 class Facts(TypedDict):
     hostname: str
-    network_stack: str | None  # equal on nodes that are in truth one machine
+    network_stack: str | None  # equal for hosts that share a machine and a network namespace
     login_address: str | None  # the node's own end of the SSH connection
     interfaces: list[Interface]
     rdma: Rdma

@@ -1,4 +1,4 @@
-"""The whole probe."""
+"""Run the quick probe."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .gpus import gpus
 from .limits import limits
 from .rdma import rdma
 
-# Without persistence mode, nvidia-smi needs several seconds to wake eight healthy GPUs.
+# Without persistence mode, nvidia-smi takes several seconds to initialise eight GPUs.
 PROGRAM_TIMEOUT = 20
 
 

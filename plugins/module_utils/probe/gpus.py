@@ -1,4 +1,4 @@
-"""NVIDIA GPUs and the processes that hold them."""
+"""List the NVIDIA GPUs and their compute processes with nvidia-smi."""
 
 from __future__ import annotations
 
@@ -28,15 +28,15 @@ def gpus(timeout: float) -> Gpus:
     succeeded, output = listing.result()
     processes = _processes(*holders.result())
     devices: list[Gpu] = []
-    complaints = []
+    errors = []
     for line in output.splitlines():
         cells = [cell.strip() for cell in line.split(",")]
         if len(cells) == len(GPU_FIELDS) and cells[0].isdecimal() and not LOST_GPU.search(line):
             devices.append(_gpu(dict(zip(GPU_FIELDS, cells)), processes))
         # A healthy run can print warnings too, such as the one about the infoROM.
         elif line.strip() and (not succeeded or LOST_GPU.search(line)):
-            complaints.append(line.strip())
-    error = " ".join(complaints)[:500] or (None if succeeded else "nvidia-smi listed the GPUs and then failed")
+            errors.append(line.strip())
+    error = " ".join(errors)[:500] or (None if succeeded else "nvidia-smi listed the GPUs and then failed")
     return {"devices": devices, "error": error, "without_driver": 0}
 
 
@@ -55,16 +55,16 @@ def _gpu(row: dict[str, str], processes: dict[str, list[GpuProcess]] | None) -> 
 def _processes(succeeded: bool, output: str) -> dict[str, list[GpuProcess]] | None:
     if not succeeded:
         return None
-    found: dict[str, list[GpuProcess]] = {}
+    by_gpu: dict[str, list[GpuProcess]] = {}
     for line in output.splitlines():
         cells = [cell.strip() for cell in line.split(",", len(PROCESS_FIELDS) - 1)]
         if len(cells) == len(PROCESS_FIELDS):
-            found.setdefault(cells[0], []).append({"pid": kernel.whole_number(cells[1]), "name": cells[2]})
-    return found
+            by_gpu.setdefault(cells[0], []).append({"pid": kernel.whole_number(cells[1]), "name": cells[2]})
+    return by_gpu
 
 
 def nvidia_devices(kind: str) -> int:
-    """How many devices of this PCI class NVIDIA made."""
+    """Count the NVIDIA devices of a PCI class."""
     return sum(
         kernel.text(PCI / slot / "vendor") == "0x10de" and (kernel.text(PCI / slot / "class") or "").startswith(kind)
         for slot in kernel.names(PCI)

@@ -1,4 +1,4 @@
-"""Files of /sys and /proc, any of which may be missing or refuse to be read."""
+"""Read files in /sys and /proc, tolerating missing and unreadable ones."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def text(path: Path) -> str | None:
 
 
 def whole_number(word: str | None) -> int | None:
-    """None for the likes of `-1` and `[N/A]`, by which drivers say that they don't know."""
+    """Parse a non-negative integer. Return None for `-1`, `[N/A]` and other placeholders for unknown values."""
     first = (word or "").partition(" ")[0]
     return int(first) if first.isdecimal() else None
 

@@ -1,4 +1,4 @@
-"""The limits that a job started from this login would have. limits.conf is no guide to them."""
+"""Read the resource limits that a job started from this login would have. They can differ from limits.conf."""
 
 from __future__ import annotations
 

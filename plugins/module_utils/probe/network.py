@@ -1,4 +1,4 @@
-"""Interfaces and their addresses. IPv4 addresses are in no file, and slim images lack `ip`, so we ask the kernel."""
+"""List network interfaces and addresses over netlink. No file has the IPv4 addresses, and slim images lack `ip`."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ UP_AND_RUNNING = 0x41
 
 def interfaces() -> list[Interface]:
     addresses, gateways = _addresses(), _default_routes()
-    found: list[Interface] = []
+    result: list[Interface] = []
     for (_, link_type, index, flags, _), attributes in _dump(RTM_GETLINK, LINK):
         name = _string(attributes[IFLA_IFNAME])
         folder = Path("/sys/class/net", name)
         kind = _attributes(attributes.get(IFLA_LINKINFO, b"")).get(IFLA_INFO_KIND)
-        found.append(
+        result.append(
             {
                 "name": name,
                 "link_type": kernel.number(folder / "type") or link_type,
@@ -44,7 +44,7 @@ def interfaces() -> list[Interface]:
                 "addresses": addresses[index],
             }
         )
-    return found
+    return result
 
 
 def network_stack() -> str | None:
@@ -61,19 +61,19 @@ def login_address() -> str | None:
 
 
 def _addresses() -> dict[int, list[str]]:
-    """By interface, with lasting addresses before secondary, temporary and expiring ones."""
-    found = defaultdict(list)
+    """Return the addresses by interface index, with primary ones before secondary and deprecated ones."""
+    result = defaultdict(list)
     rows = sorted(_dump(RTM_GETADDR, ADDRESS), key=lambda row: row[0][2] & (IFA_F_SECONDARY | IFA_F_DEPRECATED))
     for (family, prefix, flags, _, index), attributes in rows:
         if family in (socket.AF_INET, socket.AF_INET6) and not flags & IFA_F_DADFAILED:
             # On a point-to-point link IFA_ADDRESS is the far end.
             packed = attributes.get(IFA_LOCAL) or attributes[IFA_ADDRESS]
-            found[index].append(f"{socket.inet_ntop(family, packed)}/{prefix}")
-    return found
+            result[index].append(f"{socket.inet_ntop(family, packed)}/{prefix}")
+    return result
 
 
 def _default_routes() -> set[int]:
-    """The interface of the preferred default route of each address family."""
+    """Return the interface index of the preferred default route of each address family."""
     routes = defaultdict(list)
     for (family, prefix, _, _, table, _, _, kind, _), attributes in _dump(RTM_GETROUTE, ROUTE):
         if prefix == 0 and table == RT_TABLE_MAIN and kind == RTN_UNICAST and RTA_OIF in attributes:
@@ -82,7 +82,7 @@ def _default_routes() -> set[int]:
 
 
 def _dump(request: int, layout: struct.Struct) -> Iterator[tuple[tuple[Any, ...], dict[int, bytes]]]:
-    """The fixed fields and the attributes of each row of one of the kernel's tables."""
+    """Dump a netlink table, yielding each row's fixed fields and attributes."""
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as channel:
         channel.settimeout(10)
         channel.send(HEADER.pack(HEADER.size + layout.size, request, DUMP_REQUEST, 1, 0) + bytes(layout.size))
@@ -100,12 +100,12 @@ def _dump(request: int, layout: struct.Struct) -> Iterator[tuple[tuple[Any, ...]
 
 
 def _attributes(data: bytes) -> dict[int, bytes]:
-    found = {}
+    result = {}
     while len(data) >= 4:
         length, kind = struct.unpack_from("=HH", data)
-        found[kind & 0x3FFF] = data[4:length]  # the top bits are flags
+        result[kind & 0x3FFF] = data[4:length]  # the top bits are flags
         data = data[_aligned(max(length, 4)) :]
-    return found
+    return result
 
 
 def _aligned(length: int) -> int:

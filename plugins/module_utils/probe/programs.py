@@ -1,4 +1,4 @@
-"""Diagnostic programs, which hang on the very nodes that most need a diagnosis."""
+"""Run diagnostic programs with a timeout, since they often hang on faulty nodes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import time
 
 
 class Program:
-    """Starts at once, so that several can run side by side."""
+    """A subprocess that starts on construction, so that several can run in parallel."""
 
     def __init__(self, command: list[str], timeout: float) -> None:
         self._name = os.path.basename(command[0])
@@ -30,14 +30,14 @@ class Program:
             self._process = error
 
     def result(self) -> tuple[bool, str]:
-        """Whether it succeeded, and what it printed or else why it did not."""
+        """Wait for the program. Return whether it succeeded, and its output or the reason for the failure."""
         process = self._process
         if isinstance(process, OSError):
             return False, f"{self._name} could not be run: {process.strerror}"
         try:
             output, _ = process.communicate(timeout=max(self._deadline - time.monotonic(), 0.1))
         except subprocess.TimeoutExpired:
-            # No wait follows: a process that is stuck in a driver outlives SIGKILL.
+            # Do not wait for it: a process that is stuck in a driver survives SIGKILL.
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             return False, f"{self._name} did not answer within {self._timeout:g} s"

@@ -1,4 +1,4 @@
-"""RDMA devices and ports. sysfs answers without root and without the diagnostic tools."""
+"""List RDMA devices and ports from sysfs, which needs neither root nor the diagnostic tools."""
 
 from __future__ import annotations
 
@@ -55,13 +55,13 @@ def _port(device: Path, number: int) -> Port:
 
 
 def _label(path: Path) -> str | None:
-    """`ACTIVE` from `4: ACTIVE`."""
+    """Read a value such as `4: ACTIVE` and return `ACTIVE`."""
     value = kernel.text(path)
     return value and value.rpartition(": ")[2]
 
 
 def _verbs_error() -> str | None:
-    """Load the library by the name that NCCL uses. Without it NCCL quietly falls back to TCP."""
+    """Load libibverbs as NCCL does, and return the error if any. Without it NCCL silently falls back to TCP."""
     import ctypes  # slow to import, and needed only on nodes with RDMA devices
 
     try:

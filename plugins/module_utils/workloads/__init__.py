@@ -1,1 +1,1 @@
-"""What the bundled workloads need on a node."""
+"""Prepare the bundled workloads on a node."""

@@ -1,4 +1,4 @@
-"""A copy of nanoGPT that is ready to train: its code, made to run without GPUs too, and its prepared data."""
+"""Prepare nanoGPT on a node: fetch the code, patch it to run on CPUs too, and tokenize the data."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from ..environments.folders import build_once, output_of
 from ..environments.repositories import check_out
 from ..environments.url_credentials import Logins, masking
 
-# train.py takes a GPU for granted once it is distributed. Each change keeps its line, so tracebacks match upstream's,
-# and does nothing while `device` is a GPU. A fork that has changed these lines is left as it is.
+# train.py assumes a GPU when it is distributed. The patches keep line numbers, so tracebacks match upstream's, and have
+# no effect when `device` is a GPU. A fork that has changed these lines is not patched.
 CPU_CHANGES = {
     r"""^( +device = f['"]cuda:\{\w+\}['"])(?= *(#|$))""": r"\1 if 'cuda' in device else device",
     r"^( +)(torch\.cuda\.set_device\(device\))": r"\1if 'cuda' in device: \2",
@@ -38,7 +38,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 class Origin(TypedDict):
-    """Where the code or the text comes from: the controller sent it, or the node fetches it."""
+    """The source of the code or the text: either content that the controller sent, or a location to fetch."""
 
     content: str  # in base64, or empty; the code is a tar archive
     place: str  # a URL without its login, or a path on the node
@@ -68,10 +68,10 @@ def ensure_tree(
 
 
 def checked_text(content: bytes, sha256: str) -> str:
-    """The text, once it is known to be the one that was meant."""
-    if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
+    """Verify the text's checksum and encoding, and return it decoded."""
+    if sha256 and (actual := hashlib.sha256(content).hexdigest()) != sha256:
         raise MusterError(
-            f"nanogpt_data has the SHA-256 {found}, not {sha256}. Its {len(content):,} bytes may be an error page or "
+            f"nanogpt_data has the SHA-256 {actual}, not {sha256}. Its {len(content):,} bytes may be an error page or "
             "a download that was cut short. If it is the text that you mean, set nanogpt_data_sha256 to match."
         )
     try:

@@ -1,1 +1,1 @@
-"""Verdicts on nodes, as pure functions of their facts."""
+"""Health and preflight checks: pure functions from nodes' facts to findings."""

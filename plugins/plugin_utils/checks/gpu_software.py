@@ -1,4 +1,4 @@
-"""Checks of the NVIDIA driver and of what runs beside it."""
+"""Check the NVIDIA driver, libcuda, GPUDirect RDMA and Fabric Manager."""
 
 from ..text.names import listed
 from .gpu_condition import vitals
@@ -12,21 +12,21 @@ RESTART_MANAGER = (
 )
 
 
-def driver_version(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not (own := _driver(subject)):
+def driver_version(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if not (version := _driver(node)):
         return None
     advice = "Install the same driver on all nodes, and reboot."
-    if series := subject.wanted.get("gpu_driver_version"):
-        if not own.is_within(series):
-            return Outcome("fail", f"driver {own.text}; you expect {series}", advice)
-    elif (usual := cluster.usual(_driver)) and own != usual:
-        return Outcome("warn", f"driver {own.text}; peers have {usual.text}", advice)
-    return Outcome("pass", f"driver {own.text}")
+    if series := node.expected.get("gpu_driver_version"):
+        if not version.is_within(series):
+            return Outcome("fail", f"driver {version.text}; you expect {series}", advice)
+    elif (most_common := cluster.most_common(_driver)) and version != most_common:
+        return Outcome("warn", f"driver {version.text}; peers have {most_common.text}", advice)
+    return Outcome("pass", f"driver {version.text}")
 
 
-def cuda_library(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    """nvidia-smi checks only its own library against the kernel module. Jobs use another."""
-    if not (gpus := subject.deep["gpus"]) or not (module := gpus["module_version"]):
+def cuda_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Compare libcuda with the kernel module. nvidia-smi checks only NVML, which jobs do not use."""
+    if not (gpus := node.deep["gpus"]) or not (module := gpus["module_version"]):
         return None
     if not (library := gpus["cuda_library_version"]):
         advice = "If jobs do not bring it in LD_LIBRARY_PATH, install the driver's libraries and run ldconfig."
@@ -39,24 +39,24 @@ def cuda_library(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome("fail", detail, "Reboot the node. If they still differ, reinstall the driver or remove cuda-compat.")
 
 
-def gpu_direct(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not (gpus := subject.deep["gpus"]) or not subject.rails or not subject.facts["gpus"]["devices"]:
+def gpu_direct(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if not (gpus := node.deep["gpus"]) or not node.rails or not node.facts["gpus"]["devices"]:
         return None
     if gpus["peer_memory_module"]:
         return Outcome("pass", "the peer memory module is loaded")
-    if gpus["open_module"] and Version.of(subject.deep["kernel"]).numbers >= DMA_BUF_SINCE:
+    if gpus["open_module"] and Version.of(node.deep["kernel"]).numbers >= DMA_BUF_SINCE:
         return Outcome("pass", "the open kernel module and this kernel support DMA-BUF")
-    advice = "Without either, traffic takes a detour through host memory. Run `modprobe nvidia_peermem`."
+    advice = "Without either, traffic is copied through host memory. Run `modprobe nvidia_peermem`."
     if not gpus["module_version"]:
-        return Outcome("unknown", "no nvidia_peermem, and /proc/driver/nvidia does not tell of DMA-BUF", advice)
+        return Outcome("unknown", "no nvidia_peermem, and /proc/driver/nvidia does not show DMA-BUF support", advice)
     return Outcome("warn", "nvidia_peermem is not loaded, and this driver and kernel lack DMA-BUF", advice)
 
 
-def fabric_manager(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    """From Hopper on each GPU says whether it is registered, which holds in containers and virtual machines too."""
-    if not (gpus := subject.deep["gpus"]):
+def fabric_manager(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Check Fabric Manager. From Hopper on, each GPU reports its registration, even in containers and VMs."""
+    if not (gpus := node.deep["gpus"]):
         return None
-    if reporting := [gpu for gpu in vitals(subject) if gpu["fabric_state"]]:
+    if reporting := [gpu for gpu in vitals(node) if gpu["fabric_state"]]:
         waiting = [gpu for gpu in reporting if (gpu["fabric_state"], gpu["fabric_status"]) != ("Completed", "Success")]
         if not waiting:
             return Outcome("pass", "all GPUs are registered with Fabric Manager")
@@ -69,8 +69,8 @@ def fabric_manager(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
         return Outcome("pass", "nvidia-fabricmanager is active")
     if service in ("inactive", "failed", "activating", "deactivating"):
         return Outcome("fail", f"the node has NVSwitches, but nvidia-fabricmanager is {service}", RESTART_MANAGER)
-    return Outcome("unknown", f"systemd does not tell of nvidia-fabricmanager: {service}", "Look on the host itself.")
+    return Outcome("unknown", f"systemd gives no state for nvidia-fabricmanager: {service}", "Look on the host itself.")
 
 
-def _driver(subject: CheckedNode) -> Version | None:
-    return next((Version.of(gpu["driver"]) for gpu in subject.facts["gpus"]["devices"]), None)
+def _driver(node: CheckedNode) -> Version | None:
+    return next((Version.of(gpu["driver"]) for gpu in node.facts["gpus"]["devices"]), None)

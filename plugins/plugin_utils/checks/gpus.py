@@ -1,4 +1,4 @@
-"""Checks that the GPUs are there, working and free."""
+"""Check that the GPUs are present, working and idle."""
 
 import os
 
@@ -6,7 +6,7 @@ from ...module_utils.probe.facts import Gpu, GpuProcess
 from ..text.names import counted, listed
 from .model import CheckedNode, Cluster, Outcome, Verdict
 
-# It holds a context on behalf of others and runs nothing itself.
+# The MPS server holds a CUDA context for its clients and runs no work itself.
 HARMLESS_PROCESSES = {"nvidia-cuda-mps-server"}
 # An idle GPU uses under 1% of its memory. A container sees the memory of other containers, but not their processes.
 BUSY_SHARE = 0.25
@@ -14,45 +14,47 @@ BUSY_SHARE = 0.25
 ON_CPUS = "To train on CPUs, set gpu_count to 0."
 
 
-def driver(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    gpus = subject.facts["gpus"]
-    if wants_none(subject):
+def driver(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    gpus = node.facts["gpus"]
+    if wants_no_gpus(node):
         return None
     if error := gpus["error"]:
         if "version mismatch" in error:
-            cure = "The driver was upgraded while its old kernel module was loaded: reboot the node."
+            advice = "The driver was upgraded while its old kernel module was loaded: reboot the node."
         else:
-            cure = "Look for Xid lines in `dmesg` and reboot the node. If that fails, have it replaced."
-        return Outcome("fail", f"the NVIDIA driver is not working: {error}", f"{cure} {ON_CPUS}")
+            advice = "Look for Xid lines in `dmesg` and reboot the node. If that fails, have it replaced."
+        return Outcome("fail", f"the NVIDIA driver is not working: {error}", f"{advice} {ON_CPUS}")
     if count := gpus["without_driver"]:
         detail = f"{counted(count, 'NVIDIA GPU')} on the PCI bus, but no nvidia-smi on the PATH"
         return Outcome("warn", detail, f"Install the NVIDIA driver. {ON_CPUS}")
     return Outcome("pass", f"driver {gpus['devices'][0]['driver']}") if gpus["devices"] else None
 
 
-def count(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if wants_none(subject) or subject.facts["gpus"]["error"]:
+def count(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if wants_no_gpus(node) or node.facts["gpus"]["error"]:
         return None
-    present = {gpu["index"] for gpu in subject.facts["gpus"]["devices"]}
-    found = f"the node has {counted(len(present), 'NVIDIA GPU')}"
-    # Where there are none at all, the user may mean accelerators that nvidia-smi does not know.
+    present = {gpu["index"] for gpu in node.facts["gpus"]["devices"]}
+    summary = f"the node has {counted(len(present), 'NVIDIA GPU')}"
+    # With no NVIDIA GPU at all, the user may mean other accelerators, so only warn.
     shortfall: Verdict = "fail" if present else "warn"
-    if subject.gpu_indices is not None:
-        if absent := [index for index in subject.gpu_indices if index not in present]:
+    if node.gpu_indices is not None:
+        if absent := [index for index in node.gpu_indices if index not in present]:
             advice = "Correct launch_gpus. Indices start at 0."
-            return Outcome(shortfall, f"the job asks for GPU {listed(absent)}, but {found}", advice)
-    elif subject.placement.gpu_count > len(present):
+            return Outcome(shortfall, f"the job asks for GPU {listed(absent)}, but {summary}", advice)
+    elif node.placement.gpu_count > len(present):
         advice = "Compare with `nvidia-smi -L`, and correct gpu_count or have the node repaired."
-        return Outcome(shortfall, f"gpu_count is {subject.placement.gpu_count}, but {found}", advice)
-    elif "gpu_count" not in subject.placement.overridden and len(present) < (usual := cluster.usual(_present) or 0):
+        return Outcome(shortfall, f"gpu_count is {node.placement.gpu_count}, but {summary}", advice)
+    elif "gpu_count" not in node.placement.overridden and len(present) < (
+        most_common := cluster.most_common(_present) or 0
+    ):
         advice = "If it should have as many, look for Xid 79 in `dmesg`. If not, set gpu_count for this host."
-        return Outcome("warn", f"{found}; peers have {usual}", advice)
-    return Outcome("pass", found) if present else None
+        return Outcome("warn", f"{summary}; peers have {most_common}", advice)
+    return Outcome("pass", summary) if present else None
 
 
-def busy(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    gpus = subject.facts["gpus"]["devices"]
-    wanted = range(subject.placement.gpu_count) if subject.gpu_indices is None else subject.gpu_indices
+def busy(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    gpus = node.facts["gpus"]["devices"]
+    wanted = range(node.placement.gpu_count) if node.gpu_indices is None else node.gpu_indices
     gpus = [gpu for gpu in gpus if gpu["index"] in wanted]
     if not gpus:
         return None
@@ -71,22 +73,22 @@ def busy(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{counted(len(gpus), 'GPU')} free")
 
 
-def wants_none(subject: CheckedNode) -> bool:
-    return subject.gpu_indices == [] or (
-        "gpu_count" in subject.placement.overridden and subject.placement.gpu_count == 0
-    )
+def wants_no_gpus(node: CheckedNode) -> bool:
+    return node.gpu_indices == [] or ("gpu_count" in node.placement.overridden and node.placement.gpu_count == 0)
 
 
 def holders_of(gpu: Gpu) -> list[GpuProcess]:
-    return [own for own in gpu["processes"] or () if os.path.basename(own["name"]) not in HARMLESS_PROCESSES]
+    return [
+        process for process in gpu["processes"] or () if os.path.basename(process["name"]) not in HARMLESS_PROCESSES
+    ]
 
 
-def _present(subject: CheckedNode) -> int | None:
-    return len(subject.facts["gpus"]["devices"]) or None
+def _present(node: CheckedNode) -> int | None:
+    return len(node.facts["gpus"]["devices"]) or None
 
 
 def _holders(gpu: Gpu) -> str:
-    return listed((f"{own['name']} (pid {own['pid'] or 'hidden'})" for own in holders_of(gpu)), 2)
+    return listed((f"{process['name']} (pid {process['pid'] or 'hidden'})" for process in holders_of(gpu)), 2)
 
 
 def _is_full(gpu: Gpu) -> bool:

@@ -1,4 +1,4 @@
-"""Every check on every node, with no job in view."""
+"""Run all health checks on all nodes, and build the history that the next report compares with."""
 
 from dataclasses import replace
 
@@ -9,83 +9,84 @@ from .health_registry import HEALTH_CHECKS
 from .model import CheckedNode, Cluster, Finding
 from .node_data import NodeHealthData, NodeHistory
 from .options import REACHABLE
-from .registry import judge
+from .registry import run_checks
 
 
-def examine(readings: dict[str, NodeHealthData], history: dict[str, NodeHistory]) -> Cluster:
-    nodes, unplaced = place(readings)
-    cluster = Cluster({name: own.facts for name, own in readings.items()}, nodes, {})
+def examine(data_by_node: dict[str, NodeHealthData], history: dict[str, NodeHistory]) -> Cluster:
+    """Combine the nodes' data and history into the Cluster that the checks read."""
+    nodes, unplaced = place(data_by_node)
+    cluster = Cluster({name: data.facts for name, data in data_by_node.items()}, nodes, {})
     links = {
         guid: link["far"]
-        for reading in readings.values()
-        for sweep in reading.deep["sweeps"]
+        for data in data_by_node.values()
+        for sweep in data.deep["sweeps"]
         for guid, link in sweep["adapters"].items()
     }
 
-    def examined(subject: CheckedNode) -> CheckedNode:
-        reading, earlier = readings[subject.placement.name], history.get(subject.placement.name)
-        # Rented nodes reuse names, so another boot may even be another machine.
-        if earlier and earlier["boot_id"] != reading.deep["boot_id"]:
+    def with_health_data(node: CheckedNode) -> CheckedNode:
+        data, earlier = data_by_node[node.placement.name], history.get(node.placement.name)
+        # Cloud providers reuse node names, so a different boot id may be a different machine.
+        if earlier and earlier["boot_id"] != data.deep["boot_id"]:
             earlier = None
-        # No sweep finds a port that is down, just when its cable is wanted.
+        # A sweep cannot see a port that is down, so take its switch port from the last report.
         cables = {name: port["cable"] for name, port in earlier["ports"].items() if port["cable"]} if earlier else {}
-        cables |= {name: links[own["guid"]] for name, own in reading.deep["ports"].items() if own["guid"] in links}
-        reading = replace(reading, earlier=earlier, unplaced=unplaced)
-        return replace(subject, wanted=reading.options.wanted, cables=cables, examined=reading)
+        cables |= {name: links[port["guid"]] for name, port in data.deep["ports"].items() if port["guid"] in links}
+        data = replace(data, earlier=earlier, unplaced=unplaced)
+        return replace(node, expected=data.options.expected, cables=cables, collected=data)
 
-    cluster.nodes = list(map(examined, cluster.nodes))
+    cluster.nodes = list(map(with_health_data, cluster.nodes))
     return cluster
 
 
-def place(readings: dict[str, NodeHealthData]) -> tuple[list[NodePlacement], str | None]:
-    """The nodes, and the reason if they have no network in common."""
-    facts = {name: own.facts for name, own in readings.items()}
-    given = {name: own.given for name, own in readings.items()}
+def place(data_by_node: dict[str, NodeHealthData]) -> tuple[list[NodePlacement], str | None]:
+    """Place the nodes. If they share no network, also return the error message."""
+    facts = {name: data.facts for name, data in data_by_node.items()}
+    given = {name: data.given for name, data in data_by_node.items()}
     try:
         return place_nodes(facts, given) if facts else [], None
-    except MusterError as refusal:
-        return place_nodes(facts, given, need_network=False), str(refusal)
+    except MusterError as error:
+        return place_nodes(facts, given, need_network=False), str(error)
 
 
 def findings_of(cluster: Cluster, silent: dict[str, str]) -> dict[str, list[Finding]]:
-    """`silent` holds the nodes that gave no facts, each with the reason."""
-    findings = {subject.placement.name: _findings(subject, cluster) for subject in cluster.nodes}
-    applied = {finding.check for own in findings.values() for finding in own}
-    for subject in cluster.nodes:
-        findings[subject.placement.name] += [
-            Finding(name, "unknown", "there was nothing to judge on any node", "See docs/health.md for what it needs.")
-            for name in sorted(subject.health_data.options.insisted - applied)
+    """Return each node's findings. `silent` maps the nodes that could not be probed to the reason."""
+    findings = {node.placement.name: _findings(node, cluster) for node in cluster.nodes}
+    applied = {finding.check for node_findings in findings.values() for finding in node_findings}
+    for node in cluster.nodes:
+        findings[node.placement.name] += [
+            Finding(name, "unknown", "the check applies to no node", "See docs/health.md for what it needs.")
+            for name in sorted(node.health_data.options.required - applied)
         ]
     advice = "Try `ssh` to the node by hand. If it is down or hangs, restart it or have the provider replace it."
     return findings | {name: [Finding(REACHABLE, "fail", reason, advice)] for name, reason in silent.items()}
 
 
 def records_of(cluster: Cluster) -> dict[str, NodeHistory]:
-    return {subject.placement.name: _record(subject) for subject in cluster.nodes if subject.deep["ports"]}
+    return {node.placement.name: _record(node) for node in cluster.nodes if node.deep["ports"]}
 
 
-def _findings(subject: CheckedNode, cluster: Cluster) -> list[Finding]:
-    wishes = subject.health_data.options
+def _findings(node: CheckedNode, cluster: Cluster) -> list[Finding]:
+    options = node.health_data.options
     checks = [
         check
         for check in HEALTH_CHECKS
-        if check.name in wishes.checks
-        if subject.placement.gpu_count or not check.nccl_only or check.name in wishes.insisted
+        if check.name in options.checks
+        if node.placement.gpu_count or not check.nccl_only or check.name in options.required
     ]
-    return [Finding(REACHABLE, "pass", "the probe ran"), *(finding for _, finding in judge(subject, cluster, checks))]
+    return [Finding(REACHABLE, "pass", "the probe ran"), *(finding for _, finding in run_checks(node, cluster, checks))]
 
 
-def _record(subject: CheckedNode) -> NodeHistory:
-    earlier = subject.health_data.earlier
-    # A report that did not look at the counters must not swallow their growth.
-    if earlier and not {"ib_link_flaps", "ib_error_counters"} & subject.health_data.options.checks:
+def _record(node: CheckedNode) -> NodeHistory:
+    earlier = node.health_data.earlier
+    # If the counter checks were skipped, keep the old baseline so that the next report sees the growth.
+    if earlier and not {"ib_link_flaps", "ib_error_counters"} & node.health_data.options.checks:
         return earlier
-    in_use = {port_name(rail.port) for rail in subject.rails if is_active(rail.port)}
+    in_use = {port_name(rail.port) for rail in node.rails if is_active(rail.port)}
     return {
-        "boot_id": subject.deep["boot_id"],
-        "time": subject.health_data.asked[1],
+        "boot_id": node.deep["boot_id"],
+        "time": node.health_data.asked[1],
         "ports": {
-            name: {"counters": port["counters"], "cable": subject.cables.get(name), "in_use": name in in_use}
-            for name, port in subject.deep["ports"].items()
+            name: {"counters": port["counters"], "cable": node.cables.get(name), "in_use": name in in_use}
+            for name, port in node.deep["ports"].items()
         },
     }

@@ -1,10 +1,10 @@
-"""The checks of health.yml. They stand apart from a launch's so that a launch does not load them."""
+"""List the checks of health.yml. They are separate from the preflight checks so that a launch does not import them."""
 
 from . import adapters, counters, gpu_condition, gpu_software, reach, sweep, system, xids
 from .model import Check
 from .registry import CHECKS
 
-# Without a job in view, the first two judge otherwise than a launch does. All need the deep probe.
+# All of these need the deep probe. The first two replace the preflight checks of the same name.
 _FOR_HEALTH = (
     Check("gpu_count", gpu_condition.count),
     Check("gpu_busy", gpu_condition.busy),
@@ -34,7 +34,7 @@ _FOR_HEALTH = (
 
 
 def _area(check: Check) -> int:
-    """Reports show the fabric first, then the GPUs, then the host."""
+    """Return the sort key for reports: fabric checks first, then GPU checks, then host checks."""
     return {"ib": 0, "ipoib": 1, "fabric": 2, "gpu": 3}.get(check.name.partition("_")[0], 4)
 
 

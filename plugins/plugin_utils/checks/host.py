@@ -1,4 +1,4 @@
-"""Checks of the limits that GPU jobs run into. A job on CPUs gets by with any system's defaults."""
+"""Check the open-files limit and the size of /dev/shm, which matter only for GPU jobs."""
 
 from ...module_utils.probe.facts import UNLIMITED
 from .model import CheckedNode, Cluster, Outcome
@@ -8,9 +8,9 @@ SHARED_MEMORY_ENOUGH_GIB = 1
 GIB = 1 << 30
 
 
-def open_files(subject: CheckedNode, cluster: Cluster) -> Outcome:
-    limit = subject.facts["limits"]["open_files"]
-    enough = subject.wanted.get("open_files_limit", OPEN_FILES_ENOUGH)
+def open_files(node: CheckedNode, cluster: Cluster) -> Outcome:
+    limit = node.facts["limits"]["open_files"]
+    enough = node.expected.get("open_files_limit", OPEN_FILES_ENOUGH)
     if limit == UNLIMITED or limit >= enough:
         return Outcome("pass", f"at least {enough} files may be open")
     return Outcome(
@@ -21,11 +21,11 @@ def open_files(subject: CheckedNode, cluster: Cluster) -> Outcome:
     )
 
 
-def shared_memory(subject: CheckedNode, cluster: Cluster) -> Outcome:
-    size = subject.facts["limits"]["shared_memory_bytes"]
+def shared_memory(node: CheckedNode, cluster: Cluster) -> Outcome:
+    size = node.facts["limits"]["shared_memory_bytes"]
     if size is None:
         return Outcome("unknown", "/dev/shm cannot be read", "Mount a tmpfs there.")
-    enough = subject.wanted.get("shm_size", SHARED_MEMORY_ENOUGH_GIB)
+    enough = node.expected.get("shm_size", SHARED_MEMORY_ENOUGH_GIB)
     if size == UNLIMITED or size >= enough * GIB:
         return Outcome("pass", f"/dev/shm holds at least {enough:g} GiB")
     return Outcome(

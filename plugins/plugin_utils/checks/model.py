@@ -1,4 +1,4 @@
-"""What a check is given and what it gives back."""
+"""Types for the input and the result of a check."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -26,7 +26,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A finding before it is given its check's name."""
+    """A check's result. With the check's name added, it becomes a Finding."""
 
     verdict: Verdict
     detail: str
@@ -38,21 +38,21 @@ class Outcome:
 
 @dataclass(frozen=True)
 class CheckedNode:
-    """The node under judgement."""
+    """Everything that a check knows about one node."""
 
     placement: NodePlacement
     facts: Facts
-    rails: list[Rail]  # the user's `ib_devices`, or else the compute fabric's ports, the faulty ones too
+    rails: list[Rail]  # the user's `ib_devices`, or else all ports of the compute fabric, including faulty ones
     gpu_indices: list[int] | None  # those that the job will use; None for the first `gpu_count`
-    # The rest is for health checks. A launch leaves it empty.
-    wanted: Mapping[str, Any] = field(default_factory=dict)  # thresholds and expectations, by check
+    # Only health checks get the remaining fields.
+    expected: Mapping[str, Any] = field(default_factory=dict)  # thresholds and expectations, by check
     cables: Mapping[str, str] = field(default_factory=dict)  # the switch port at the far end, by port
-    examined: NodeHealthData | None = None
+    collected: NodeHealthData | None = None
 
     @property
     def health_data(self) -> NodeHealthData:
-        assert self.examined, "only health checks may ask"
-        return self.examined
+        assert self.collected, "only health checks have this data"
+        return self.collected
 
     @property
     def deep(self) -> Deep:
@@ -60,7 +60,7 @@ class CheckedNode:
 
 
 class Cluster:
-    """All the nodes. Each comparison with peers is worked out once, so judging takes linear time."""
+    """All nodes being checked. Statistics over peers are cached, so that checking takes linear time."""
 
     def __init__(self, facts: dict[str, Facts], nodes: list[NodePlacement], gpus: dict[str, list[int] | None]) -> None:
         rails = find_rails({node.name: facts[node.name] for node in nodes})
@@ -69,53 +69,54 @@ class Cluster:
             for node in nodes
         ]
         self._tallies: dict[Callable[[CheckedNode], Any], Counter[Any]] = {}
-        self._usual: dict[Callable[[CheckedNode], Any], Any] = {}
+        self._most_common: dict[Callable[[CheckedNode], Any], Any] = {}
         self._summaries: dict[Callable[[Cluster], Any], Any] = {}
 
-    def once(self, summarise: Callable[["Cluster"], Summary]) -> Summary:
-        """What a named function makes of all the nodes."""
+    def cached(self, summarise: Callable[["Cluster"], Summary]) -> Summary:
+        """Return `summarise(self)`, computed once. The function is the cache key, so do not pass a lambda."""
         if summarise not in self._summaries:
             self._summaries[summarise] = summarise(self)
         return self._summaries[summarise]
 
-    def tally(self, measure: Callable[[CheckedNode], Value | None]) -> Counter[Value]:
-        """How many nodes have each value. `measure` is the memo's key, so pass a named function, never a lambda."""
+    def count_by(self, measure: Callable[[CheckedNode], Value | None]) -> Counter[Value]:
+        """Count the nodes by their value of `measure`. The function is the cache key, so do not pass a lambda."""
         if measure not in self._tallies:
             self._tallies[measure] = Counter(value for value in map(measure, self.nodes) if value is not None)
         return self._tallies[measure]
 
-    def usual(self, measure: Callable[[CheckedNode], Value | None]) -> Value | None:
-        if measure not in self._usual:
-            self._usual[measure] = commonest(self.tally(measure))
-        return self._usual[measure]
+    def most_common(self, measure: Callable[[CheckedNode], Value | None]) -> Value | None:
+        """Return the most common value of `measure` among the nodes."""
+        if measure not in self._most_common:
+            self._most_common[measure] = most_common_value(self.count_by(measure))
+        return self._most_common[measure]
 
 
-def commonest(counts: Counter[Value]) -> Value | None:
-    """Of two values that are equally common, the greater is more likely the healthy one."""
+def most_common_value(counts: Counter[Value]) -> Value | None:
+    """Return the most common value. A tie goes to the greater one, which is more likely the healthy one."""
     return max(counts, key=lambda value: (counts[value], value), default=None)
 
 
-def usual_by_kind(pairs: Iterable[tuple[Hashable, Value | None]]) -> dict[Hashable, Value | None]:
-    """The commonest value of each kind of part, so that a part is compared only with its like."""
+def most_common_by_kind(pairs: Iterable[tuple[Hashable, Value | None]]) -> dict[Hashable, Value | None]:
+    """Return the most common value for each kind of part, such as each GPU model."""
     counts: dict[Hashable, Counter[Value]] = defaultdict(Counter)
     for kind, value in pairs:
         if value is not None:
             counts[kind][value] += 1
-    return {kind: commonest(own) for kind, own in counts.items()}
+    return {kind: most_common_value(values) for kind, values in counts.items()}
 
 
 @dataclass(frozen=True)
 class Check:
-    name: str  # promised to users
-    judge: Callable[[CheckedNode, Cluster], Outcome | None]  # None where the check does not apply
-    rdma: bool = False  # its failure harms only a job that crosses the RDMA fabric
-    stops_launch: bool = True  # false where a job may still run, if badly
-    nccl_only: bool = False  # of no concern to a job on CPUs
+    name: str  # public: users select checks by name
+    function: Callable[[CheckedNode, Cluster], Outcome | None]  # None where the check does not apply
+    rdma: bool = False  # a failure affects only jobs that use the RDMA fabric
+    stops_launch: bool = True  # false if a job can still run, though more slowly
+    nccl_only: bool = False  # skipped for jobs on CPUs
 
 
-def _rails(node: NodePlacement, facts: Facts, found: list[Rail]) -> list[Rail]:
-    if "ib_devices" not in node.overridden:
-        return found
-    known = {port_name(rail.port): rail for rail in found}
-    chosen = [port for port in all_ports(facts) if port_name(port) in node.ib_ports]
+def _rails(placement: NodePlacement, facts: Facts, detected: list[Rail]) -> list[Rail]:
+    if "ib_devices" not in placement.overridden:
+        return detected
+    known = {port_name(rail.port): rail for rail in detected}
+    chosen = [port for port in all_ports(facts) if port_name(port) in placement.ib_ports]
     return [known.get(port_name(port)) or Rail(port, None) for port in chosen]

@@ -1,4 +1,4 @@
-"""All that health.yml knows of one node."""
+"""Types for the data that health.yml collects about one node."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
@@ -14,7 +14,7 @@ class PortRecord(TypedDict):
 
 
 class NodeHistory(TypedDict):
-    """What one report keeps of a node for the next."""
+    """What a report saves about a node, for comparison by the next report."""
 
     boot_id: str | None
     time: float
@@ -23,11 +23,11 @@ class NodeHistory(TypedDict):
 
 @dataclass(frozen=True)
 class HealthOptions:
-    """What the user asks of one node's checks."""
+    """The health_* variables of one node."""
 
     checks: frozenset[str]
-    insisted: frozenset[str]  # named one by one, so not to be passed over in silence
-    wanted: dict[str, Any]  # thresholds and expectations, by check
+    required: frozenset[str]  # checks that the user named; they are reported even if they do not apply
+    expected: dict[str, Any]  # thresholds and expectations, by check
     xids: dict[int, str]
 
 
@@ -35,10 +35,10 @@ class HealthOptions:
 class NodeHealthData:
     facts: Facts
     deep: Deep
-    given: dict[str, Any]  # the host variables that place a node
+    given: dict[str, Any]  # the topology variables that `place_nodes` reads
     options: HealthOptions
     asked: tuple[float, float]  # the controller's time before and after the call
-    address: str | None = None  # where its neighbours looked for it
-    neighbours: dict[str, str | None] = field(default_factory=dict)  # why each did not answer it, or None
-    earlier: NodeHistory | None = None  # only if the node has not restarted since, which resets its counters
+    address: str | None = None  # the address that its neighbours tried
+    neighbours: dict[str, str | None] = field(default_factory=dict)  # connection error by peer, or None
+    earlier: NodeHistory | None = None  # None after a reboot, which resets the counters
     unplaced: str | None = None  # why the nodes have no network in common

@@ -1,4 +1,4 @@
-"""The health role's variables, checked against the checks that exist."""
+"""Validate the health role's variables and turn them into HealthOptions."""
 
 import difflib
 import fnmatch
@@ -11,19 +11,19 @@ from ...module_utils.common.errors import MusterError
 from ..config import parsing
 from ..config.settings import Settings, options
 from ..text.names import listed
-from .counters import ALLOWANCES
+from .counters import COUNTER_LIMITS
 from .health_registry import HEALTH_CHECKS
 from .node_data import HealthOptions
 from .xids import CLASSES
 
-REACHABLE = "node_reachable"  # always made, since without it there is no other
+REACHABLE = "node_reachable"  # always runs, since every other check depends on it
 NAMES = (REACHABLE, *(check.name for check in HEALTH_CHECKS))
 VERSIONS = ("ib_firmware", "gpu_driver_version")
 
 
 def read_health_options(settings: Settings) -> HealthOptions:
-    picked, skipped = parsing.names(settings["health_checks"]), parsing.names(settings["health_skip"])
-    checks = (_matching("health_checks", picked) if picked else {*NAMES}) - _matching("health_skip", skipped)
+    selected, skipped = parsing.names(settings["health_checks"]), parsing.names(settings["health_skip"])
+    checks = (_matching("health_checks", selected) if selected else {*NAMES}) - _matching("health_skip", skipped)
     if not checks:
         raise MusterError("health_checks and health_skip leave no check to run.")
     if not 0 < settings["health_timeout"] <= 3600:
@@ -34,19 +34,21 @@ def read_health_options(settings: Settings) -> HealthOptions:
         for name, value in settings[variable].items()
         if value is not None
     }
-    defaults = {name: own.get("default") for name, own in options("health")["health_thresholds"]["options"].items()}
+    defaults = {
+        name: option.get("default") for name, option in options("health")["health_thresholds"]["options"].items()
+    }
     wanted = {name: value for name, value in defaults.items() if value is not None} | wanted
-    insisted = checks & {*picked, *(name for name, value in wanted.items() if value != defaults.get(name))}
-    return HealthOptions(frozenset(checks), frozenset(insisted), wanted, _xids(settings["health_xids"]))
+    required = checks & {*selected, *(name for name, value in wanted.items() if value != defaults.get(name))}
+    return HealthOptions(frozenset(checks), frozenset(required), wanted, _xids(settings["health_xids"]))
 
 
 def _matching(variable: str, patterns: list[str]) -> set[str]:
-    found = set()
+    matches = set()
     for pattern in patterns:
         if not (names := fnmatch.filter(NAMES, pattern)):
             raise MusterError(f"{variable} has {pattern!r}, which is no check. {_choices(pattern, NAMES)}")
-        found.update(names)
-    return found
+        matches.update(names)
+    return matches
 
 
 def _choices(word: str, names: Iterable[str]) -> str:
@@ -61,8 +63,10 @@ def _value(where: str, name: str, value: Any) -> Any:
             raise MusterError(f'{where} is {value!r}, but it must be a version in quotes, such as "550.90".')
         return str(value).strip()
     if isinstance(value, dict):
-        for counter in value.keys() - ALLOWANCES.keys():
-            raise MusterError(f"{where} has {counter!r}, which is not judged. {_choices(counter, ALLOWANCES)}")
+        if unknown := sorted(value.keys() - COUNTER_LIMITS.keys()):
+            raise MusterError(
+                f"{where} has {unknown[0]!r}, which is not checked. {_choices(unknown[0], COUNTER_LIMITS)}"
+            )
         return {counter: _amount(f"{where}.{counter}", rate) for counter, rate in value.items()}
     _amount(where, value)
     return value

@@ -1,4 +1,4 @@
-"""Checks of the RDMA stack, from the ports up to the limit on locked memory."""
+"""Check the RDMA stack: port count, state and rate, libibverbs, device files, IPoIB and the memlock limit."""
 
 from ...module_utils.probe.facts import UNLIMITED, Port
 from ..text.names import counted, listed
@@ -10,65 +10,65 @@ MIB = 1 << 20
 MEMLOCK_TOO_LOW = 64 * MIB  # the distributions' defaults are 64 KiB, 8 MiB and 64 MiB
 MEMLOCK_ENOUGH_GIB = 4
 
-GO_WITHOUT = "To go on without it, leave the node out with --limit, or list the ports to use in ib_devices."
+WORKAROUND = "To go on without it, leave the node out with --limit, or list the ports to use in ib_devices."
 
 
-def devices(subject: CheckedNode, cluster: Cluster) -> Outcome:
-    node, present = subject.placement, [device["name"] for device in subject.facts["rdma"]["devices"]]
-    if "ib_devices" in node.overridden:
-        found = {port_name(rail.port) for rail in subject.rails}
-        if absent := [name for name in node.ib_ports if name not in found]:
+def devices(node: CheckedNode, cluster: Cluster) -> Outcome:
+    placement, present = node.placement, [device["name"] for device in node.facts["rdma"]["devices"]]
+    if "ib_devices" in placement.overridden:
+        rail_ports = {port_name(rail.port) for rail in node.rails}
+        if absent := [name for name in placement.ib_ports if name not in rail_ports]:
             detail = f"ib_devices asks for {listed(absent)}, but the node has {listed(present, 12) or 'no RDMA device'}"
             return Outcome("fail", detail, "Correct ib_devices for this host, or leave it out.")
-        if not node.ib_ports:
+        if not placement.ib_ports:
             return Outcome("pass", "ib_devices is empty, so RDMA is not checked")
-    usual = 0 if "ib_devices" in node.overridden else cluster.usual(_rail_count) or 0
-    if len(subject.rails) < (wanted := subject.wanted.get("ib_device_count", usual)):
-        source = "you expect" if "ib_device_count" in subject.wanted else "peers have"
+    most_common = 0 if "ib_devices" in placement.overridden else cluster.most_common(_rail_count) or 0
+    if len(node.rails) < (wanted := node.expected.get("ib_device_count", most_common)):
+        source = "you expect" if "ib_device_count" in node.expected else "peers have"
         return Outcome(
             "fail",
-            f"{counted(len(subject.rails), 'port')} on the compute fabric; {source} {wanted}"
-            + _lacking(subject, cluster),
-            "Look for the missing adapter with `lspci` and in `dmesg`, and report it to the provider. " + GO_WITHOUT,
+            f"{counted(len(node.rails), 'port')} on the compute fabric; {source} {wanted}"
+            + _missing_ports(node, cluster),
+            "Look for the missing adapter with `lspci` and in `dmesg`, and report it to the provider. " + WORKAROUND,
         )
-    if subject.rails:
-        return Outcome("pass", f"{counted(len(subject.rails), 'port')} on the compute fabric")
+    if node.rails:
+        return Outcome("pass", f"{counted(len(node.rails), 'port')} on the compute fabric")
     return Outcome("pass", f"no RDMA fabric ({listed(present)} left out)" if present else "no RDMA hardware")
 
 
-def port_state(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not subject.rails:
+def port_state(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if not node.rails:
         return None
-    ports = [rail.port for rail in subject.rails]
+    ports = [rail.port for rail in node.rails]
     if faulty := [port for port in ports if port["state"] and not is_active(port)]:
-        detail = listed((f"{spoken(port, subject)} is {_state(port)}" for port in faulty), 8)
-        if (most := max(cluster.tally(_active_count))) > _active_count(subject):
+        detail = listed((f"{describe_port(port, node)} is {_state(port)}" for port in faulty), 8)
+        if (most := max(cluster.count_by(_active_count))) > _active_count(node):
             detail += f"; peers have {counted(most, 'active port')}"
         if all(port["state"] in ("INIT", "ARMED") for port in faulty):
-            cure = "The link is up, but no subnet manager has configured it: start opensm, or ask the provider."
+            repair = "The link is up, but no subnet manager has configured it: start opensm, or ask the provider."
         else:
-            cure = "Have the cable, the transceiver and the switch port checked."
-        way_round = GO_WITHOUT if _active_count(subject) else "To go on without RDMA, set ib_devices to []."
-        return Outcome("fail", detail, f"{cure} {way_round}")
+            repair = "Have the cable, the transceiver and the switch port checked."
+        workaround = WORKAROUND if _active_count(node) else "To go on without RDMA, set ib_devices to []."
+        return Outcome("fail", detail, f"{repair} {workaround}")
     if unread := [port for port in ports if not port["state"]]:
         return _unreadable("state", unread)
     return Outcome("pass", f"{counted(len(ports), 'port')} active")
 
 
-def link_rate(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    active = [rail for rail in subject.rails if is_active(rail.port)]
+def link_rate(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    active = [rail for rail in node.rails if is_active(rail.port)]
     if not active:
         return None
     slow = []
-    source = "you expect" if "ib_link_rate" in subject.wanted else "others reach"
+    source = "you expect" if "ib_link_rate" in node.expected else "others reach"
     for rail in active:
-        # A port that the user chose from outside the compute fabric has nothing to live up to.
-        usual = rail.best_gbps and max(rail.best_gbps, cluster.usual(_best_rate) or 0)
-        expected = subject.wanted.get("ib_link_rate", usual)
+        # A port that the user chose outside the compute fabric has no expected rate.
+        most_common = rail.best_gbps and max(rail.best_gbps, cluster.most_common(_best_rate) or 0)
+        expected = node.expected.get("ib_link_rate", most_common)
         if (rate := rail.port["rate_gbps"]) and expected and rate < expected:
-            slow.append(f"{spoken(rail.port, subject)} runs at {rate:g} Gb/s where {source} {expected:g}")
+            slow.append(f"{describe_port(rail.port, node)} runs at {rate:g} Gb/s where {source} {expected:g}")
     if slow:
-        advice = "The slowest link sets the pace of the whole job. Have its cable reseated or replaced."
+        advice = "The slowest link slows the whole job. Have its cable reseated or replaced."
         return Outcome("fail", listed(slow, 8), advice)
     rates = {rail.port["rate_gbps"] or 0 for rail in active}
     if 0 in rates:
@@ -76,10 +76,10 @@ def link_rate(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", f"{listed(f'{rate:g}' for rate in sorted(rates))} Gb/s")
 
 
-def verbs_library(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not subject.rails:
+def verbs_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if not node.rails:
         return None
-    if error := subject.facts["rdma"]["verbs_error"]:
+    if error := node.facts["rdma"]["verbs_error"]:
         return Outcome(
             "fail",
             f"the verbs library does not load, so NCCL would use TCP: {error}",
@@ -88,9 +88,9 @@ def verbs_library(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", "libibverbs loads")
 
 
-def device_files(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    used = {rail.port["device"] for rail in subject.rails}
-    adapters = [device for device in subject.facts["rdma"]["devices"] if device["name"] in used]
+def device_files(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    used = {rail.port["device"] for rail in node.rails}
+    adapters = [device for device in node.facts["rdma"]["devices"] if device["name"] in used]
     if not adapters:
         return None
     if closed := [device["device_file"] for device in adapters if device["device_file_usable"] is False]:
@@ -105,14 +105,14 @@ def device_files(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome("pass", "the device files can be opened")
 
 
-def memlock(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not subject.rails:
+def memlock(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if not node.rails:
         return None
-    limit = subject.facts["limits"]["memlock_bytes"]
-    if limit == UNLIMITED or subject.facts["limits"]["memlock_exempt"]:
+    limit = node.facts["limits"]["memlock_bytes"]
+    if limit == UNLIMITED or node.facts["limits"]["memlock_exempt"]:
         return Outcome("pass", "locked memory is unlimited")
     detail = f"locked memory is limited to {limit / MIB:g} MiB"
-    if limit >= subject.wanted.get("memlock_limit", MEMLOCK_ENOUGH_GIB) * 1024 * MIB:
+    if limit >= node.expected.get("memlock_limit", MEMLOCK_ENOUGH_GIB) * 1024 * MIB:
         return Outcome("pass", detail)
     return Outcome(
         "fail" if limit <= MEMLOCK_TOO_LOW else "warn",
@@ -122,13 +122,12 @@ def memlock(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     )
 
 
-def ipoib_address(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    """One node without an address moves the whole job to Ethernet, which some providers do not connect."""
-    if not (peers := cluster.tally(_has_ipoib)[True]) or {"fabric_interface", "fabric_address"} & {
-        *subject.placement.overridden
-    }:
+def ipoib_address(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Warn about a node without an IPoIB address. It moves the whole job to Ethernet, which may not be connected."""
+    peers = cluster.count_by(_has_ipoib)[True]
+    if not peers or {"fabric_interface", "fabric_address"}.intersection(node.placement.overridden):
         return None
-    if _has_ipoib(subject):
+    if _has_ipoib(node):
         return Outcome("pass", "IPoIB is up")
     return Outcome(
         "warn",
@@ -137,49 +136,51 @@ def ipoib_address(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
     )
 
 
-def _rail_count(subject: CheckedNode) -> int | None:
-    return None if "ib_devices" in subject.placement.overridden else len(subject.rails) or None
+def _rail_count(node: CheckedNode) -> int | None:
+    return None if "ib_devices" in node.placement.overridden else len(node.rails) or None
 
 
-def _active_count(subject: CheckedNode) -> int:
-    return sum(is_active(rail.port) for rail in subject.rails)
+def _active_count(node: CheckedNode) -> int:
+    return sum(is_active(rail.port) for rail in node.rails)
 
 
-def _best_rate(subject: CheckedNode) -> float | None:
-    return max((rail.best_gbps for rail in subject.rails if rail.best_gbps), default=None)
+def _best_rate(node: CheckedNode) -> float | None:
+    return max((rail.best_gbps for rail in node.rails if rail.best_gbps), default=None)
 
 
-def _has_ipoib(subject: CheckedNode) -> bool:
-    return any(link.kind == "ipoib" for link in candidates(subject.facts))
+def _has_ipoib(node: CheckedNode) -> bool:
+    return any(link.kind == "ipoib" for link in candidates(node.facts))
 
 
-def _lacking(subject: CheckedNode, cluster: Cluster) -> str:
-    """Which ports a node is short of, as far as names can tell."""
-    own = {port_name(rail.port) for rail in subject.rails}
-    _, usual = cluster.usual(_rail_names) or (0, ())
-    if absent := [name for name in usual if name not in own]:
-        return f" ({listed(absent, 4)} missing)" if own else ""
-    others = [port for port in all_ports(subject.facts) if port_name(port) not in own and not is_active(port)]
-    return f" ({listed((f'{spoken(port)} is {_state(port)}' for port in others), 4)})" if others else ""
+def _missing_ports(node: CheckedNode, cluster: Cluster) -> str:
+    """Name the ports that the node lacks, by comparing port names with its peers'."""
+    rail_ports = {port_name(rail.port) for rail in node.rails}
+    _, most_common = cluster.most_common(_rail_names) or (0, ())
+    if absent := [name for name in most_common if name not in rail_ports]:
+        return f" ({listed(absent, 4)} missing)" if rail_ports else ""
+    others = [port for port in all_ports(node.facts) if port_name(port) not in rail_ports and not is_active(port)]
+    return f" ({listed((f'{describe_port(port)} is {_state(port)}' for port in others), 4)})" if others else ""
 
 
-def _rail_names(subject: CheckedNode) -> tuple[int, tuple[str, ...]] | None:
-    """The count comes first so that, in a tie, the node with more ports is the model."""
-    count = _rail_count(subject)
-    return (count, tuple(port_name(rail.port) for rail in subject.rails)) if count else None
+def _rail_names(node: CheckedNode) -> tuple[int, tuple[str, ...]] | None:
+    """Return the rail count and names. The count comes first so that the node with more ports wins a tie."""
+    count = _rail_count(node)
+    return (count, tuple(port_name(rail.port) for rail in node.rails)) if count else None
 
 
-def spoken(port: Port, subject: CheckedNode | None = None) -> str:
-    """With `subject`, also where its cable leads, if that is known."""
-    far = subject.cables.get(port_name(port)) if subject else None
+def describe_port(port: Port, node: CheckedNode | None = None) -> str:
+    """Format a port for a message. With `node`, add the switch port that it is cabled to, if known."""
+    far = node.cables.get(port_name(port)) if node else None
     return f"{port['device']} port {port['number']}" + (f" (cabled to {far})" if far else "")
 
 
 def _state(port: Port) -> str:
-    """In the words of ibstat, which operators know."""
+    """Format a port's state as ibstat does."""
     state = "Initializing" if port["state"] == "INIT" else str(port["state"]).capitalize()
     return state if port["physical_state"] in (None, "LinkUp") else f"{state} ({port['physical_state']})"
 
 
 def _unreadable(what: str, ports: list[Port]) -> Outcome:
-    return Outcome("unknown", f"sysfs gives no {what} for {listed(map(spoken, ports))}", "Compare with `ibstat`.")
+    return Outcome(
+        "unknown", f"sysfs gives no {what} for {listed(map(describe_port, ports))}", "Compare with `ibstat`."
+    )

@@ -1,4 +1,4 @@
-"""Whether each node reaches its neighbours over the fabric, and whose fault it is if not."""
+"""Check TCP connectivity between neighbouring nodes over the fabric, and find the node at fault."""
 
 import ipaddress
 from collections import defaultdict
@@ -13,25 +13,25 @@ ADVICE = "Look at the interface with `ip address`, then at firewalls, the partit
 
 
 def neighbours_of(index: int, ring: Sequence[Item]) -> list[Item]:
-    """The next two. With the two that try it, a node has four witnesses, so two bad ones cannot frame it."""
+    """Return the next two nodes in the ring. Each node is then on four paths, so two bad peers cannot fail it."""
     return [ring[(index + step) % len(ring)] for step in (1, 2) if step < len(ring)]
 
 
-def fabric_reach(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    reading, name = subject.health_data, subject.placement.name
-    if reading.address and not _holds_address(subject):
+def fabric_reach(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    data, name = node.health_data, node.placement.name
+    if data.address and not _holds_address(node):
         advice = "Bring the interface up or correct fabric_address. If the inventory is cached, add --flush-cache."
-        return Outcome("fail", f"the inventory gives it the address {reading.address}, which it does not have", advice)
-    paths = cluster.once(_paths)
-    if not (own := paths.get(name)):
-        if reading.unplaced:
-            return Outcome("warn", reading.unplaced, "A job on all these nodes cannot start until that is mended.")
-        if reading.neighbours:
+        return Outcome("fail", f"the inventory gives it the address {data.address}, which it does not have", advice)
+    paths = cluster.cached(_paths)
+    if not (node_paths := paths.get(name)):
+        if data.unplaced:
+            return Outcome("warn", data.unplaced, "A job on all these nodes cannot start until that is fixed.")
+        if data.neighbours:
             return Outcome("unknown", "none of its neighbours could take part", "Run again without the failed nodes.")
         return None
-    broken = {peer: error for peer, error in own.items() if error}
-    if len(broken) == len(own):
-        detail = f"no path between {reading.address} and {listed(broken)}: {next(iter(broken.values()))}"
+    broken = {peer: error for peer, error in node_paths.items() if error}
+    if len(broken) == len(node_paths):
+        detail = f"no path between {data.address} and {listed(broken)}: {next(iter(broken.values()))}"
         if all(_is_cut_off(paths[peer]) for peer in broken):
             detail += "; either end may be at fault"
         return Outcome("fail", detail, ADVICE)
@@ -42,12 +42,14 @@ def fabric_reach(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 
 def _paths(cluster: Cluster) -> dict[str, dict[str, str | None]]:
-    """For each node, the error on its path to each peer, whichever of the two tried it."""
-    sound = {own.placement.name: own for own in cluster.nodes if own.health_data.address and _holds_address(own)}
+    """Return the connection error, or None, between each node and each peer, in either direction."""
+    addressed = {
+        node.placement.name: node for node in cluster.nodes if node.health_data.address and _holds_address(node)
+    }
     paths: dict[str, dict[str, str | None]] = defaultdict(dict)
-    for name, subject in sound.items():
-        for peer, error in subject.health_data.neighbours.items():
-            if peer in sound:
+    for name, node in addressed.items():
+        for peer, error in node.health_data.neighbours.items():
+            if peer in addressed:
                 paths[name][peer] = paths[peer][name] = paths[name].get(peer) or error
     return paths
 
@@ -56,7 +58,7 @@ def _is_cut_off(paths: dict[str, str | None]) -> bool:
     return all(paths.values())
 
 
-def _holds_address(subject: CheckedNode) -> bool:
-    address = subject.health_data.address or ""
-    held = (text.partition("/")[0] for interface in subject.facts["interfaces"] for text in interface["addresses"])
+def _holds_address(node: CheckedNode) -> bool:
+    address = node.health_data.address or ""
+    held = (text.partition("/")[0] for interface in node.facts["interfaces"] for text in interface["addresses"])
     return address in held or ipaddress.ip_address(address).is_loopback

@@ -1,4 +1,4 @@
-"""The checks that need only the quick probe, under the names by which users know them."""
+"""List the preflight checks, which need only the quick probe, and run a list of checks on a node."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ CHECKS = (
     Check("ib_device_count", rdma.devices, rdma=True),
     Check("ib_port_state", rdma.port_state, rdma=True),
     Check("ib_link_rate", rdma.link_rate, rdma=True, stops_launch=False),
-    # A job may bring a library of its own. If it does not, launch_require_rdma stops it.
+    # A job may bring its own library. If it does not, launch_require_rdma stops it.
     Check("ib_verbs_library", rdma.verbs_library, rdma=True, stops_launch=False, nccl_only=True),
     Check("ib_device_files", rdma.device_files, rdma=True, nccl_only=True),
     Check("ipoib_address", rdma.ipoib_address, rdma=True),
@@ -22,8 +22,8 @@ CHECKS = (
 )
 
 
-def judge(subject: CheckedNode, cluster: Cluster, checks: Sequence[Check]) -> Iterator[tuple[Check, Finding]]:
-    """The findings of those checks that apply to this node."""
+def run_checks(node: CheckedNode, cluster: Cluster, checks: Sequence[Check]) -> Iterator[tuple[Check, Finding]]:
+    """Yield the finding of each check that applies to this node."""
     for check in checks:
-        if outcome := check.judge(subject, cluster):
+        if outcome := check.function(node, cluster):
             yield check, outcome.of(check.name)

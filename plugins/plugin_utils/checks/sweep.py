@@ -1,4 +1,4 @@
-"""Checks of the fabric as the few nodes that swept it saw it."""
+"""Check the fabric with the ibnetdiscover sweeps: missing hosts, and slow links between switches."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -7,85 +7,90 @@ from ...module_utils.probe.deep.facts import Cable, Sweep
 from ..text.names import counted, listed
 from ..topology.rails import is_active, port_name
 from .model import CheckedNode, Cluster, Outcome
-from .rdma import spoken
+from .rdma import describe_port
 
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 
 
 class SweepResult(NamedTuple):
-    """The sweep that saw one rail on the most nodes. A node on an island sees itself, which proves nothing."""
+    """The sweep that found one rail on the most nodes. An isolated node's sweep finds only that node."""
 
     sweeper: str
     sweep: Sweep
     seen: int
-    of: int
+    total: int
 
 
-def hosts_seen(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    sights = cluster.once(_sights)
-    ports = [(rail.port, sights[name]) for rail in subject.rails if (name := port_name(rail.port)) in sights]
-    guids = _guids(subject)
-    if not (ports := [(port, sight) for port, sight in ports if port_name(port) in guids]):
+def hosts_seen(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    best_sweeps = cluster.cached(_best_sweeps)
+    ports = [(rail.port, best_sweeps[name]) for rail in node.rails if (name := port_name(rail.port)) in best_sweeps]
+    guids = _guids(node)
+    if not (ports := [(port, best) for port, best in ports if port_name(port) in guids]):
         return None
-    unseen = [(port, sight) for port, sight in ports if guids[port_name(port)] not in sight.sweep["adapters"]]
+    unseen = [(port, best) for port, best in ports if guids[port_name(port)] not in best.sweep["adapters"]]
     if not unseen:
         return Outcome("pass", f"the sweep found {counted(len(ports), 'active port')}")
-    sight = max((sight for _, sight in unseen), key=lambda sight: sight.seen / sight.of)
+    best = max((best for _, best in unseen), key=lambda best: best.seen / best.total)
     return Outcome(
-        "fail" if 2 * sight.seen >= sight.of else "unknown",
-        f"a sweep from {sight.sweeper} found {sight.seen} of {sight.of} nodes, "
-        f"but not {listed((spoken(port) for port, _ in unseen), 4)} of this one",
+        "fail" if 2 * best.seen >= best.total else "unknown",
+        f"a sweep from {best.sweeper} found {best.seen} of {best.total} nodes, "
+        f"but not {listed((describe_port(port) for port, _ in unseen), 4)} of this one",
         "The two are not on one fabric. Compare `ibhosts` on both, and have the cabling and the switches checked.",
     )
 
 
-def switch_links(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    """These belong to no node, so the first node that swept them reports them."""
-    if not (subnets := cluster.once(_trunks).get(subject.placement.name)):
+def switch_links(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Check the links between switches. They belong to no node, so the first node that swept them reports them."""
+    if not (subnets := cluster.cached(_trunks).get(node.placement.name)):
         return None
     slow = []
     for trunks in subnets:
         rates = Counter(link["rate"] for link in trunks)
-        usual = max(rates, key=lambda rate: (rates[rate], _gbps(rate)))
+        most_common = max(rates, key=lambda rate: (rates[rate], _gbps(rate)))
         slow += [
-            f"{link['near']} to {link['far']} runs at {link['rate']} where others run at {usual}"
+            f"{link['near']} to {link['far']} runs at {link['rate']} where others run at {most_common}"
             for link in trunks
-            if 0 < _gbps(link["rate"]) < _gbps(usual)
+            if 0 < _gbps(link["rate"]) < _gbps(most_common)
         ]
     if slow:
-        return Outcome("warn", listed(slow, 6), "This node only saw it. Report the cable to whoever runs the fabric.")
+        return Outcome(
+            "warn", listed(slow, 6), "This node is not at fault. Report the cable to whoever runs the fabric."
+        )
     return Outcome("pass", f"{counted(sum(map(len, subnets)), 'link')} between switches, none slower than the rest")
 
 
-def _guids(subject: CheckedNode) -> dict[str, str]:
-    """Of the ports that a sweep should find. One that is down has a finding of its own."""
-    active = [port_name(rail.port) for rail in subject.rails if is_active(rail.port)]
-    return {name: guid for name in active if (guid := subject.deep["ports"][name]["guid"])}
+def _guids(node: CheckedNode) -> dict[str, str]:
+    """Return the GUIDs of the active rails. A port that is down is reported by ib_port_state instead."""
+    active = [port_name(rail.port) for rail in node.rails if is_active(rail.port)]
+    return {name: guid for name in active if (guid := node.deep["ports"][name]["guid"])}
 
 
-def _sights(cluster: Cluster) -> dict[str, SweepResult]:
+def _best_sweeps(cluster: Cluster) -> dict[str, SweepResult]:
     rails = defaultdict(list)
-    for subject in cluster.nodes:
-        for name, guid in _guids(subject).items():
+    for node in cluster.nodes:
+        for name, guid in _guids(node).items():
             rails[name].append(guid)
-    sweeps = [(subject.placement.name, sweep) for subject in cluster.nodes for sweep in subject.deep["sweeps"]]
-    sights = {}
+    sweeps = [(node.placement.name, sweep) for node in cluster.nodes for sweep in node.deep["sweeps"]]
+    best_sweeps = {}
     for name, guids in rails.items():
-        each = [SweepResult(by, own, sum(guid in own["adapters"] for guid in guids), len(guids)) for by, own in sweeps]
-        if (best := max(each, key=lambda sight: sight.seen, default=None)) and best.seen:
-            sights[name] = best
-    return sights
+        results = [
+            SweepResult(sweeper, sweep, seen=sum(guid in sweep["adapters"] for guid in guids), total=len(guids))
+            for sweeper, sweep in sweeps
+        ]
+        if (best := max(results, key=lambda result: result.seen, default=None)) and best.seen:
+            best_sweeps[name] = best
+    return best_sweeps
 
 
 def _trunks(cluster: Cluster) -> dict[str, list[list[Cable]]]:
-    found = defaultdict(list)
+    trunks_by_node = defaultdict(list)
     covered: set[str] = set()
-    for subject in cluster.nodes:
-        for sweep in subject.deep["sweeps"]:
+    for node in cluster.nodes:
+        for sweep in node.deep["sweeps"]:
             if sweep["trunks"] and covered.isdisjoint(sweep["adapters"]):
                 covered.update(sweep["adapters"])
-                found[subject.placement.name].append(sweep["trunks"])
-    return found
+                trunks_by_node[node.placement.name].append(sweep["trunks"])
+    return trunks_by_node
 
 
 def _gbps(rate: str) -> float:

@@ -1,4 +1,4 @@
-"""Checks of the node's disks and clock."""
+"""Check free disk space and clock skew."""
 
 import statistics
 
@@ -10,12 +10,12 @@ from .model import CheckedNode, Cluster, Outcome
 NEARLY_FULL = GIB
 
 
-def disk_space(subject: CheckedNode, cluster: Cluster) -> Outcome:
-    disks = subject.deep["disks"]
-    if stuck := [disk["path"] for disk in disks if not disk["writable"]]:
+def disk_space(node: CheckedNode, cluster: Cluster) -> Outcome:
+    disks = node.deep["disks"]
+    if unwritable := [disk["path"] for disk in disks if not disk["writable"]]:
         advice = "Look for disk errors in `dmesg` and at `df -i`, or move muster_home and muster_scratch."
-        return Outcome("fail", f"the disk of {listed(stuck)} is read-only or has no inode left", advice)
-    enough = subject.wanted["disk_space"]
+        return Outcome("fail", f"the disk of {listed(unwritable)} is read-only or has no inode left", advice)
+    enough = node.expected["disk_space"]
     if low := [disk for disk in disks if disk["free_bytes"] < enough * GIB]:
         return Outcome(
             "fail" if any(disk["free_bytes"] < NEARLY_FULL for disk in low) else "warn",
@@ -25,28 +25,30 @@ def disk_space(subject: CheckedNode, cluster: Cluster) -> Outcome:
     return Outcome("pass", f"at least {enough:g} GiB is free")
 
 
-def clock_skew(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    """A slow call widens the bounds on a node's clock, so it can hide a small skew but never invent one."""
+def clock_skew(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Compare the node's clock with its peers'. A slow call can hide a small skew, but cannot cause a false warning."""
     if len(cluster.nodes) < 2:
         return None
-    (low, high), (usual_low, usual_high) = _offset(subject), cluster.once(_usual_offset)
-    ahead, behind = low - usual_high, usual_low - high
-    if (skew := max(ahead, behind)) > subject.wanted["clock_skew"]:
+    (low, high), (median_low, median_high) = _offset(node), cluster.cached(_median_offset)
+    ahead, behind = low - median_high, median_low - high
+    if (skew := max(ahead, behind)) > node.expected["clock_skew"]:
         return Outcome(
             "warn",
             f"the clock is at least {duration(skew)} {'ahead of' if ahead > behind else 'behind'} its peers'",
-            "Start chrony or systemd-timesyncd. Skew muddles the order of logs, and breaks TLS and Slurm's munge.",
+            "Start chrony or systemd-timesyncd. Skew puts logs out of order, and breaks TLS and Slurm's munge.",
         )
-    return Outcome("pass", f"the clock is within {duration(max(high - usual_low, usual_high - low, 1))} of its peers'")
+    return Outcome(
+        "pass", f"the clock is within {duration(max(high - median_low, median_high - low, 1))} of its peers'"
+    )
 
 
-def _offset(subject: CheckedNode) -> tuple[float, float]:
-    """The least and the most by which the node's clock can be ahead of the controller's."""
-    (sent, answered), (began, ended) = subject.health_data.asked, subject.deep["clock"]
+def _offset(node: CheckedNode) -> tuple[float, float]:
+    """Return the lower and upper bound of the node's clock offset from the controller."""
+    (sent, answered), (began, ended) = node.health_data.asked, node.deep["clock"]
     return ended - answered, began - sent
 
 
-def _usual_offset(cluster: Cluster) -> tuple[float, float]:
-    """The controller has one vote, which decides between two nodes."""
+def _median_offset(cluster: Cluster) -> tuple[float, float]:
+    """Return the median bounds. The controller's clock is included, to break the tie between two nodes."""
     lows, highs = zip((0.0, 0.0), *map(_offset, cluster.nodes), strict=True)
     return statistics.median_low(lows), statistics.median_high(highs)

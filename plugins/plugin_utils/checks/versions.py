@@ -1,11 +1,11 @@
-"""Versions of drivers and firmware."""
+"""Parse and compare driver and firmware versions."""
 
 import re
 from typing import NamedTuple
 
 
 class Version(NamedTuple):
-    """Sorts as a number, so that of two equally common versions the newer is taken for the right one."""
+    """A version that sorts numerically, so that the newer of two equally common versions is the reference."""
 
     numbers: tuple[int, ...]
     text: str
@@ -15,6 +15,6 @@ class Version(NamedTuple):
         return cls(tuple(map(int, re.findall(r"[0-9]{1,18}", text))), text)
 
     def is_within(self, series: str) -> bool:
-        """`550.90.07` is within `550` and `550.90`."""
+        """Return whether the version starts with `series`: `550.90.07` is within `550` and `550.90`."""
         start = Version.of(series).numbers
         return self.numbers[: len(start)] == start

@@ -1,4 +1,4 @@
-"""The NVIDIA driver's error codes, by what each calls for."""
+"""Classify the NVIDIA driver's Xid errors by the repair that each needs."""
 
 import re
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Remedy(NamedTuple):
     advice: str | None
 
 
-# Worst first. The names are promised to users, who give them in health_xids.
+# Worst first. The names are public: users give them in health_xids.
 CLASSES = {
     "replace": Remedy("fail", "Send the provider the output of nvidia-bug-report.sh, and have the node replaced."),
     "reboot": Remedy("fail", "Reboot the node. If the Xid returns, have the node replaced."),
@@ -28,40 +28,40 @@ CODES = {
     "replace": (54,),
     "reboot": (79, 151, 168),
     "reset": (48, 62, 64, 74, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158, *LINK_ERRORS, RECOVERY_ACTION),
-    "ignore": (13, 31, 43, 45),  # a program's own faults, and the clean-up after them
+    "ignore": (13, 31, 43, 45),  # application errors, and the clean-up after them
 }
 TABLE = {code: name for name, codes in CODES.items() for code in codes}
 MILD = re.compile(r"\bNon-?fatal\b| to 0x0 ", re.IGNORECASE)
 
 
-def xids(subject: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not (gpus := subject.deep["gpus"]):
+def xids(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if not (gpus := node.deep["gpus"]):
         return None
     if reason := gpus["errors"].get("xids"):
         advice = "Run with --become, or add the login to the group adm or systemd-journal."
         return Outcome("unknown", f"the kernel log cannot be read: {reason}", advice)
     order = list(CLASSES)
-    classed = sorted(((_class(xid, subject), xid) for xid in gpus["xids"]), key=lambda pair: order.index(pair[0]))
-    if not (serious := [(name, xid) for name, xid in classed if name != "ignore"]):
-        codes = listed(sorted({xid["code"] for _, xid in classed}))
+    classified = sorted(((_class(xid, node), xid) for xid in gpus["xids"]), key=lambda pair: order.index(pair[0]))
+    if not (serious := [(name, xid) for name, xid in classified if name != "ignore"]):
+        codes = listed(sorted({xid["code"] for _, xid in classified}))
         return Outcome("pass", f"only harmless or old Xids: {codes}" if codes else "no Xid in the kernel log")
-    places = {gpu["slot"]: f"GPU {gpu['index']}" for gpu in gpus["vitals"]}
-    each = dict.fromkeys(
-        f"{'SXid' if xid['switch'] else 'Xid'} {xid['code']} on {places.get(xid['slot'], xid['slot'])}"
+    gpu_by_slot = {gpu["slot"]: f"GPU {gpu['index']}" for gpu in gpus["vitals"]}
+    descriptions = dict.fromkeys(
+        f"{'SXid' if xid['switch'] else 'Xid'} {xid['code']} on {gpu_by_slot.get(xid['slot'], xid['slot'])}"
         for _, xid in serious
     )
     name, first = serious[0]
     when = "" if first["age"] is None else f", {duration(first['age'])} ago"
-    return Outcome(CLASSES[name].verdict, f'{listed(each, 4)}: "{first["line"]}"{when}', CLASSES[name].advice)
+    return Outcome(CLASSES[name].verdict, f'{listed(descriptions, 4)}: "{first["line"]}"{when}', CLASSES[name].advice)
 
 
-def _class(xid: Xid, subject: CheckedNode) -> str:
+def _class(xid: Xid, node: CheckedNode) -> str:
     if xid["switch"]:
         name = "reboot" if "Fatal" in xid["line"] else "watch"
-    elif not (name := subject.health_data.options.xids.get(xid["code"], "")):
+    elif not (name := node.health_data.options.xids.get(xid["code"], "")):
         mild = xid["code"] in (*LINK_ERRORS, RECOVERY_ACTION) and MILD.search(xid["line"])
         name = "watch" if mild else TABLE.get(xid["code"], "watch")
-    # A reset leaves no mark in the log, so an old Xid may have had its cure. A reboot would have emptied the log.
-    if (xid["age"] or 0) > subject.wanted["gpu_xid"]:
+    # A GPU reset is not logged, so an old Xid may already be fixed. A reboot would have cleared the log.
+    if (xid["age"] or 0) > node.expected["gpu_xid"]:
         return {"reset": "watch", "watch": "ignore"}.get(name, name)
     return name

@@ -1,1 +1,1 @@
-"""How hosts get their variables: from the user first, and otherwise from what the probe found."""
+"""Build the inventory: probe the hosts, and set the variables that the user has not set."""

@@ -1,4 +1,4 @@
-"""The options of an inventory file, beyond what Ansible checks."""
+"""Validate the options of an inventory file beyond what Ansible checks."""
 
 import difflib
 from collections.abc import Collection, Iterable
@@ -11,16 +11,16 @@ from ..text.names import listed
 SOURCE_OPTIONS = sorted({name for provider in PROVIDERS.values() for name in provider.OPTIONS})
 
 
-def choose_provider(source: str | None, written: Iterable[str], known: Collection[str]) -> type[Provider]:
-    """Also refuses options that would be ignored, since a misspelt one can mean the wrong nodes."""
+def choose_provider(source: str | None, given: Iterable[str], known: Collection[str]) -> type[Provider]:
+    """Return the provider for `source`. Refuse unknown options, since a misspelt one could select the wrong nodes."""
     if source not in PROVIDERS:
-        fault = f"`source` is {source!r}" if source else "`source` is missing"
-        raise MusterError(f"{fault}. The sources are {listed(PROVIDERS, len(PROVIDERS))}.")
+        problem = f"`source` is {source!r}" if source else "`source` is missing"
+        raise MusterError(f"{problem}. The sources are {listed(PROVIDERS, len(PROVIDERS))}.")
     provider = PROVIDERS[source]
-    for name in map(str, written):
+    for name in map(str, given):
         if name not in known:
-            near = difflib.get_close_matches(name, known, 1)
-            advice = f"Did you mean `{near[0]}`?" if near else "Variables go in group_vars/cluster.yml."
+            similar = difflib.get_close_matches(name, known, 1)
+            advice = f"Did you mean `{similar[0]}`?" if similar else "Variables go in group_vars/cluster.yml."
             raise MusterError(f"`{name}` is not an option of muster.cluster.nodes. {advice}")
         if name in SOURCE_OPTIONS and name not in provider.OPTIONS:
             raise MusterError(f"`source: {source}` does not take `{name}`. Remove it.")

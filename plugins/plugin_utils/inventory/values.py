@@ -1,4 +1,4 @@
-"""The host variables that the plugin works out from the facts."""
+"""Compute each host's rank, fabric address, GPU count and RDMA devices for the inventory."""
 
 import contextlib
 from typing import Any
@@ -12,30 +12,32 @@ from ..topology.overrides import read_overrides, set_by_user
 from ..topology.placement import place_nodes, rank_keys
 
 
-def work_out(hosts: dict[str, Templar], facts: dict[str, Facts]) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """Values for each of the cluster's hosts, and warnings.
+def compute_host_variables(
+    hosts: dict[str, Templar], facts: dict[str, Facts]
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """Return the variables for each host of the cluster, and warnings.
 
-    Nothing here fails the source. A launch refuses for the same reasons, while `status` and `stop` must still work.
+    Errors become warnings: a launch raises the same errors later, and `status` and `stop` must keep working.
     """
     warnings = []
     given = {host: _given(templar) for host, templar in hosts.items()}
-    stated = {}
+    overrides = {}
     for host in hosts:
         try:
-            stated[host] = read_overrides(host, given[host])
-        except MusterError as refusal:
-            warnings.append(str(refusal))
-            given[host], stated[host] = {}, read_overrides(host, {})
+            overrides[host] = read_overrides(host, given[host])
+        except MusterError as error:
+            warnings.append(str(error))
+            given[host], overrides[host] = {}, read_overrides(host, {})
     del warnings[1:]  # one bad group variable would otherwise warn once per host
-    values: dict[str, dict[str, Any]] = {host: {"node_rank": rank} for host, rank in rank_keys(stated).items()}
+    values: dict[str, dict[str, Any]] = {host: {"node_rank": rank} for host, rank in rank_keys(overrides).items()}
     if not facts:
         return values, warnings
     names = ["gpu_count", "ib_devices"]
     try:
         nodes = place_nodes(facts, given)
         names += ["fabric_interface", "fabric_address", "fabric_kind"]
-    except MusterError as refusal:
-        warnings.append(str(refusal))
+    except MusterError as error:
+        warnings.append(str(error))
         nodes = place_nodes(facts, given, need_network=False)
     for node in nodes:
         values[node.name] |= {name: getattr(node, name) for name in names}
@@ -43,8 +45,8 @@ def work_out(hosts: dict[str, Templar], facts: dict[str, Facts]) -> tuple[dict[s
 
 
 def _given(templar: Templar) -> dict[str, Any]:
-    given = {}
+    values = {}
     for name in set_by_user(templar.available_variables):
         with contextlib.suppress(AnsibleError):  # it may need variables that only the play has
-            given[name] = templar.template(templar.available_variables[name])
-    return given
+            values[name] = templar.template(templar.available_variables[name])
+    return values

@@ -1,1 +1,1 @@
-"""Where lists of nodes come from: one file per `source` of the inventory plugin."""
+"""List a cluster's nodes. There is one provider for each `source` of the inventory plugin."""

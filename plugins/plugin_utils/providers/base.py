@@ -1,4 +1,4 @@
-"""What every source of nodes offers."""
+"""Base classes of the providers, and the types that they return."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -12,7 +12,7 @@ from ...module_utils.common.errors import MusterError
 from .request import ProvisionPlan, ProvisionRequest
 from .waiting import Waiter
 
-Resource = dict[str, Any]  # as a service gives it
+Resource = dict[str, Any]  # a JSON object from a provider's API
 
 
 @dataclass(frozen=True)
@@ -21,22 +21,22 @@ class Machine:
     host: str | None = None
     port: int | None = None
     user: str | None = None
-    instance_id: str | None = None  # outlives names and addresses, which rented nodes reuse
-    host_keys: list[str] = field(default_factory=list)  # each a type and a key, as in known_hosts
-    ssh_args: list[str] = field(default_factory=list)  # they come after the user's own
-    unavailable: str | None = None  # why there is no way to log in, and what to do
+    instance_id: str | None = None  # stable, unlike names and addresses, which cloud providers reuse
+    host_keys: list[str] = field(default_factory=list)  # "type key", as in known_hosts
+    ssh_args: list[str] = field(default_factory=list)  # appended to the user's arguments
+    unavailable: str | None = None  # why SSH is not possible yet, and what to do
     details: dict[str, Any] = field(default_factory=dict)  # becomes the host variable `muster_instance`
-    variables: dict[str, Any] = field(default_factory=dict)  # host variables, where the user sets none
+    variables: dict[str, Any] = field(default_factory=dict)  # host variables; the user's values override them
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Plain JSON throughout and free of credentials, since it is cached."""
+    """A provider's list of machines. It is cached, so it holds only JSON values and no credentials."""
 
     machines: list[Machine]
     cluster_id: str | None = None  # names the known_hosts file of machines that have an `instance_id`
     warnings: list[str] = field(default_factory=list)
-    login: Machine | None = None  # through which jobs reach the machines
+    login: Machine | None = None  # the Slurm login node
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
@@ -45,13 +45,13 @@ class Listing:
 
 
 class Provider(ABC):
-    """One `source` of the inventory plugin. Its failures are Refusals."""
+    """One `source` of the inventory plugin. Its methods raise MusterError on failure."""
 
-    OPTIONS: ClassVar[tuple[str, ...]]  # those of the plugin's options that only some sources take
-    CACHE_LISTING: ClassVar[bool] = False  # listing is slow enough to be worth a stale answer
-    PROBE: ClassVar[bool] = True  # its machines take SSH
-    NO_ANSWER: ClassVar[str] = "Check that the node is up, and that `ssh` reaches it from here."
-    KEY_REFUSED: ClassVar[str] = (
+    OPTIONS: ClassVar[tuple[str, ...]]  # the source-specific plugin options that it accepts
+    CACHE_LISTING: ClassVar[bool] = False  # true if listing is slow enough to be worth caching
+    PROBE: ClassVar[bool] = True  # true if its machines accept SSH logins
+    UNREACHABLE_ADVICE: ClassVar[str] = "Check that the node is up, and that `ssh` reaches it from here."
+    LOGIN_REFUSED_ADVICE: ClassVar[str] = (
         "Check `user`, and that your public key is on the node and your private key is in ssh-agent."
     )
 
@@ -59,27 +59,27 @@ class Provider(ABC):
         self.options = options
 
     @abstractmethod
-    def listing(self, earlier: InventoryManager) -> Listing:
-        """The cluster's machines, usable or not. `earlier` holds the hosts of the inventory sources before this one."""
+    def listing(self, existing_inventory: InventoryManager) -> Listing:
+        """List all of the cluster's machines. `existing_inventory` holds the hosts of the sources read so far."""
 
 
 class CloudProvider(Provider):
-    """A source that provision.yml and teardown.yml can change. A cluster that is not there yet lists as empty."""
+    """A provider that provision.yml and teardown.yml can change. A cluster that does not exist lists as empty."""
 
-    SERVICE: ClassVar[str]  # for people: "SF Compute"
-    WISHES: ClassVar[tuple[str, ...]] = ()  # the provision_* variables that it honours
+    SERVICE: ClassVar[str]  # the name in messages, such as "SF Compute"
+    VARIABLES: ClassVar[tuple[str, ...]] = ()  # the provision_* variables that it supports
     CACHE_LISTING = True
 
-    def listing(self, earlier: InventoryManager) -> Listing:
+    def listing(self, existing_inventory: InventoryManager) -> Listing:
         with known_shapes(self.SERVICE):
-            return self.rented()
+            return self.list_cluster()
 
     @abstractmethod
-    def rented(self) -> Listing: ...
+    def list_cluster(self) -> Listing: ...
 
     @abstractmethod
-    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
-        """Refuses here, before any step, whatever can be known to fail."""
+    def plan_provision(self, request: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
+        """Plan the steps without changing anything. Raise here for any failure that can be foreseen."""
 
     @abstractmethod
     def plan_teardown(self, waiter: Waiter) -> ProvisionPlan: ...
@@ -97,6 +97,6 @@ def known_shapes(service: str) -> Iterator[None]:
 
 
 def new_names(cluster: str, present: list[str], nodes: int) -> list[str]:
-    """Names for the nodes that are lacking, with the lowest numbers that are free."""
+    """Name the nodes that must be created, using the lowest free numbers."""
     free = (name for number in range(nodes) if (name := f"{cluster}-{number}") not in present)
     return list(free)[: max(0, nodes - len(present))]

@@ -1,4 +1,4 @@
-"""Credentials, from where each vendor's own tools keep them. No message repeats them."""
+"""Read provider credentials from the environment and the vendors' config files, without ever printing them."""
 
 import os
 import re
@@ -26,20 +26,20 @@ def read_toml(path: Path) -> dict[str, Any]:
     return _read(path, "TOML", lambda data: tomllib.loads(data.decode("utf-8-sig")))
 
 
-def one_word(secret: object, place: str) -> str:
-    word = str(secret).strip().removeprefix("Bearer ")
-    if not re.fullmatch(r"[!-~]+", word):
-        raise MusterError(f"{place} holds spaces or other characters that no token has. Give the token alone.")
-    return word
+def clean_token(secret: object, origin: str) -> str:
+    token_text = str(secret).strip().removeprefix("Bearer ")
+    if not re.fullmatch(r"[!-~]+", token_text):
+        raise MusterError(f"{origin} holds spaces or other characters that no token has. Give the token alone.")
+    return token_text
 
 
-def with_token(service: str, url: str, token: object, place: str, advice: Mapping[int, str]) -> Api:
-    word = one_word(token, place)
-    return Api(service, url, lambda *_: {"Authorization": f"Bearer {word}"}, (word,), advice)
+def with_token(service: str, url: str, token: object, origin: str, advice: Mapping[int, str]) -> Api:
+    token_text = clean_token(token, origin)
+    return Api(service, url, lambda *_: {"Authorization": f"Bearer {token_text}"}, (token_text,), advice)
 
 
 def _read(path: Path, language: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
-    """Empty where there is no file."""
+    """Parse a config file. A missing file counts as empty."""
     try:
         value = parse(path.read_bytes()) or {}
     except FileNotFoundError:
@@ -48,7 +48,7 @@ def _read(path: Path, language: str, parse: Callable[[bytes], Any]) -> dict[str,
         raise MusterError(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, yaml.YAMLError) as error:
         line = re.search(r"line \d+", str(error))  # the rest may quote a secret
-        raise MusterError(f"{path} is not {language} in UTF-8{f': see {line[0]}' if line else ''}. Mend it.") from None
+        raise MusterError(f"{path} is not {language} in UTF-8{f': see {line[0]}' if line else ''}. Fix it.") from None
     if not isinstance(value, dict):
-        raise MusterError(f"{path} must have keys and values. Mend it.")
+        raise MusterError(f"{path} must have keys and values. Fix it.")
     return value

@@ -1,10 +1,11 @@
-"""`source: dstack`: the instances of a fleet.
+"""Provider for `source: dstack`: list and delete the instances of a fleet.
 
-A fleet's spec can hold secrets, so only what a login needs is taken from it.
+A fleet's spec can hold secrets, so only its SSH settings are read.
 """
 
 import shlex
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 
 from ...module_utils.common.errors import MusterError
@@ -28,10 +29,22 @@ WITHOUT_SSH = {
         "dstack does not list this backend's SSH ports. Set ansible_host, ansible_port and ansible_user for the node.",
     ),
 }
-STARTING = ("pending", "provisioning")
-ENDED = ("terminating", "terminated")
 
-CREATE = (
+
+class Status(StrEnum):
+    """The fleet and instance states that Muster acts on. dstack may report others."""
+
+    PENDING = "pending"
+    PROVISIONING = "provisioning"
+    BUSY = "busy"
+    TERMINATING = "terminating"
+    TERMINATED = "terminated"
+
+
+STARTING = (Status.PENDING, Status.PROVISIONING)
+ENDED = (Status.TERMINATING, Status.TERMINATED)
+
+HOW_TO_CREATE = (
     "Create it with `dstack apply -f FILE`. For a Crusoe fleet whose VMs take your own key, give the file to "
     "provision.yml instead: -i inventories/crusoe -e provision_fleet=FILE"
 )
@@ -40,79 +53,89 @@ CREATE = (
 class Dstack(CloudProvider):
     SERVICE = "dstack"
     OPTIONS = ("fleet", "project", "api_url")
-    KEY_REFUSED = (
+    LOGIN_REFUSED_ADVICE = (
         "dstack gives a cloud fleet's VMs the project's key alone, which stays on its server. Append your public key "
         "to ~/.ssh/authorized_keys on each VM (`ssh RUN-host` gets there while you are attached to a dstack run), or "
         "make a Crusoe fleet with provision.yml and provision_fleet. For an SSH fleet, check its identity_file."
     )
 
-    def rented(self) -> Listing:
-        fleet, absence = self._fleet()
+    def list_cluster(self) -> Listing:
+        fleet, not_found_message = self._fleet()
         if not fleet:
-            return Listing([], warnings=[f"{absence} {CREATE}"])
+            return Listing([], warnings=[f"{not_found_message} {HOW_TO_CREATE}"])
         live = _live(fleet)
         ssh = fleet["spec"]["configuration"].get("ssh_config") or {}
         warnings = [] if live else [_empty(fleet)]
-        if busy := [own["name"] for own in live if own["status"] == "busy"]:
+        if busy := [instance["name"] for instance in live if instance["status"] == Status.BUSY]:
             warnings.append(f"dstack runs jobs on {listed(busy)}, and does not know of Muster's. See `dstack ps`.")
-        if sick := [own["name"] for own in live if own.get("unreachable") or own.get("health_status") == "failure"]:
-            warnings.append(f"dstack finds {listed(sick)} unreachable or unhealthy. See `dstack fleet`.")
-        return Listing([self._machine(own, ssh) for own in live], f"dstack-{fleet['id']}", warnings)
+        if unhealthy := [
+            instance["name"]
+            for instance in live
+            if instance.get("unreachable") or instance.get("health_status") == "failure"
+        ]:
+            warnings.append(f"dstack finds {listed(unhealthy)} unreachable or unhealthy. See `dstack fleet`.")
+        return Listing([self._machine(instance, ssh) for instance in live], f"dstack-{fleet['id']}", warnings)
 
-    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
-        """dstack makes its own fleets, so this only waits for one."""
-        fleet, absence = self._fleet()
+    def plan_provision(self, request: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
+        """Wait for the fleet's instances. dstack creates them itself."""
+        fleet, not_found_message = self._fleet()
         if not fleet:
-            raise MusterError(f"{absence} {CREATE}")
+            raise MusterError(f"{not_found_message} {HOW_TO_CREATE}")
         if not (live := _live(fleet)):
             raise MusterError(_empty(fleet))
-        if any(own.get("backend") == "kubernetes" for own in live):
+        if any(instance.get("backend") == "kubernetes" for instance in live):
             raise MusterError(KUBERNETES)
-        names = [own["name"] for own in live]
+        names = [instance["name"] for instance in live]
 
         def starting() -> str:
-            states = {own["name"]: own["status"] for own in _live(self._fleet()[0])}
+            states = {instance["name"]: instance["status"] for instance in _live(self._fleet()[0])}
             if ended := [name for name in names if name not in states]:
                 raise MusterError(f"dstack ended {listed(ended)} before the start. `dstack fleet` gives the reason.")
             return by_state({name: state for name, state in states.items() if state in STARTING})
 
-        return ProvisionPlan(nodes=names, settle=lambda: waiter.until("the instances", starting))
+        return ProvisionPlan(nodes=names, wait_until_done=lambda: waiter.until("the instances", starting))
 
     def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
-        fleet, absence = self._fleet()
+        fleet, not_found_message = self._fleet()
         if not fleet:
-            return ProvisionPlan(notes=[absence])
-        if busy := [own["name"] for own in _live(fleet) if own["status"] == "busy"]:
+            return ProvisionPlan(notes=[not_found_message])
+        if busy := [instance["name"] for instance in _live(fleet) if instance["status"] == Status.BUSY]:
             raise MusterError(f"dstack runs jobs on {listed(busy)}. End them first with `dstack stop`.")
 
         def remaining() -> str:
-            left = self._fleet()[0]
-            states = {own["name"]: own["status"] for own in left.get("instances", ()) if own["status"] != "terminated"}
-            return by_state(states) or (f"it is {left['status']}" if left else "")
+            current = self._fleet()[0]
+            states = {
+                instance["name"]: instance["status"]
+                for instance in current.get("instances", ())
+                if instance["status"] != Status.TERMINATED
+            }
+            return by_state(states) or (f"it is {current['status']}" if current else "")
 
-        plan = ProvisionPlan(settle=lambda: waiter.until("the fleet to go", remaining))
-        if fleet["status"] != "terminating":
-            names = listed((own["name"] for own in _live(fleet)), len(fleet["instances"])) or "no instances"
-            fate = "the hosts stay up" if fleet["spec"]["configuration"].get("ssh_config") else "their disks go too"
+        plan = ProvisionPlan(wait_until_done=lambda: waiter.until("the fleet to go", remaining))
+        if fleet["status"] != Status.TERMINATING:
+            names = listed((instance["name"] for instance in _live(fleet)), len(fleet["instances"])) or "no instances"
+            effect = "the hosts stay up" if fleet["spec"]["configuration"].get("ssh_config") else "their disks go too"
             plan.add(
-                f"Delete the dstack fleet {fleet['name']}, with {names}: {fate}",
+                f"Delete the dstack fleet {fleet['name']}, with {names}: {effect}",
                 lambda: self._call("delete", {"names": [fleet["name"]]}),
             )
         return plan
 
     def _fleet(self) -> tuple[Resource, str]:
-        """Empty if there is none, and what to say then."""
+        """Return the fleet, or {} if it does not exist, and the message to show in that case."""
         if not (wanted := self.options["fleet"]):
             raise MusterError("`source: dstack` needs `fleet`, the name of the fleet.")
-        visible = [own for own in self._call("list", {}) if own["status"] != "terminated"]
-        others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
-        found = next((own for own in visible if own["name"] == wanted), {})
+        visible = [fleet for fleet in self._call("list", {}) if fleet["status"] != Status.TERMINATED]
+        others = f" It has {listed(fleet['name'] for fleet in visible)}." if visible else ""
+        found = next((fleet for fleet in visible if fleet["name"] == wanted), {})
         return found, f"The dstack project has no fleet {wanted}.{others}"
 
     def _call(self, verb: str, body: Resource) -> list[Resource]:
-        url, token, project, place = _credentials(self.options["project"], self.options["api_url"])
-        advice = dict.fromkeys((401, 403), f"Check the token in {place}, and that its user belongs to {project}.")
-        api = with_token(self.SERVICE, url, token, place, advice)
+        url, token, project, token_origin = _credentials(self.options["project"], self.options["api_url"])
+        advice = dict.fromkeys(
+            (401, 403), f"Check the token in {token_origin}, and that its user belongs to {project}."
+        )
+        api = with_token(self.SERVICE, url, token, token_origin, advice)
         return api.request("POST", f"/api/project/{segment(project)}/fleets/{verb}", body=body, idempotent=True)
 
     def _machine(self, instance: Resource, ssh: Resource) -> Machine:
@@ -124,44 +147,44 @@ class Dstack(CloudProvider):
             "type": (instance.get("instance_type") or {}).get("name"),
             "price": instance.get("price"),
         }
-        entries = [own for own in ssh.get("hosts") or () if isinstance(own, dict) and own["hostname"] == host]
-        login = ssh | {key: value for own in entries[:1] for key, value in own.items() if value}
+        entries = [entry for entry in ssh.get("hosts") or () if isinstance(entry, dict) and entry["hostname"] == host]
+        login = ssh | {key: value for entry in entries[:1] for key, value in entry.items() if value}
         user = self.options["user"] or login.get("user") or LOGINS.get(str(backend))
         machine = Machine(instance["name"], user=user, instance_id=instance["id"], details=details)
         if backend in WITHOUT_SSH:
             return replace(machine, unavailable=WITHOUT_SSH[backend])
         if state in STARTING or not host or not is_host(host):
             return replace(machine, unavailable=f"The instance is {state}, and has no address yet. Wait for dstack.")
-        words = _identity(login)
+        ssh_args = _identity(login)
         if jump := login.get("proxy_jump"):
             if not (is_host(jump["hostname"]) and HOST_NAME.fullmatch(jump["user"])):
                 return replace(machine, unavailable="The fleet's proxy_jump is not a plain user and host.")
             command = ["ssh", *_identity(jump), "-p", str(int(jump.get("port") or 22)), "-l", jump["user"]]
-            words += ["-o", f"ProxyCommand={shlex.join(command).replace('%', '%%')} -W '[%h]:%p' {jump['hostname']}"]
-        return replace(machine, host=host, port=int(login["port"]) if login.get("port") else None, ssh_args=words)
+            ssh_args += ["-o", f"ProxyCommand={shlex.join(command).replace('%', '%%')} -W '[%h]:%p' {jump['hostname']}"]
+        return replace(machine, host=host, port=int(login["port"]) if login.get("port") else None, ssh_args=ssh_args)
 
 
 def _credentials(project: str | None, api_url: str | None) -> tuple[str, str, str, str]:
-    """The server, the token, the project, and where the token is kept."""
+    """Return the server's URL, the token, the project, and where the token came from."""
     url, token = api_url or from_environment("DSTACK_SERVER_URL"), from_environment("DSTACK_TOKEN")
     project = project or from_environment("DSTACK_PROJECT")
     if url and token and project:
         return url, token, project, "DSTACK_TOKEN"
     path = Path.home() / ".dstack" / "config.yml"
     projects = read_yaml(path).get("projects") or ()
-    found = next((own for own in projects if (own["name"] == project if project else own.get("default"))), None)
-    if not found:
+    saved = next((entry for entry in projects if (entry["name"] == project if project else entry.get("default"))), None)
+    if not saved:
         raise MusterError(
             f"{path} has no {f'project {project}' if project else 'default project'}. Add it with `dstack project "
             "add`, set `project` in the inventory, or export DSTACK_SERVER_URL, DSTACK_TOKEN and DSTACK_PROJECT."
         )
-    if token:  # it goes to the server that it was exported with
-        return url or found["url"], token, found["name"], "DSTACK_TOKEN"
-    return api_url or found["url"], found["token"], found["name"], str(path)
+    if token:  # an exported token belongs to the exported server
+        return url or saved["url"], token, saved["name"], "DSTACK_TOKEN"
+    return api_url or saved["url"], saved["token"], saved["name"], str(path)
 
 
 def _live(fleet: Resource) -> list[Resource]:
-    return [own for own in fleet.get("instances", ()) if own["status"] not in ENDED]
+    return [instance for instance in fleet.get("instances", ()) if instance["status"] not in ENDED]
 
 
 def _empty(fleet: Resource) -> str:
@@ -174,6 +197,6 @@ def _empty(fleet: Resource) -> str:
 
 
 def _identity(login: Resource) -> list[str]:
-    """The path is one of the machine on which the fleet was applied, which may not be this one."""
+    """Return ssh's `-i` option if the key exists here. The fleet may have been applied on another machine."""
     path = Path(login.get("identity_file") or "").expanduser()
     return ["-i", str(path.absolute())] if path.is_file() else []

@@ -1,4 +1,4 @@
-"""`source: inventory`: hosts that other inventory sources have added."""
+"""Provider for `source: inventory`: reuse the hosts that earlier inventory sources added."""
 
 from ansible import constants
 from ansible.inventory.manager import InventoryManager
@@ -8,18 +8,18 @@ from .base import Listing, Machine, Provider
 from .hosts import entries
 
 
-class EarlierSources(Provider):
+class ExistingInventory(Provider):
     OPTIONS = ("hosts",)
 
-    def listing(self, earlier: InventoryManager) -> Listing:
+    def listing(self, existing_inventory: InventoryManager) -> Listing:
         if patterns := entries(self.options["hosts"]):
             for pattern in patterns:
-                if pattern[0] not in "!&" and not earlier.get_hosts([pattern]):
+                if pattern[0] not in "!&" and not existing_inventory.get_hosts([pattern]):
                     raise MusterError(f"`hosts` has {pattern}, which matches no host or group of the earlier sources.")
-            names = [host.name for host in earlier.get_hosts(patterns)]
+            names = [host.name for host in existing_inventory.get_hosts(patterns)]
         else:
-            names = earlier.get_groups_dict().get("cluster") or [
-                name for name in earlier.hosts if name not in constants.LOCALHOST
+            names = existing_inventory.get_groups_dict().get("cluster") or [
+                name for name in existing_inventory.hosts if name not in constants.LOCALHOST
             ]
         if not names:
             raise MusterError(

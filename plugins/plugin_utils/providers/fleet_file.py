@@ -1,4 +1,4 @@
-"""A dstack fleet file, read as a request for Crusoe VMs."""
+"""Parse a dstack fleet file as a request for Crusoe VMs."""
 
 import math
 import re
@@ -10,9 +10,9 @@ from ...module_utils.common.errors import MusterError
 from ..config.dstack_files import read_dstack_file
 from ..text.names import listed
 
-HONOURED = {"type", "nodes", "placement", "backends", "regions", "instance_types", "resources", "spot_policy"}
-# These steer dstack's own scheduler, so the same VMs come of the file without them.
-WITHOUT_EFFECT = {"name", "blocks", "idle_duration", "retry", "tags", "resources.shm_size"}
+SUPPORTED_KEYS = {"type", "nodes", "placement", "backends", "regions", "instance_types", "resources", "spot_policy"}
+# These only affect dstack's scheduler, so ignoring them gives the same VMs.
+IGNORED_KEYS = {"name", "blocks", "idle_duration", "retry", "tags", "resources.shm_size"}
 VENDORS = {"nvidia", "amd"}
 GIGABYTES = {"": 1, "mb": 1 / 1024, "gb": 1, "tb": 1024}
 
@@ -25,16 +25,16 @@ KUBERNETES = (
 
 @dataclass(frozen=True)
 class Range:
-    least: float = 0
-    most: float = math.inf
+    minimum: float = 0
+    maximum: float = math.inf
 
-    def admits(self, value: float | None) -> bool:
-        return self == Range() or (value is not None and self.least <= value <= self.most)
+    def contains(self, value: float | None) -> bool:
+        return self == Range() or (value is not None and self.minimum <= value <= self.maximum)
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """What one node must have. Memory is in GB, and names are in lower case."""
+    """Hardware requirements for one node. Memory is in GB, and names are in lower case."""
 
     gpu_names: tuple[str, ...] = ()
     gpu_vendor: str | None = None
@@ -46,7 +46,7 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Fleet:
-    nodes: int = 0  # to make at once
+    nodes: int = 0  # how many to create immediately
     types: list[str] = field(default_factory=list)
     locations: list[str] = field(default_factory=list)
     hardware: Hardware = Hardware()
@@ -56,8 +56,8 @@ class Fleet:
 def read_fleet(path: Path) -> Fleet:
     try:
         return _fleet(read_dstack_file(path, "fleet"))
-    except MusterError as refusal:
-        raise MusterError(f"provision_fleet {path}: {refusal}") from None
+    except MusterError as error:
+        raise MusterError(f"provision_fleet {path}: {error}") from None
 
 
 def _fleet(keys: dict[str, Any]) -> Fleet:
@@ -80,18 +80,23 @@ def _fleet(keys: dict[str, Any]) -> Fleet:
     if keys.get("spot_policy", "auto") not in ("auto", "on-demand"):
         raise MusterError("Muster makes on-demand VMs only. Remove `spot_policy`.")
     resources = _mapping(keys.get("resources", {}), "`resources`")
-    extra = [*(keys.keys() - HONOURED), *(f"resources.{key}" for key in resources.keys() - {"gpu", "cpu", "memory"})]
-    if unknown := sorted(set(extra) - WITHOUT_EFFECT):
+    extra = [
+        *(keys.keys() - SUPPORTED_KEYS),
+        *(f"resources.{key}" for key in resources.keys() - {"gpu", "cpu", "memory"}),
+    ]
+    if unknown := sorted(set(extra) - IGNORED_KEYS):
         raise MusterError(
             f"Muster cannot honour {listed(f'`{key}`' for key in unknown)}. Check the spelling, or remove it."
         )
     nodes = keys.get("nodes", 0)
     if isinstance(nodes, dict):
         nodes = nodes.get("target", nodes.get("min", 0))
-    if (count := _range(nodes, "nodes").least) % 1:
+    if (count := _range(nodes, "nodes").minimum) % 1:
         raise MusterError(f"`nodes` is {nodes!r}, but it must be a whole number.")
     types, locations = _names(keys.get("instance_types")), _names(keys.get("regions"))
-    return Fleet(int(count), types, locations, _hardware(resources), sorted(extra))
+    return Fleet(
+        nodes=int(count), types=types, locations=locations, hardware=_hardware(resources), ignored=sorted(extra)
+    )
 
 
 def _hardware(resources: dict[str, Any]) -> Hardware:
@@ -100,17 +105,17 @@ def _hardware(resources: dict[str, Any]) -> Hardware:
     if unknown := sorted(gpu.keys() - {"name", "vendor", "count", "memory"}):
         raise MusterError(f"Muster cannot honour {listed(f'`gpu.{key}`' for key in unknown)}. Name the GPU instead.")
     return Hardware(
-        tuple(name.lower() for name in _names(gpu.get("name"))),
-        str(gpu["vendor"]).lower() if "vendor" in gpu else None,
-        _range(gpu.get("count"), "gpu"),
-        _range(gpu.get("memory"), "gpu"),
-        _range(resources.get("cpu"), "cpu"),
-        _range(resources.get("memory"), "memory"),
+        gpu_names=tuple(name.lower() for name in _names(gpu.get("name"))),
+        gpu_vendor=str(gpu["vendor"]).lower() if "vendor" in gpu else None,
+        gpus=_range(gpu.get("count"), "gpu"),
+        gpu_memory=_range(gpu.get("memory"), "gpu"),
+        cpus=_range(resources.get("cpu"), "cpu"),
+        memory=_range(resources.get("memory"), "memory"),
     )
 
 
 def _gpu_parts(text: str) -> dict[str, str]:
-    """`A100:80GB:8`, whose parts may come in any order."""
+    """Parse a GPU spec such as `A100:80GB:8`, whose parts may come in any order."""
     parts: dict[str, str] = {}
     for part in text.replace(" ", "").lower().split(":"):
         if part[:1].isalpha():
@@ -130,7 +135,7 @@ def _range(value: Any, key: str) -> Range:
         value = f"{value.get('min') or ''}..{value.get('max') or ''}"
     low, dots, high = str(value).replace(" ", "").lower().partition("..")
     amounts = [re.fullmatch(r"(?:([0-9]{1,9}(?:\.[0-9]+)?)([mgt]b|))?", end) for end in (low, high if dots else low)]
-    ends = [float(each[1]) * GIGABYTES[each[2]] if each[1] else None for each in amounts if each]
+    ends = [float(amount[1]) * GIGABYTES[amount[2]] if amount[1] else None for amount in amounts if amount]
     if len(ends) < 2 or ends == [None, None] or (ends[0] or 0) > (math.inf if ends[1] is None else ends[1]):
         raise MusterError(f"`{key}` has {value!r}, which is not an amount or a range such as 2, 80GB or 2..8.")
     return Range(ends[0] or 0, math.inf if ends[1] is None else ends[1])

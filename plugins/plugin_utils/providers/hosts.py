@@ -1,4 +1,4 @@
-"""`source: hosts`: a list of names or addresses."""
+"""Provider for `source: hosts`: parse a list of host names, addresses and ranges."""
 
 import ipaddress
 import itertools
@@ -20,30 +20,30 @@ HOST_NAME = re.compile(r"\w[\w.-]*")
 class Hosts(Provider):
     OPTIONS = ("hosts",)
 
-    def listing(self, earlier: InventoryManager) -> Listing:
+    def listing(self, existing_inventory: InventoryManager) -> Listing:
         logins: dict[tuple[str, int | None], str | None] = {}
         for entry in entries(self.options["hosts"]):
             user, hosts, port = _read(entry)
             for host in hosts:
                 if logins.setdefault((host, port), user) != user:
                     raise MusterError(f"`hosts` has {host} twice, with different users. Keep one.")
-            _limit(len(logins))
+            _check_host_count(len(logins))
         if not logins:
             raise MusterError('`source: hosts` needs `hosts`, such as hosts: [node-a, "gpu-[01-16]"].')
         # Nodes behind one gateway differ only in their ports.
         ports = Counter(host for host, _ in logins)
         return Listing(
             [
-                Machine(f"{host}-{port}", host, port, user)
+                Machine(f"{host}-{port}", host=host, port=port, user=user)
                 if port and ports[host] > 1
-                else Machine(host, None, port, user)
+                else Machine(host, port=port, user=user)
                 for (host, port), user in logins.items()
             ]
         )
 
 
 def entries(value: Any) -> list[str]:
-    """The words of a list or of one string. Commas and spaces inside a range's brackets part nothing."""
+    """Split a list or a string into host entries. Commas and spaces inside brackets do not separate entries."""
     items = value if isinstance(value, list) else [value]
     for item in items:
         if isinstance(item, bool) or not isinstance(item, str | int | None):
@@ -52,15 +52,15 @@ def entries(value: Any) -> list[str]:
 
 
 def expand(pattern: str) -> list[str]:
-    """`gpu-[01-03,07]` as Slurm writes it, or `gpu-[01:03]` as Ansible does."""
+    """Expand a range in Slurm's syntax, `gpu-[01-03,07]`, or in Ansible's, `gpu-[01:03]`."""
     pieces = re.split(r"\[([^\[\]]*)\]", pattern)
     choices = [_numbers(piece, pattern) if index % 2 else [piece] for index, piece in enumerate(pieces)]
-    _limit(math.prod(map(len, choices)))
+    _check_host_count(math.prod(map(len, choices)))
     return ["".join(parts) for parts in itertools.product(*choices)]
 
 
 def is_host(text: str) -> bool:
-    """Whether ssh can take this for nothing but a name or an address."""
+    """Return whether the text is a host name or an address, which ssh cannot mistake for an option."""
     return bool(HOST_NAME.fullmatch(text)) or _is_ipv6(text)
 
 
@@ -84,7 +84,7 @@ def _numbers(ranges: str, pattern: str) -> list[str]:
             raise MusterError(
                 f"`hosts` has {pattern!r}. Write a range from low to high, as in gpu-[01-16] or gpu-[1-4,7]."
             )
-        _limit(len(numbers) + len(span))
+        _check_host_count(len(numbers) + len(span))
         numbers += [str(number).zfill(len(bounds[1])) for number in span]
     return numbers
 
@@ -97,6 +97,6 @@ def _is_ipv6(text: str) -> bool:
     return True
 
 
-def _limit(count: int) -> None:
+def _check_host_count(count: int) -> None:
     if count > MAX_HOSTS:
         raise MusterError(f"`hosts` names more than {MAX_HOSTS} hosts, which is the limit. Check its ranges.")

@@ -1,4 +1,4 @@
-"""JSON over HTTP, for every provider that has an API."""
+"""HTTP client for the providers' JSON APIs, with retries and masking of secrets."""
 
 import http.client
 import ipaddress
@@ -20,29 +20,29 @@ ATTEMPTS = 5
 FIRST_WAIT = 0.25  # doubled after each attempt
 MAX_WAIT = 60
 TIMEOUT = 20
-PASSING_FAULTS = {408, 500, 502, 503, 504}
+TRANSIENT_STATUSES = {408, 500, 502, 503, 504}
 NOT_FOUND = 404
 RATE_LIMITED = 429
 
 
 class ApiError(MusterError):
-    """The service refused or failed. `status` is None if it gave no answer, and a write may then have taken effect."""
+    """A failed API request. `status` is None if no response came, in which case a write may have taken effect."""
 
-    def __init__(self, message: str, status: int | None = None, wait: float = 0, passing: bool = False) -> None:
+    def __init__(self, message: str, status: int | None = None, wait: float = 0, transient: bool = False) -> None:
         super().__init__(message)
         self.status = status
         self.wait = wait
-        self.passing = passing
+        self.transient = transient
 
 
 @dataclass(frozen=True)
 class Api:
-    service: str  # for people: "SF Compute"
+    service: str  # the name in messages, such as "SF Compute"
     url: str
-    # Gives the credentials' headers for a method and a path with its query. Signatures expire, so each attempt asks.
+    # Returns the auth headers for a method and a path. Called for each attempt, because signatures expire.
     authorize: Callable[[str, str], dict[str, str]] = field(repr=False)
-    secrets: tuple[str, ...] = field(default=(), repr=False)  # masked where an answer repeats them
-    advice: Mapping[int, str] = field(default_factory=dict)  # by status
+    secrets: tuple[str, ...] = field(default=(), repr=False)  # masked in error messages
+    advice: Mapping[int, str] = field(default_factory=dict)  # what to tell the user, by HTTP status
 
     def __post_init__(self) -> None:
         parts = urlsplit(self.url)
@@ -86,14 +86,14 @@ class Api:
             except ApiError as error:
                 if missing_ok and error.status == NOT_FOUND:
                     return None
-                again = error.status == RATE_LIMITED or (error.passing and (idempotent or method == "GET"))
-                if not again or error.wait > MAX_WAIT or attempt == ATTEMPTS - 1:
+                retry = error.status == RATE_LIMITED or (error.transient and (idempotent or method == "GET"))
+                if not retry or error.wait > MAX_WAIT or attempt == ATTEMPTS - 1:
                     raise
                 time.sleep(max(error.wait, FIRST_WAIT * 2**attempt * random.uniform(1, 1.5)))
                 attempt += 1
 
     def _send(self, method: str, path: str, body: Any, headers: Mapping[str, str]) -> Any:
-        asked = f"{method} {path.partition('?')[0]}"
+        route = f"{method} {path.partition('?')[0]}"
         json_headers = {"Accept": "application/json"} | ({} if body is None else {"Content-Type": "application/json"})
         try:
             with open_url(
@@ -103,25 +103,25 @@ class Api:
                 headers={**json_headers, **headers, **self.authorize(method, path)},
                 http_agent="muster",
                 timeout=TIMEOUT,
-                follow_redirects="none",  # urllib would take the credentials along, to any host
+                follow_redirects="none",  # urllib would forward the credentials to any host
                 use_netrc=False,
                 use_proxy=not self._on_loopback,
             ) as response:
                 answer = response.read()
         except HTTPError as error:
-            raise self._refused(asked, error) from None
+            raise self._http_error(route, error) from None
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "reason", error)
             message = f"{self.service} did not answer at {self.url}: {reason}. Check your network and api_url."
             raise ApiError(
-                self._masked(message), passing=not isinstance(reason, ssl.SSLCertVerificationError)
+                self._masked(message), transient=not isinstance(reason, ssl.SSLCertVerificationError)
             ) from None
         try:
             return json.loads(answer) if answer else None
         except ValueError:
-            raise ApiError(f"The answer of {self.url} to {asked} is not JSON. Check api_url and any proxy.") from None
+            raise ApiError(f"The answer of {self.url} to {route} is not JSON. Check api_url and any proxy.") from None
 
-    def _refused(self, asked: str, error: HTTPError) -> ApiError:
+    def _http_error(self, route: str, error: HTTPError) -> ApiError:
         status = error.code
         retry_after = error.headers.get("Retry-After", "").strip()
         wait = float(retry_after) if retry_after.replace(".", "", 1).isdecimal() else 0
@@ -129,13 +129,13 @@ class Api:
             advice = self.advice[status]
         elif 300 <= status < 400:
             advice = "Redirects are not followed, to keep your credentials from other hosts. Check api_url."
-        elif status == RATE_LIMITED or status in PASSING_FAULTS:
+        elif status == RATE_LIMITED or status in TRANSIENT_STATUSES:
             advice = f"Try again in {wait:g} s." if wait else "Try again later."
         else:
             advice = ""
-        said = self._masked(_explanation(error))[:300].rstrip(".")
-        message = f"{self.service} answered {asked} with {status} ({said}). {advice}".strip()
-        return ApiError(message, status, wait, status in PASSING_FAULTS)
+        explanation = self._masked(_explanation(error))[:300].rstrip(".")
+        message = f"{self.service} answered {route} with {status} ({explanation}). {advice}".strip()
+        return ApiError(message, status, wait, status in TRANSIENT_STATUSES)
 
     def _masked(self, text: str) -> str:
         for secret in self.secrets:
@@ -144,12 +144,12 @@ class Api:
 
 
 def segment(name: str) -> str:
-    """A name or an id as one part of a path."""
+    """Quote a name or an id for use as one segment of a URL path."""
     return quote(name, safe="")
 
 
 def _explanation(error: HTTPError) -> str:
-    """The `message` of a JSON error, at its top or under `error`, or the first `msg` under `detail`."""
+    """Extract the error text from a JSON body: `message`, `error.message` or `detail[0].msg`."""
     try:
         value = json.loads(error.read())
         return " ".join(str(value.get("error", value).get("message") or value["detail"][0]["msg"]).split())

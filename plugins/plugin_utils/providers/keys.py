@@ -1,4 +1,4 @@
-"""The user's public keys, and the script that lets them into a new node."""
+"""Read the user's SSH public keys, and build the startup script that authorizes them on a new node."""
 
 import re
 import shlex
@@ -7,8 +7,8 @@ from pathlib import Path
 from ...module_utils.common.errors import MusterError
 from ..config.settings import controller_path
 
-# The private halves of these are the ones that ssh offers without being told.
-USUAL_FILES = ("id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub", "id_ed25519_sk.pub", "id_ecdsa_sk.pub")
+# ssh tries the matching private keys by default.
+DEFAULT_KEY_FILES = ("id_ed25519.pub", "id_ecdsa.pub", "id_rsa.pub", "id_ed25519_sk.pub", "id_ecdsa_sk.pub")
 PUBLIC_KEY = re.compile(r"((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA[A-Za-z0-9+/]{60,}=*)(\s.*)?")
 
 SCRIPT = """#!/bin/bash
@@ -25,10 +25,13 @@ chown "$user" "$folder" "$folder/authorized_keys"
 """
 
 
-def public_keys(files: list[str], also: str | None = None) -> list[str]:
-    """Those in `files`, or else the usual ones and the file that the vendor's own settings name."""
-    usual = [*([controller_path(also)] if also else []), *(Path.home() / ".ssh" / name for name in USUAL_FILES)]
-    paths = [controller_path(name) for name in files] or [path for path in usual if path.is_file()]
+def public_keys(files: list[str], vendor_default: str | None = None) -> list[str]:
+    """Return the keys in `files`. Without any, use ssh's default keys and the one in the vendor's config."""
+    defaults = [
+        *([controller_path(vendor_default)] if vendor_default else []),
+        *(Path.home() / ".ssh" / name for name in DEFAULT_KEY_FILES),
+    ]
+    paths = [controller_path(name) for name in files] or [path for path in defaults if path.is_file()]
     if not paths:
         raise MusterError(
             "There is no public key in ~/.ssh, so nothing could log in to new nodes. Make one with `ssh-keygen`, or "

@@ -1,17 +1,17 @@
-"""The providers, by the name that `source` takes."""
+"""Map each value of `source` to its provider class."""
 
 from .base import Provider
 from .crusoe.source import Crusoe
 from .dstack import Dstack
 from .elice.source import Elice
-from .existing_inventory import EarlierSources
+from .existing_inventory import ExistingInventory
 from .hosts import Hosts
 from .sfcompute.source import SfCompute
 from .slurm import SlurmProvider
 
 PROVIDERS: dict[str, type[Provider]] = {
     "hosts": Hosts,
-    "inventory": EarlierSources,
+    "inventory": ExistingInventory,
     "sfcompute": SfCompute,
     "crusoe": Crusoe,
     "elice": Elice,

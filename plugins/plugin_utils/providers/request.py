@@ -1,4 +1,4 @@
-"""What the user asks a provider for, and what the provider would do about it."""
+"""Types for a provisioning request, and for the plan that a provider makes from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,33 +12,33 @@ class ProvisionRequest:
     nodes: int
     duration: int
     max_price: Decimal | None = None
-    types: list[str] = field(default_factory=list)  # any one of them will do
+    types: list[str] = field(default_factory=list)  # acceptable instance types
     locations: list[str] = field(default_factory=list)
     hardware: Hardware = field(default_factory=Hardware)
     image: str | None = None
     key_files: list[str] = field(default_factory=list)
-    login: str | None = None  # an `ansible_user` of the user's
-    remarks: list[str] = field(default_factory=list)  # on what was asked for and has no effect
+    login: str | None = None  # the user's `ansible_user`
+    notes: list[str] = field(default_factory=list)  # notes about settings that have no effect
 
 
 @dataclass(frozen=True)
 class Step:
-    text: str  # an imperative, as the user reads it before agreeing
+    text: str  # an imperative sentence, shown before the confirmation
     run: Callable[[], object]
 
 
 @dataclass
 class ProvisionPlan:
-    """The difference between what the service has and what is wanted. Making it changes nothing.
+    """The steps that bring the cluster to the requested state. Creating a plan changes nothing.
 
-    Nothing is kept on the controller. A run that was cut off is finished by the plan of the next one.
+    No state is kept on the controller. After an interruption, the next run plans whatever is left.
     """
 
     steps: list[Step] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # shown first: the price, or that there is none
-    closing: list[str] = field(default_factory=list)  # shown last
-    nodes: list[str] = field(default_factory=list)  # the hosts that will take logins afterwards
-    settle: Callable[[], None] = lambda: None  # waits for the service after the steps, and also where there are none
+    notes: list[str] = field(default_factory=list)  # shown before the steps, such as the price
+    final_notes: list[str] = field(default_factory=list)  # shown at the end
+    nodes: list[str] = field(default_factory=list)  # the hosts that should accept SSH afterwards
+    wait_until_done: Callable[[], None] = lambda: None  # waits for the provider; called even if there are no steps
 
     def add(self, text: str, run: Callable[[], object]) -> None:
         self.steps.append(Step(text, run))

@@ -1,4 +1,4 @@
-"""`source: slurm`: the nodes of a partition, and the login node through which jobs reach them."""
+"""Provider for `source: slurm`: list a partition's nodes and its login node."""
 
 import shlex
 import sys
@@ -16,30 +16,30 @@ from . import ssh_login
 from .base import Listing, Machine, Provider
 from .hosts import Hosts, is_host
 
-HERE = Machine("login", variables={"ansible_connection": "local", "ansible_python_interpreter": sys.executable})
-SINFO = f"echo; {shlex.join(partitions.SINFO)}"  # a login banner may leave its last line unended
+LOCAL_LOGIN = Machine("login", variables={"ansible_connection": "local", "ansible_python_interpreter": sys.executable})
+SINFO = f"echo; {shlex.join(partitions.SINFO)}"  # a login banner may lack its final newline
 
 
 class SlurmProvider(Provider):
     OPTIONS = ("partition", "login")
     PROBE = False  # most sites allow SSH to a node only while one's job runs there
 
-    def listing(self, earlier: InventoryManager) -> Listing:
-        login = HERE
+    def listing(self, existing_inventory: InventoryManager) -> Listing:
+        login = LOCAL_LOGIN
         if self.options["login"]:
-            login, *more = Hosts({"hosts": self.options["login"]}).listing(earlier).machines
+            login, *more = Hosts({"hosts": self.options["login"]}).listing(existing_inventory).machines
             if more:
                 raise MusterError("`login` must be one host.")
         partition = partitions.choose(partitions.read_partitions(self._sinfo(login)), self.options["partition"])
         machines = [
             Machine(
-                each["name"],
-                each["address"] if each["address"] != each["name"] else None,
-                details=dict(each),
-                variables={"gpu_count": each["gpus"]},
+                node["name"],
+                node["address"] if node["address"] != node["name"] else None,
+                details=dict(node),
+                variables={"gpu_count": node["gpus"]},
             )
-            for each in partition["machines"]
-            if is_host(each["name"]) and is_host(each["address"])
+            for node in partition["machines"]
+            if is_host(node["name"]) and is_host(node["address"])
         ]
         job = {"launch_backend": "slurm", "launch_slurm_partition": partition["name"]}
         return Listing(machines, login=replace(login, variables=login.variables | job))
@@ -48,7 +48,7 @@ class SlurmProvider(Provider):
         variables = {"inventory_hostname": login.name, **login.variables}
         variables |= ssh_login.address_variables(login, self.options["user"], variables)
         variables |= ssh_login.ssh_variables(
-            Templar(DataLoader(), variables), login, ssh_login.ssh_words(self.options["ssh_args"]), None
+            Templar(DataLoader(), variables), login, ssh_login.split_ssh_args(self.options["ssh_args"]), None
         )
         try:
             connection = open_connection(Templar(DataLoader(), variables))
@@ -56,7 +56,9 @@ class SlurmProvider(Provider):
         except AnsibleError as error:
             raise MusterError(f"The login node {login.name} cannot be reached: {error.message}") from None
         if code == 127:
-            where = "this machine. Name a login node with `login`" if login is HERE else f"the PATH of {login.name}"
+            where = (
+                "this machine. Name a login node with `login`" if login is LOCAL_LOGIN else f"the PATH of {login.name}"
+            )
             raise MusterError(f"Slurm's sinfo is not on {where}.")
         if code:
             raise MusterError(f"sinfo failed: {errors.decode(errors='replace').strip()}")

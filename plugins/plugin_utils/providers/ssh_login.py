@@ -22,29 +22,30 @@ HOST_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/]+=*")
 
 
 def address_variables(machine: Machine, user: str | None, variables: dict[str, Any]) -> dict[str, Any]:
-    """Where to log in and as whom, as far as the user has not said."""
-    ours = {
+    """Return the host, port and user variables that the user has not set."""
+    defaults = {
         "ansible_host": machine.host,
         "ansible_port": machine.port,
         "ansible_user": None if context.CLIARGS.get("remote_user") else machine.user or user,
     }
-    return {name: value for name, value in ours.items() if value and name not in variables}
+    return {name: value for name, value in defaults.items() if value and name not in variables}
 
 
-def ssh_words(value: Any) -> list[str]:
-    """`ssh_args` as a string or a list. No shell sees it, so `~` is expanded here."""
+def split_ssh_args(value: Any) -> list[str]:
+    """Split `ssh_args`, a string or a list, into arguments. Expand `~`, since no shell will."""
     words = []
     for item in value if isinstance(value, list) else [value or ""]:
         try:
-            # In a list, `-o A=b` is two words, but `ProxyCommand=ssh -W %h:%p gate` is one.
-            words += shlex.split(str(item)) if item is value or str(item).startswith("-") or not item else [str(item)]
+            # In a list, `-o A=b` is two arguments, but `ProxyCommand=ssh -W %h:%p gate` is one.
+            needs_split = not isinstance(value, list) or not item or str(item).startswith("-")
+            words += shlex.split(str(item)) if needs_split else [str(item)]
         except ValueError as error:
             raise MusterError(f"`ssh_args` cannot be split into words: {error}.") from None
     return [os.path.expanduser(word) for word in words]
 
 
 def ssh_variables(templar: Templar, machine: Machine, ssh_args: list[str], known_hosts: Path | None) -> dict[str, str]:
-    """Adds our arguments after the user's own, since ssh takes the first value that it gets for an option."""
+    """Return variables that append our ssh arguments to the user's. ssh uses an option's first value, so theirs win."""
     if not ssh_args and not known_hosts:
         return {}
     connection = open_connection(templar)
@@ -52,15 +53,15 @@ def ssh_variables(templar: Templar, machine: Machine, ssh_args: list[str], known
         return {}
     words = [*ssh_args, *machine.ssh_args]
     if known_hosts and machine.instance_id:
-        words += _pinning(_own_ssh_settings(connection, ssh_args), machine, known_hosts)
-    # A variable from host_vars/ or -e would replace ours whole, so where the usual one is taken we use the others.
+        words += _host_key_options(_user_ssh_options(connection, ssh_args), machine, known_hosts)
+    # host_vars/ and -e would replace our value, so if the user sets ansible_ssh_common_args, use the others.
     taken = "ansible_ssh_common_args" in templar.available_variables
     options = ("ssh_extra_args", "scp_extra_args", "sftp_extra_args") if taken else ("ssh_common_args",)
     return {f"ansible_{name}": f"{connection.get_option(name) or ''} {shlex.join(words)}".strip() for name in options}
 
 
 def write_known_hosts(listing: Listing) -> Path | None:
-    """The cluster's file, holding the provider's keys and those that ssh has learnt for the other instances."""
+    """Update the cluster's known_hosts file with the provider's host keys, keeping those that ssh added itself."""
     if not listing.cluster_id:
         return None
     path = Path(constants.ANSIBLE_HOME, "muster", "known_hosts", quote(listing.cluster_id, safe=""))
@@ -80,25 +81,25 @@ def write_known_hosts(listing: Listing) -> Path | None:
 
 
 def _alias(machine: Machine) -> str:
-    return quote(str(machine.instance_id), safe="").lower()  # ssh lowers it too
+    return quote(str(machine.instance_id), safe="").lower()  # ssh converts it to lower case
 
 
-def _pinning(own: set[str], machine: Machine, known_hosts: Path) -> list[str]:
+def _host_key_options(user_options: set[str], machine: Machine, known_hosts: Path) -> list[str]:
     options = {}
-    if not own & {"userknownhostsfile", "hostkeyalias"}:
+    if not user_options & {"userknownhostsfile", "hostkeyalias"}:
         options = {
             "UserKnownHostsFile": '"{}"'.format(str(known_hosts).replace("%", "%%")),
             "HostKeyAlias": _alias(machine),
-            "HashKnownHosts": "no",  # so that a learnt key can give way to the provider's
+            "HashKnownHosts": "no",  # so that the provider's key can replace one that ssh added
             "CheckHostIP": "no",
         }
-    if "stricthostkeychecking" not in own:
+    if "stricthostkeychecking" not in user_options:
         options["StrictHostKeyChecking"] = "yes" if options and machine.host_keys else "accept-new"
     return [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
 
 
-def _own_ssh_settings(connection: ConnectionBase, ssh_args: list[str]) -> set[str]:
-    """The options that the user sets for this host. Ours, on the command line, would beat those in ssh_config."""
+def _user_ssh_options(connection: ConnectionBase, ssh_args: list[str]) -> set[str]:
+    """Return the names of the ssh options that the user sets for this host, which we must not override."""
     program = connection.get_option("ssh_executable")
     given = " ".join(connection.get_option(name) or "" for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"))
     settings = _resolved(program, *shlex.split(given), *ssh_args, connection.get_option("host"))
@@ -107,6 +108,6 @@ def _own_ssh_settings(connection: ConnectionBase, ssh_args: list[str]) -> set[st
 
 @functools.cache
 def _resolved(program: str, *arguments: str) -> frozenset[str]:
-    """`ssh -G` prints the settings and does not connect. If it fails, so will the probe, with ssh's own message."""
+    """Return ssh's effective settings, without connecting. Errors are ignored: the probe reports them."""
     result = subprocess.run([program, "-G", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     return frozenset(result.stdout.splitlines())

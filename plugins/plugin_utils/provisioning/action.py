@@ -1,4 +1,4 @@
-"""What the provision and teardown actions share."""
+"""Base class of the provision and teardown actions."""
 
 from ansible.inventory.host import Host
 
@@ -12,9 +12,12 @@ from ..providers.waiting import Waiter
 from . import flow
 
 
-class RentalAction(NodeAction):
+class ProvisioningAction(NodeAction):
     def cluster_settings(self, role: str) -> Settings:
-        """These steps run on the controller, yet a cap in group_vars/cluster.yml must count, with nodes or without."""
+        """Read a role's variables as a member of `cluster` sees them, even if the group has no hosts.
+
+        The steps run on the controller, but a price cap in group_vars/cluster.yml must still apply.
+        """
         manager = self._task.get_variable_manager()
         if group := manager._inventory.groups.get(GROUP):
             member = Host("localhost")
@@ -29,8 +32,8 @@ class RentalAction(NodeAction):
             raise MusterError(f"{variable} is in seconds, and must be at least 1.")
         return Waiter(settings[variable], variable, self.say, self.end_if_orphaned)
 
-    def agree(self, plan: ProvisionPlan, settings: Settings, variable: str) -> bool:
-        """Show the plan, and say whether to go on. Raises if the user was asked and did not say yes."""
+    def confirm_plan(self, plan: ProvisionPlan, settings: Settings, variable: str) -> bool:
+        """Show the plan and return whether to apply it. Raise if the user is asked and declines."""
         flow.show(plan, self.say)
         if plan.steps and not (self._task.check_mode or settings[variable]):
             self.confirm("Do all of this?", variable)

@@ -1,4 +1,4 @@
-"""Showing a plan and carrying it out."""
+"""Print a provisioning plan and apply its steps."""
 
 from collections.abc import Callable
 
@@ -11,9 +11,9 @@ def show(plan: ProvisionPlan, say: Callable[[str], None]) -> None:
     say("\n".join([*plan.notes, *(["To do:", *steps] if steps else ["There is nothing to change."])]))
 
 
-def carry_out(plan: ProvisionPlan, waiter: Waiter) -> None:
+def apply_plan(plan: ProvisionPlan, waiter: Waiter) -> None:
     for number, step in enumerate(plan.steps, 1):
-        waiter.end_if_orphaned()  # nothing more is bought for a controller that was killed
+        waiter.end_if_orphaned()  # stop buying if ansible-playbook was killed
         waiter.say(f"[{number}/{len(plan.steps)}] {step.text}")
         step.run()
-    plan.settle()
+    plan.wait_until_done()

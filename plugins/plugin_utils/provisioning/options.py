@@ -1,4 +1,4 @@
-"""From the provision_* variables to a Wish."""
+"""Validate the provision_* variables and turn them into a ProvisionRequest."""
 
 import math
 from collections.abc import Collection
@@ -14,24 +14,26 @@ from ..providers.request import ProvisionRequest
 from ..text.names import listed
 
 MAX_NODES = 1024
-SHORTEST = 600
+MIN_DURATION = 600
 FOR_ALL_PROVIDERS = ("provision_confirm", "provision_timeout")
 
 
-def read_wish(
+def read_request(
     settings: Settings, given: Collection[str], provider: CloudProvider, login: str | None
 ) -> ProvisionRequest:
-    """`given` names the variables that the user has set. They win over a fleet file."""
+    """Build the request. `given` names the variables that the user set, which override a fleet file."""
     path = controller_path(settings["provision_fleet"]) if settings["provision_fleet"] else None
     fleet = read_fleet(path) if path else Fleet()
-    for name in sorted(set(given) - {*FOR_ALL_PROVIDERS, *provider.WISHES}):
-        raise MusterError(_not_taken(name, provider.SERVICE))
+    if unsupported := sorted(set(given) - {*FOR_ALL_PROVIDERS, *provider.VARIABLES}):
+        raise MusterError(_unsupported_message(unsupported[0], provider.SERVICE))
     price = settings["provision_max_price"]
     if price is not None and not 0 < price < math.inf:
         raise MusterError(f"provision_max_price is {price:g}, but it must be dollars per node-hour, above 0.")
-    if settings["provision_duration"] < SHORTEST:
-        raise MusterError(f"provision_duration is in seconds, and must be at least {SHORTEST}. Four hours are 14400.")
-    wish = ProvisionRequest(
+    if settings["provision_duration"] < MIN_DURATION:
+        raise MusterError(
+            f"provision_duration is in seconds, and must be at least {MIN_DURATION}. Four hours are 14400."
+        )
+    request = ProvisionRequest(
         nodes=fleet.nodes if path and "provision_nodes" not in given else settings["provision_nodes"],
         duration=settings["provision_duration"],
         max_price=None if price is None else Decimal(str(price)),
@@ -43,21 +45,23 @@ def read_wish(
         login=login,
     )
     if settings["provision_type"]:
-        wish = replace(wish, types=[settings["provision_type"]], hardware=Fleet().hardware)
-    if path and not wish.nodes and "provision_nodes" not in given:
+        request = replace(request, types=[settings["provision_type"]], hardware=Fleet().hardware)
+    if path and not request.nodes and "provision_nodes" not in given:
         raise MusterError(
             f"{path} asks for nodes on demand, and Muster makes them at once. Say how many with provision_nodes."
         )
-    if not 1 <= wish.nodes <= MAX_NODES:
-        raise MusterError(f"{wish.nodes} nodes were asked for. Set provision_nodes to a number from 1 to {MAX_NODES}.")
+    if not 1 <= request.nodes <= MAX_NODES:
+        raise MusterError(
+            f"{request.nodes} nodes were asked for. Set provision_nodes to a number from 1 to {MAX_NODES}."
+        )
     if path and fleet.ignored:
-        wish.remarks.append(
+        request.notes.append(
             f"In {short_path(path)}, these have no effect: {listed(fleet.ignored)}. The inventory names the cluster."
         )
-    return wish
+    return request
 
 
-def _not_taken(name: str, service: str) -> str:
+def _unsupported_message(name: str, service: str) -> str:
     reasons = {
         "provision_max_price": f"Muster gets no price in dollars from {service}, so provision_max_price cannot be "
         "enforced. Check the price with the vendor, and leave the variable out.",

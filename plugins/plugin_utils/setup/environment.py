@@ -1,4 +1,4 @@
-"""From the venv_* variables to the step that builds their environment."""
+"""Turn the venv_* variables into the set-up step that builds the environment."""
 
 import base64
 import hashlib
@@ -27,27 +27,27 @@ def fingerprint(*values: Any) -> str:
 
 
 def environment_step(settings: Settings, default_packages: Sequence[str]) -> SetupStep:
-    """The step for the user's requirements, or for `default_packages` where none are given."""
-    asked = Requirements()
-    by_default = settings["venv_packages"] is None and not settings["venv_requirements"]
-    asked.add_packages(list(default_packages) if by_default else settings["venv_packages"])
+    """Return the step that installs the user's requirements, or `default_packages` if there are none."""
+    requirements = Requirements()
+    use_defaults = settings["venv_packages"] is None and not settings["venv_requirements"]
+    requirements.add_packages(list(default_packages) if use_defaults else settings["venv_packages"])
     if settings["venv_requirements"]:
-        asked.add_file(controller_path(settings["venv_requirements"]))
+        requirements.add_file(controller_path(settings["venv_requirements"]))
     request = EnvironmentSpec(
-        python=_python(settings["venv_python"]) or asked.python or (TORCH_PYTHON if by_default else ""),
+        python=_python(settings["venv_python"]) or requirements.python or (TORCH_PYTHON if use_defaults else ""),
         torch_backend=_torch_backend(settings["venv_torch_backend"]),
-        files={name: base64.b64encode(content).decode() for name, content in asked.files().items()},
+        files={name: base64.b64encode(content).decode() for name, content in requirements.files().items()},
     )
-    folder = "envs/" + fingerprint(request["python"], request["torch_backend"], asked.identity())
-    indexes = [asked.indexes, machine_indexes(os.environ) if settings["venv_controller_index"] else no_indexes()]
-    secrets = [*asked.secrets, *(secret for place in indexes for secret in secrets_of(place))]
+    folder = "envs/" + fingerprint(request["python"], request["torch_backend"], requirements.identity())
+    indexes = [requirements.indexes, machine_indexes(os.environ) if settings["venv_controller_index"] else no_indexes()]
+    secrets = [*requirements.secrets, *(secret for source in indexes for secret in secrets_of(source))]
     args = {"folder": folder, "request": request, "indexes": indexes, "check_cuda": settings["venv_check_cuda"]}
-    args |= login_args(asked.logins, secrets)
+    args |= login_args(requirements.logins, secrets)
     return SetupStep("the Python environment", folder, "environment", args, secret=bool(args["secrets"]))
 
 
 def login_args(logins: dict[str, str], secrets: Sequence[str] = ()) -> dict[str, Any]:
-    """A module's options for credentials. Ansible masks the strings of `secrets` wherever they turn up."""
+    """Return a module's credential options. Ansible masks every string in `secrets` in its output."""
     passwords = secrets_in(site.replace("://", f"://{login}@") for site, login in logins.items())
     return {"logins": logins, "secrets": sorted(filter(None, {*secrets, *passwords}))}
 
@@ -70,7 +70,7 @@ def _python(given: object) -> str:
 
 
 def _torch_backend(given: str | None) -> str:
-    # uv's `auto` is left out: nodes with different drivers would get different builds under one name.
+    # uv's `auto` is refused: nodes with different drivers would get different builds under one hash.
     if given and not re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", given):
         raise MusterError(f"venv_torch_backend is {given!r}. Name one of PyTorch's builds, such as cu126 or cpu.")
     return given or ""

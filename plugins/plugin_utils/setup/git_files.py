@@ -1,4 +1,4 @@
-"""Which files of a folder are sent. Git itself reads the ignore files, so they mean just what they mean to it."""
+"""List the files of a directory that git does not ignore."""
 
 import os
 import shutil
@@ -9,25 +9,27 @@ from pathlib import Path
 
 from ...module_utils.common.errors import MusterError
 
-_NEVER = ("__pycache__", ".venv", ".muster-*")
+_ALWAYS_EXCLUDED = ("__pycache__", ".venv", ".muster-*")
 
 
 def list_files(folder: Path, variable: str) -> Iterator[str]:
-    """Paths relative to `folder`, as git finds them. Some may be of tracked files that have been deleted."""
+    """Yield paths relative to `folder`. They may include tracked files that have been deleted."""
     if not shutil.which("git"):
         raise MusterError(f"{variable} needs git on the controller, to read .gitignore files. Install git.")
-    # Exit code 1 says that a repository holds the folder and does not ignore it, so its rules and its index apply.
+    # Exit code 1 means that the directory is in a repository and not ignored, so that repository's rules apply.
     if subprocess.run(["git", "check-ignore", "-q", "."], cwd=folder, capture_output=True).returncode == 1:
-        yield from _ask_git(folder, variable, [])
+        yield from _git_ls_files(folder, variable, [])
         return
     with tempfile.TemporaryDirectory() as empty:
         subprocess.run(["git", "init", "-q", "--bare", "--template=", empty], check=True, capture_output=True)
-        yield from _ask_git(folder, variable, [f"--git-dir={empty}", "--work-tree=."])
+        yield from _git_ls_files(folder, variable, [f"--git-dir={empty}", "--work-tree=."])
 
 
-def _ask_git(folder: Path, variable: str, place: list[str]) -> Iterator[str]:
-    command = ["git", *place, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--deduplicate"]
-    done = subprocess.run([*command, *(f"--exclude={name}" for name in _NEVER)], cwd=folder, capture_output=True)
-    if done.returncode:
-        raise MusterError(f"{variable} could not be listed: {os.fsdecode(done.stderr).strip()}")
-    yield from filter(None, os.fsdecode(done.stdout).split("\0"))
+def _git_ls_files(folder: Path, variable: str, git_options: list[str]) -> Iterator[str]:
+    command = ["git", *git_options, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--deduplicate"]
+    result = subprocess.run(
+        [*command, *(f"--exclude={name}" for name in _ALWAYS_EXCLUDED)], cwd=folder, capture_output=True
+    )
+    if result.returncode:
+        raise MusterError(f"{variable} could not be listed: {os.fsdecode(result.stderr).strip()}")
+    yield from filter(None, os.fsdecode(result.stdout).split("\0"))

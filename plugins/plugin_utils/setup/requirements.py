@@ -1,4 +1,4 @@
-"""Users' requirements, read on the controller into a form that stands alone on a node and holds no credentials."""
+"""Parse requirements files and pyproject.toml into a self-contained form without credentials, to send to nodes."""
 
 import hashlib
 import os
@@ -15,11 +15,11 @@ from ...module_utils.environments.url_credentials import LOGIN_IN_URL, Logins, l
 from ..ansible_ext.next_command import short_path
 from ..config.parsing import as_list
 
-SEND_LIMIT = 50_000_000  # bytes; what is sent travels inside a module's arguments
+SEND_LIMIT = 50_000_000  # bytes; the files are sent inside a module's arguments
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
 VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-OWN_CODE = "An environment never changes, so it cannot hold code that you edit. Send that with launch_src."
+EDITABLE_ADVICE = "An environment never changes, so it cannot hold code that you edit. Send that with launch_src."
 
 
 def read_to_send(path: Path, variable: str) -> bytes:
@@ -39,7 +39,7 @@ def too_large(variable: str, path: Path) -> str:
 
 
 class Requirements:
-    """Collects packages and files. Included files are folded in, so comments and layout make no new environment."""
+    """Collects requirements. Includes are inlined and comments dropped, so layout does not change the hash."""
 
     def __init__(self) -> None:
         self.python = ""  # a pyproject.toml's requires-python
@@ -57,15 +57,15 @@ class Requirements:
         return {name: text.encode() for name, text in texts.items() if text} | self._archives
 
     def identity(self) -> list[Any]:
-        """Everything that decides what gets installed."""
+        """Return the inputs of the environment's hash: everything that affects what is installed."""
         document = tomllib.loads(self._pyproject)
-        places = [self.indexes["index"], *self.indexes["extra"], *self.indexes["find_links"]]
+        locations = [self.indexes["index"], *self.indexes["extra"], *self.indexes["find_links"]]
         return [
             [sorted(set(lines)) for lines in self._lines.values()],
             {name: hashlib.sha256(content).hexdigest() for name, content in self._archives.items()},
             [document.get("project", {}).get(key) for key in ("dependencies", "optional-dependencies")],
             document.get("tool", {}).get("uv"),
-            [self.indexes["no_index"], *map(without_logins, places)],
+            [self.indexes["no_index"], *map(without_logins, locations)],
         ]
 
     def add_packages(self, given: object) -> None:
@@ -99,21 +99,21 @@ class Requirements:
             return
         line = self._take_logins(line)
         requirement = re.split(r"\s+--?[a-zA-Z]", line)[0]
-        name, place = re.split(r"\s*@\s*", requirement, maxsplit=1) if "@" in requirement else ("", requirement)
-        if option or "://" in requirement or VARIABLE.search(requirement) or place.startswith("/"):
-            pass  # uv judges these, on the node
-        elif place.endswith(ARCHIVES):
-            archive = start / Path(place.removeprefix("file:")).expanduser()
+        name, location = re.split(r"\s*@\s*", requirement, maxsplit=1) if "@" in requirement else ("", requirement)
+        if option or "://" in requirement or VARIABLE.search(requirement) or location.startswith("/"):
+            pass  # uv validates these on the node
+        elif location.endswith(ARCHIVES):
+            archive = start / Path(location.removeprefix("file:")).expanduser()
             self._archives[archive.name] = read_to_send(archive, where)
-            line = line.replace(requirement, f"{name}{' @ ' * bool(name)}./{archive.name}")
-        elif place.startswith((".", "~", "file:")):
-            raise MusterError(f"{where}: {line!r} is a folder on the controller. {OWN_CODE}")
-        elif fault := _fault(requirement):
-            raise MusterError(f"{where}: {line!r} is not a requirement: {fault}.")
+            line = line.replace(requirement, f"{name} @ ./{archive.name}" if name else f"./{archive.name}")
+        elif location.startswith((".", "~", "file:")):
+            raise MusterError(f"{where}: {line!r} is a folder on the controller. {EDITABLE_ADVICE}")
+        elif problem := _syntax_error(requirement):
+            raise MusterError(f"{where}: {line!r} is not a requirement: {problem}.")
         self._lines[target].append(line)
 
     def _take_option(self, option: str, value: str, where: str, start: Path, target: str) -> bool:
-        """Act on an option that must not reach uv as a line. Returns whether it was one."""
+        """Handle a pip option that must not be passed to uv as a line. Return whether it was such an option."""
         value = _expanded(value.strip("\"'"))
         match option:
             case "-r" | "--requirement" if "://" not in value:
@@ -121,7 +121,7 @@ class Requirements:
             case "-c" | "--constraint" if "://" not in value:
                 self._add_list(start / value, "constraints.txt")
             case "-e" | "--editable":
-                raise MusterError(f"{where}: {without_logins(value)!r} is editable. {OWN_CODE}")
+                raise MusterError(f"{where}: {without_logins(value)!r} is editable. {EDITABLE_ADVICE}")
             case "-i" | "--index-url" | "--extra-index-url" | "-f" | "--find-links" if unset := VARIABLE.search(value):
                 raise MusterError(f"{where}: {unset[1]} is not set in the controller's environment.")
             case "-i" | "--index-url":
@@ -141,7 +141,7 @@ class Requirements:
         return True
 
     def _take_logins(self, text: str) -> str:
-        """The text without credentials. Other `${NAME}`s stay in it, and uv gets their values in its environment."""
+        """Move credentials out of the text. Other `${NAME}` references stay, and uv gets them in its environment."""
         for url in LOGIN_IN_URL.finditer(text):
             if unset := VARIABLE.search(_expanded(url[2])):
                 raise MusterError(f"The login for {url[3]} needs {unset[1]}, which the controller's environment lacks.")
@@ -172,10 +172,10 @@ class Requirements:
         for name, given in tools.get("uv", {}).get("sources", {}).items():
             for source in given if isinstance(given, list) else [given]:
                 if source.get("workspace") or not source.get("path", "/").startswith("/"):
-                    raise MusterError(f"{where}: {name} comes from a path on the controller. {OWN_CODE}")
+                    raise MusterError(f"{where}: {name} comes from a path on the controller. {EDITABLE_ADVICE}")
         for dependency in project["dependencies"]:
-            if fault := _fault(without_logins(dependency)):
-                raise MusterError(f"{where}: {without_logins(dependency)!r} is not a requirement: {fault}.")
+            if problem := _syntax_error(without_logins(dependency)):
+                raise MusterError(f"{where}: {without_logins(dependency)!r} is not a requirement: {problem}.")
         self._pyproject = self._take_logins(text)
 
 
@@ -190,7 +190,7 @@ def _expanded(text: str) -> str:
     return VARIABLE.sub(lambda name: os.environ.get(name[1], name[0]), text)
 
 
-def _fault(requirement: str) -> str | None:
+def _syntax_error(requirement: str) -> str | None:
     try:
         Requirement(requirement)
     except InvalidRequirement as error:
@@ -199,11 +199,11 @@ def _fault(requirement: str) -> str | None:
 
 
 def _package_list(given: Any) -> list[str]:
-    """`-e venv_packages=...` gives a string, whether it was typed as a list, with commas or with spaces."""
+    """Accept a list, or a string from `-e venv_packages=...` in list syntax or separated by commas or spaces."""
     given = as_list(given)
     if isinstance(given, str):
-        given = given.strip()[1:-1] if given.lstrip().startswith("[") else given  # no YAML, as with [a[extra]]
-        given = re.split(r"[,\s]+(?=[A-Za-z./])(?![^\[]*\])", given) if _fault(given) else [given]
+        given = given.strip()[1:-1] if given.lstrip().startswith("[") else given  # not valid YAML, such as [a[extra]]
+        given = re.split(r"[,\s]+(?=[A-Za-z./])(?![^\[]*\])", given) if _syntax_error(given) else [given]
     if given is None:
         return []
     if not isinstance(given, list) or not all(isinstance(item, str) and "\n" not in item.strip() for item in given):

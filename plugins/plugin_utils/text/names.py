@@ -1,16 +1,16 @@
-"""Node and thing names, as people order and read them."""
+"""Sort names naturally, and format lists and counts for messages."""
 
 import re
 from collections.abc import Iterable
 
 
 def natural_key(name: str) -> tuple[list[int | str], str]:
-    """Sorts `node-2` before `node-10`."""
+    """Return a sort key that puts `node-2` before `node-10`."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
 def listed(names: Iterable[object], most: int = 6) -> str:
-    """`a, b and c`, cut short where a message would drown in names."""
+    """Join names as `a, b and c`. Names beyond the first `most` are only counted."""
     items = [str(name) for name in names]
     if len(items) > most:
         return f"{', '.join(items[:most])} and {len(items) - most} more"
@@ -18,4 +18,5 @@ def listed(names: Iterable[object], most: int = 6) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Format a count with its noun, such as `1 node` or `2 nodes`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

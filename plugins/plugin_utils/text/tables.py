@@ -1,8 +1,8 @@
-"""Tables for a terminal."""
+"""Format a text table with aligned columns."""
 
 from collections.abc import Iterable, Sequence
 
-WIDEST = 100
+MAX_CELL_WIDTH = 100
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -13,4 +13,4 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _cell(value: object) -> str:
     text = "-" if value is None else " ".join(str(value).split())
-    return text if len(text) <= WIDEST else text[: WIDEST - 3] + "..."
+    return text if len(text) <= MAX_CELL_WIDTH else text[: MAX_CELL_WIDTH - 3] + "..."

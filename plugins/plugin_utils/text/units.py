@@ -1,4 +1,4 @@
-"""Amounts, for people."""
+"""Format sizes, durations and measurements."""
 
 import math
 
@@ -21,6 +21,6 @@ def duration(seconds: float | None) -> str:
 
 
 def figure(value: float) -> str:
-    """Rounded to three digits, or to a whole number if that is longer, with no exponent."""
+    """Round to three significant digits, keeping all digits before the point and using no exponent."""
     places = max(2 - math.floor(math.log10(value)), 0) if value > 0 else 0
     return f"{value:.{places}f}".rstrip("0").rstrip(".") if places else f"{value:.0f}"

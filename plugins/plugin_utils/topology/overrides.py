@@ -1,4 +1,4 @@
-"""The host variables that a user has set, checked and in one form."""
+"""Parse and validate the topology variables that a user sets on a host, such as ib_devices."""
 
 import ipaddress
 import re
@@ -9,7 +9,7 @@ from typing import Any
 from ...module_utils.common.errors import MusterError
 from ..config import parsing
 
-# The inventory plugin repeats here the values that it worked out itself, so that a play can tell them from the user's.
+# The inventory plugin copies its computed values here, so that a play can tell them from the user's.
 PROBED = "muster_probed"
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -23,14 +23,14 @@ class HostOverrides:
     fabric_kind: str | None = None
     gpu_count: int | None = None
     ib_devices: list[str] | None = None  # each `device` or `device:port`
-    earlier_address: str | None = None  # the inventory plugin's choice, made with the whole cluster in view
+    inventory_address: str | None = None  # the inventory plugin's choice, made for the whole cluster
 
 
 def set_by_user(variables: Mapping[str, Any]) -> dict[str, Any]:
     probed = variables.get(PROBED) or {}
     return {
         name: variables[name]
-        for name in READERS
+        for name in PARSERS
         if variables.get(name) not in (None, "") and variables[name] != probed.get(name)
     }
 
@@ -38,12 +38,12 @@ def set_by_user(variables: Mapping[str, Any]) -> dict[str, Any]:
 def read_overrides(node: str, variables: Mapping[str, Any]) -> HostOverrides:
     values = {}
     for name, value in set_by_user(variables).items():
-        reader, wanted = READERS[name]
+        parse, wanted = PARSERS[name]
         try:
-            values[name] = reader(value)
+            values[name] = parse(value)
         except ValueError:
             raise MusterError(f"{node}: {name} is {value!r}, but it must be {wanted}.") from None
-    return HostOverrides(**values, earlier_address=(variables.get(PROBED) or {}).get("fabric_address"))
+    return HostOverrides(**values, inventory_address=(variables.get(PROBED) or {}).get("fabric_address"))
 
 
 def _matching(pattern: str, value: Any) -> str:
@@ -65,11 +65,11 @@ def _devices(value: Any) -> list[str]:
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise ValueError(value)
-    words = parsing.names(",".join(items).strip().removeprefix("="))  # as it is copied from NCCL_IB_HCA
+    words = parsing.names(",".join(items).strip().removeprefix("="))  # accept a value copied from NCCL_IB_HCA
     return list(dict.fromkeys(_matching(r"[\w.-]+(:[0-9]+)?", word) for word in words))
 
 
-READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "node_rank": (_count, "a whole number from 0 up"),
     "fabric_interface": (lambda value: _matching(r"[^\s,/]+", value), "the name of one interface, such as ib0"),
     "fabric_address": (_address, "an IPv4 or IPv6 address, not a name"),

@@ -1,4 +1,4 @@
-"""Each node's place in a job: its rank, its address and its devices."""
+"""Place the nodes of a job: assign ranks, and choose NCCL_SOCKET_IFNAME and NCCL_IB_HCA for each node."""
 
 import itertools
 from dataclasses import dataclass
@@ -7,16 +7,18 @@ from typing import Any
 from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
 from ..text.names import natural_key
-from .overrides import PROBED, READERS, HostOverrides, read_overrides, set_by_user
-from .rails import find_rails, is_active, named_ports, port_name
+from .overrides import PARSERS, PROBED, HostOverrides, read_overrides, set_by_user
+from .rails import choose_nccl_ib_hca, find_rails
 from .subnets import LOOPBACK, choose_links
 
-# All that `place_nodes` needs of a host's variables.
-HOST_VARIABLES = (*READERS, PROBED)
+# The host variables that `place_nodes` reads.
+HOST_VARIABLES = (*PARSERS, PROBED)
 
 
 @dataclass(frozen=True)
 class NodePlacement:
+    """The rank, network address, GPU count and RDMA ports that one node uses in a job."""
+
     name: str
     node_rank: int
     fabric_interface: str
@@ -24,12 +26,12 @@ class NodePlacement:
     fabric_kind: str
     gpu_count: int
     ib_devices: list[str]
-    ib_ports: list[str]  # as NCCL_IB_HCA spells them
+    ib_ports: list[str]  # the value of NCCL_IB_HCA, from `choose_nccl_ib_hca`
     overridden: tuple[str, ...] = ()  # the variables that the user set
 
     @property
     def network_environment(self) -> dict[str, str]:
-        """A leading = makes NCCL match whole names; without it, mlx5_1 takes in mlx5_10."""
+        """Return the NCCL and gloo variables. A leading = means exact match; otherwise mlx5_1 also matches mlx5_10."""
         return {
             "NCCL_SOCKET_IFNAME": f"={self.fabric_interface}",
             "NCCL_SOCKET_FAMILY": "AF_INET6" if ":" in self.fabric_address else "AF_INET",
@@ -41,36 +43,33 @@ class NodePlacement:
 def place_nodes(
     facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, need_network: bool = True
 ) -> list[NodePlacement]:
-    """The nodes in order of rank, which is dense from 0.
+    """Return the nodes' placements in rank order. Ranks are consecutive from 0.
 
-    What the user set in `given` wins. What the inventory plugin put there may be stale, so it is worked out again.
-    Without `need_network`, nodes that cannot meet are placed on loopback rather than refused.
+    `given` holds each host's variables. The user's values win, and the inventory plugin's are recomputed because they
+    may be stale. If the nodes share no network, raise, or use loopback when `need_network` is false.
     """
-    stated = {name: read_overrides(name, given.get(name, {})) for name in sorted(facts, key=natural_key)}
-    facts = {name: facts[name] for name in stated}
+    overrides = {name: read_overrides(name, given.get(name, {})) for name in sorted(facts, key=natural_key)}
+    facts = {name: facts[name] for name in overrides}
     try:
-        links = choose_links(facts, stated)
+        links = choose_links(facts, overrides)
     except MusterError:
         if need_network:
             raise
         links = dict.fromkeys(facts, LOOPBACK)
     rails = find_rails(facts)
-    keys = rank_keys(stated)
+    keys = rank_keys(overrides)
     nodes = []
-    for rank, name in enumerate(sorted(stated, key=keys.__getitem__)):
-        own, link = stated[name], links[name]
-        if own.ib_devices is None:
-            ports = [port_name(rail.port) for rail in rails[name] if is_active(rail.port)]
-        else:
-            ports = named_ports(facts[name], own.ib_devices)
+    for rank, name in enumerate(sorted(overrides, key=keys.__getitem__)):
+        override, link = overrides[name], links[name]
+        ports = choose_nccl_ib_hca(facts[name], rails[name], override.ib_devices)
         nodes.append(
             NodePlacement(
                 name=name,
                 node_rank=rank,
                 fabric_interface=link.interface,
                 fabric_address=str(link.address),
-                fabric_kind=own.fabric_kind or link.kind,
-                gpu_count=len(facts[name]["gpus"]["devices"]) if own.gpu_count is None else own.gpu_count,
+                fabric_kind=override.fabric_kind or link.kind,
+                gpu_count=len(facts[name]["gpus"]["devices"]) if override.gpu_count is None else override.gpu_count,
                 ib_devices=list(dict.fromkeys(port.partition(":")[0] for port in ports)),
                 ib_ports=ports,
                 overridden=tuple(set_by_user(given.get(name, {}))),
@@ -79,9 +78,9 @@ def place_nodes(
     return nodes
 
 
-def rank_keys(stated: dict[str, HostOverrides]) -> dict[str, int]:
-    """The user's `node_rank` where there is one. The other nodes take the free numbers in natural order."""
-    taken = {own.node_rank for own in stated.values()}
+def rank_keys(overrides: dict[str, HostOverrides]) -> dict[str, int]:
+    """Return each node's sort key: its `node_rank` if set, or else the next free number in natural name order."""
+    taken = {override.node_rank for override in overrides.values()}
     free = (number for number in itertools.count() if number not in taken)
-    ranks = {name: stated[name].node_rank for name in sorted(stated, key=natural_key)}
+    ranks = {name: overrides[name].node_rank for name in sorted(overrides, key=natural_key)}
     return {name: next(free) if rank is None else rank for name, rank in ranks.items()}

@@ -1,4 +1,4 @@
-"""Tells the ports of the compute fabric, its rails, from those for management and storage."""
+"""Find the rails, the RDMA ports of the compute fabric, and choose the ones that go into NCCL_IB_HCA."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from ..text.names import natural_key
 
 @dataclass(frozen=True)
 class Rail:
-    """A port that should carry the job's traffic, whether or not it can."""
+    """A port of the compute fabric, whether it is healthy or not."""
 
     port: Port
-    best_gbps: float | None  # the rate of the same port on the best of the nodes that are built alike
+    best_gbps: float | None  # the highest rail rate among nodes with the same ports
 
 
 def port_name(port: Port) -> str:
-    """As NCCL_IB_HCA spells it."""
+    """Format a port as `device:number`, the syntax of NCCL_IB_HCA."""
     return f"{port['device']}:{port['number']}"
 
 
@@ -30,16 +30,16 @@ def is_active(port: Port) -> bool:
 
 
 def find_rails(facts: dict[str, Facts]) -> dict[str, list[Rail]]:
-    """Each node's rails.
+    """Return each node's rails, leaving out management and storage ports.
 
-    A port that is down or slow on every node is taken for a spare or for storage. One that runs at full rate on any
-    node of the same build is a rail on all of them, so that a fault shows as one.
+    A port that is down or slow on every node counts as a spare or as storage. If it runs at full rate on any node with
+    the same ports, it is a rail on all of them, so that the checks can report the nodes where it is faulty.
     """
-    builds = defaultdict(list)
-    for name, own in facts.items():
-        builds[tuple(port_name(port) for port in all_ports(own))].append(name)
+    nodes_by_ports = defaultdict(list)
+    for name, node_facts in facts.items():
+        nodes_by_ports[tuple(port_name(port) for port in all_ports(node_facts))].append(name)
     rails = {}
-    for names in builds.values():
+    for names in nodes_by_ports.values():
         ports = _compute_ports([facts[name] for name in names])
         best = _top_rate(ports)
         working = {port_name(port) for port in ports if is_active(port) and port["rate_gbps"] in (best, None)}
@@ -50,8 +50,15 @@ def find_rails(facts: dict[str, Facts]) -> dict[str, list[Rail]]:
     return rails
 
 
-def named_ports(facts: Facts, entries: list[str]) -> list[str]:
-    """The ports that a user means by `ib_devices`. A bare device stands for its active ports, or else its first."""
+def choose_nccl_ib_hca(facts: Facts, rails: list[Rail], ib_devices: list[str] | None) -> list[str]:
+    """Choose a node's ports for NCCL_IB_HCA: the user's `ib_devices` if set, or else its active rails."""
+    if ib_devices is not None:
+        return _named_ports(facts, ib_devices)
+    return [port_name(rail.port) for rail in rails if is_active(rail.port)]
+
+
+def _named_ports(facts: Facts, entries: list[str]) -> list[str]:
+    """Resolve `ib_devices` to ports. A device without a port number means its active ports, or else port 1."""
     active = defaultdict(list)
     for port in filter(is_active, all_ports(facts)):
         active[port["device"]].append(port_name(port))
@@ -60,7 +67,7 @@ def named_ports(facts: Facts, entries: list[str]) -> list[str]:
 
 
 def _compute_ports(nodes: list[Facts]) -> list[Port]:
-    """The InfiniBand ports of these nodes, unless their RoCE ports are both more and faster."""
+    """Return the nodes' InfiniBand ports, or their RoCE ports if those are both more numerous and faster."""
     ports = [port for facts in nodes for port in _without_management(facts)]
     ethernet_names = {port_name(port) for facts in nodes for port in all_ports(facts) if _is_ethernet(port)}
     infiniband = [port for port in ports if port["link_layer"] == "InfiniBand" or port_name(port) not in ethernet_names]
@@ -73,7 +80,7 @@ def _compute_ports(nodes: list[Facts]) -> list[Port]:
 
 
 def _without_management(facts: Facts) -> list[Port]:
-    """Leaves out the Ethernet port of the default route, and a lone bond. Some RoCE fabrics bond every rail."""
+    """Drop the Ethernet port with the default route, and a single bond. Several bonds may be RoCE rails."""
     devices = facts["rdma"]["devices"]
     gateways = {interface["name"] for interface in facts["interfaces"] if interface["default_route"]}
     bonds = [device["name"] for device in devices if "bond" in device["name"]]
@@ -87,5 +94,5 @@ def _is_ethernet(port: Port) -> bool:
 
 
 def _top_rate(ports: list[Port]) -> float | None:
-    """A port that is down still shows a rate."""
+    """Return the highest rate of the active ports. A port that is down still reports a rate."""
     return max((port["rate_gbps"] for port in ports if is_active(port) and port["rate_gbps"]), default=None)

@@ -1,4 +1,4 @@
-"""Chooses the network over which nodes reach each other."""
+"""Choose the subnet, and each node's interface and address, for traffic between nodes."""
 
 import ipaddress
 import re
@@ -12,8 +12,8 @@ from .overrides import Address, HostOverrides
 
 ETHERNET, IPOIB = 1, 32
 
-# Tunnels such as WireGuard have link types of their own. These pass for Ethernet, and only their names or drivers
-# give them away. A veth alone proves nothing: it is also the uplink of a node that is a container.
+# Tunnels such as WireGuard have their own link types. These interfaces look like Ethernet, so they are recognised by
+# name or driver. A plain veth is not excluded, because it is the uplink of a node that is a container.
 CONTAINER_OR_VPN = re.compile(
     r"docker|podman|nerdctl|cni|flannel|cali|cilium|weave|kube-|nodelocaldns|vxlan\.calico|antrea|ovn-|virbr|lx[cd]br"
     r"|incusbr|vboxnet|vmnet|tailscale|zt|wg|tun|tap|br-[0-9a-f]{12}$|veth[0-9a-f]{6,}$"
@@ -24,7 +24,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 @dataclass(frozen=True)
 class NodeAddress:
-    """One address of one node."""
+    """An IP address of a node, with the properties of its interface."""
 
     interface: str
     address: Address
@@ -38,35 +38,35 @@ class NodeAddress:
 LOOPBACK = NodeAddress("lo", ipaddress.ip_address("127.0.0.1"), ipaddress.ip_network("127.0.0.0/8"))
 
 
-def choose_links(facts: dict[str, Facts], stated: dict[str, HostOverrides]) -> dict[str, NodeAddress]:
-    """One link per node, all in one subnet unless the user has named each node's."""
-    options = {name: _options(name, facts[name], stated[name]) for name in facts}
+def choose_links(facts: dict[str, Facts], overrides: dict[str, HostOverrides]) -> dict[str, NodeAddress]:
+    """Choose one address for each node. All are in one subnet, unless the user has set one for every node."""
+    options = {name: _allowed_addresses(name, facts[name], overrides[name]) for name in facts}
     subnets: dict[Network, dict[str, NodeAddress]] = defaultdict(dict)
     for name, links in options.items():
         for link in links:
             subnets[link.network].setdefault(name, link)
-    shared = [links for links in subnets.values() if len(links) == len(facts) and not _clash(links, facts)]
+    shared = [links for links in subnets.values() if len(links) == len(facts) and not _address_conflict(links, facts)]
     if shared:
-        return _best(shared, stated)
-    if all(own.fabric_interface or own.fabric_address for own in stated.values()):
+        return _best(shared, overrides)
+    if all(override.fabric_interface or override.fabric_address for override in overrides.values()):
         return _routed(options, facts)
     if _one_machine(facts) and not any(options.values()):
         return dict.fromkeys(facts, LOOPBACK)
-    raise MusterError(_nothing_shared(options, subnets, facts))
+    raise MusterError(_no_shared_subnet_message(options, subnets, facts))
 
 
 def candidates(facts: Facts) -> list[NodeAddress]:
-    """The addresses at which peers might reach this node."""
+    """Return the addresses at which peers might reach this node."""
     return [
         link
         for interface in sorted(facts["interfaces"], key=lambda interface: natural_key(interface["name"]))
-        if interface["up"] and _joins_nodes(interface)
+        if interface["up"] and _is_ethernet_or_ipoib(interface)
         for link in _links(interface, facts)
         if not link.address.is_loopback
     ]
 
 
-def _joins_nodes(interface: Interface) -> bool:
+def _is_ethernet_or_ipoib(interface: Interface) -> bool:
     if interface["link_type"] != ETHERNET:
         return interface["link_type"] == IPOIB
     return interface["driver_kind"] != "tun" and not CONTAINER_OR_VPN.match(interface["name"])
@@ -90,31 +90,33 @@ def _links(interface: Interface, facts: Facts) -> list[NodeAddress]:
     ]
 
 
-def _options(name: str, facts: Facts, own: HostOverrides) -> list[NodeAddress]:
-    """The node's candidates, narrowed to what the user has set. The user may name any interface at all."""
-    if own.fabric_interface is None and own.fabric_address is None:
-        links = [link for link in candidates(facts) if own.fabric_kind in (None, link.kind)]
+def _allowed_addresses(name: str, facts: Facts, override: HostOverrides) -> list[NodeAddress]:
+    """Return the node's candidate addresses that match the user's overrides, which may name any interface."""
+    if override.fabric_interface is None and override.fabric_address is None:
+        links = [link for link in candidates(facts) if override.fabric_kind in (None, link.kind)]
         return links or candidates(facts)
     interfaces = {interface["name"]: interface for interface in facts["interfaces"]}
-    links = everything = [link for interface in interfaces.values() for link in _links(interface, facts)]
-    if own.fabric_interface is not None:
-        links = [link for link in links if link.interface == own.fabric_interface]
+    links = all_links = [link for interface in interfaces.values() for link in _links(interface, facts)]
+    if override.fabric_interface is not None:
+        links = [link for link in links if link.interface == override.fabric_interface]
         if not links:
-            fault = (
-                "which has no address but link-local ones" if own.fabric_interface in interfaces else "which it lacks"
+            problem = (
+                "which has no address but link-local ones"
+                if override.fabric_interface in interfaces
+                else "which it lacks"
             )
             raise MusterError(
-                f"{name}: fabric_interface is {own.fabric_interface}, {fault}. It has {_describe(everything)}. "
+                f"{name}: fabric_interface is {override.fabric_interface}, {problem}. It has {_describe(all_links)}. "
                 "Names can differ between nodes: set the variable per host, or leave it out."
             )
-    if (address := own.fabric_address) is not None:
+    if (address := override.fabric_address) is not None:
         if address.is_loopback and address.version == 4 and any(link.address.is_loopback for link in links):
             return [NodeAddress("lo", address, LOOPBACK.network)]  # Linux answers at all of 127.0.0.0/8
         links = [link for link in links if link.address == address]
         if not links:
-            fault = "link-local" if address.is_link_local else f"not on {own.fabric_interface or 'this node'}"
+            problem = "link-local" if address.is_link_local else f"not on {override.fabric_interface or 'this node'}"
             raise MusterError(
-                f"{name}: fabric_address is {address}, which is {fault}. The node has {_describe(everything)}. "
+                f"{name}: fabric_address is {address}, which is {problem}. The node has {_describe(all_links)}. "
                 "Set one of those, or leave the variable out."
             )
     if not interfaces[links[0].interface]["up"]:
@@ -125,24 +127,24 @@ def _options(name: str, facts: Facts, own: HostOverrides) -> list[NodeAddress]:
 
 
 def _one_machine(facts: dict[str, Facts]) -> bool:
-    return len({own["network_stack"] or name for name, own in facts.items()}) == 1
+    return len({node_facts["network_stack"] or name for name, node_facts in facts.items()}) == 1
 
 
-def _clash(links: dict[str, NodeAddress], facts: dict[str, Facts]) -> str | None:
-    """Why these addresses cannot join these nodes. Bridges and NAT give separate machines the very same one."""
+def _address_conflict(links: dict[str, NodeAddress], facts: dict[str, Facts]) -> str | None:
+    """Return why the nodes cannot use these addresses, or None. With bridges or NAT, two machines can share one."""
     if not _one_machine(facts):
         for name, link in links.items():
             if link.address.is_loopback:
                 return f"{name} would be at {link.address}, where other machines cannot reach it"
-    holders: dict[Address, str] = {}
+    node_by_address: dict[Address, str] = {}
     for name, link in links.items():
-        other = holders.setdefault(link.address, name)
+        other = node_by_address.setdefault(link.address, name)
         if other != name and not _one_machine({name: facts[name], other: facts[other]}):
             return f"{other} and {name} both have the address {link.address}"
     return None
 
 
-def _best(shared: list[dict[str, NodeAddress]], stated: dict[str, HostOverrides]) -> dict[str, NodeAddress]:
+def _best(shared: list[dict[str, NodeAddress]], overrides: dict[str, HostOverrides]) -> dict[str, NodeAddress]:
     speeds_known = all(link.speed_mbps for links in shared for link in links.values())
 
     def order(links: dict[str, NodeAddress]) -> tuple[object, ...]:
@@ -150,7 +152,7 @@ def _best(shared: list[dict[str, NodeAddress]], stated: dict[str, HostOverrides]
         return (
             any(link.kind != "ipoib" for link in links.values()),
             # Under --limit, a few nodes may share a subnet that the whole cluster does not.
-            any(str(link.address) != stated[name].earlier_address for name, link in links.items()),
+            any(str(link.address) != overrides[name].inventory_address for name, link in links.items()),
             any(link.bridge for link in links.values()),
             -min(link.speed_mbps or 0 for link in links.values()) if speeds_known else 0,
             any(link.management for link in links.values()),
@@ -163,24 +165,26 @@ def _best(shared: list[dict[str, NodeAddress]], stated: dict[str, HostOverrides]
 
 
 def _routed(options: dict[str, list[NodeAddress]], facts: dict[str, Facts]) -> dict[str, NodeAddress]:
-    """Nodes in different subnets can have routers between them, and only the user knows."""
-    fault: str | None = "some have only IPv4 and others only IPv6"
+    """Use the user's addresses although they are in different subnets, assuming that routers connect them."""
+    problem: str | None = "some have only IPv4 and others only IPv6"
     for version in (4, 6):
         links = {name: link for name in options for link in reversed(options[name]) if link.address.version == version}
-        if len(links) == len(options) and not (fault := _clash(links, facts)):
+        if len(links) == len(options) and not (problem := _address_conflict(links, facts)):
             return links
     raise MusterError(
-        f"The nodes cannot meet at the fabric_interface or fabric_address that you set: {fault}. "
+        f"The nodes cannot reach each other at the fabric_interface or fabric_address that you set: {problem}. "
         "Set these variables per host, or leave them out."
     )
 
 
-def _nothing_shared(
+def _no_shared_subnet_message(
     options: dict[str, list[NodeAddress]], subnets: dict[Network, dict[str, NodeAddress]], facts: dict[str, Facts]
 ) -> str:
     widest = max(subnets.values(), key=len, default={})
     outside = [name for name in options if name not in widest]
-    lines = [f"The nodes share no subnet{'' if outside else f': {_clash(widest, facts)}'}."]
+    lines = [
+        "The nodes share no subnet." if outside else f"The nodes share no subnet: {_address_conflict(widest, facts)}."
+    ]
     lines += [f"{name} has {_describe(options[name])}." for name in [*list(widest)[:1], *outside[:4]]]
     if len(outside) > 4:
         lines.append(f"Also outside the first node's subnet: {listed(outside[4:])}.")

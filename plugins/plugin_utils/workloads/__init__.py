@@ -1,1 +1,1 @@
-"""The jobs that come with Muster. A new one is a file here and a row in table.py."""
+"""The bundled training workloads. To add one, add a module here and list it in table.py."""

@@ -1,4 +1,4 @@
-"""What a launch needs to know about a bundled job."""
+"""Base class of the bundled workloads."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -9,34 +9,34 @@ from ..config.setup_steps import SetupStep
 
 
 class Workload(ABC):
-    name: ClassVar[str]  # also that of its role
-    packages: ClassVar[tuple[str, ...]]  # unless the user gives requirements
+    name: ClassVar[str]  # also the name of its role
+    packages: ClassVar[tuple[str, ...]]  # installed unless the user gives requirements
     script: ClassVar[str]  # relative to the working folder
     checkpoint_dir: str  # relative to the working folder
-    resume_args: list[str]  # added when a checkpoint is there
+    resume_args: list[str]  # appended when a checkpoint exists
 
     @abstractmethod
     def __init__(self, settings: Settings) -> None:
-        """Raises MusterError for settings that the job would fail on."""
+        """Raise MusterError for settings that would make the job fail."""
 
     @property
     def source(self) -> Path | None:
-        """A controller folder whose files go into the working folder."""
+        """The controller directory whose files are copied into the working directory."""
         return ROLES / self.name / "files"
 
     @property
     def tree(self) -> str | None:
-        """A folder that `steps` builds, relative to muster_home, whose files go into the working folder first."""
+        """A directory under muster_home that `steps` builds. It is copied into the working directory first."""
         return None
 
     def steps(self, python: dict[str, str]) -> list[SetupStep]:
-        """What to build after the environment. `python` holds the module option that names that environment."""
+        """Return the set-up steps that follow the environment. `python` is the module option that selects it."""
         return []
 
     @abstractmethod
     def args(self, world_size: int, on_gpus: bool) -> list[str]:
-        """The script's arguments. The user's launch_args follow them."""
+        """Return the script's arguments. The user's launch_args are appended."""
 
     @abstractmethod
     def sample_args(self, on_gpus: bool, prompt: str | None, length: int) -> list[str]:
-        """A script and its arguments that print text from the checkpoint, and nothing else."""
+        """Return the script and arguments that print a sample from the checkpoint."""

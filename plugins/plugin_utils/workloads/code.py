@@ -1,4 +1,4 @@
-"""Where a workload's code comes from: nodes fetch a repository, or the controller sends one or a folder."""
+"""Resolve the source of a workload's code: a repository for nodes to fetch, or an archive from the controller."""
 
 import base64
 import io
@@ -21,12 +21,12 @@ from ..setup.requirements import SEND_LIMIT, read_to_send, too_large
 REMOTE = re.compile(r"\w+://|[^/:]+:")  # a URL, or scp's host:path
 
 
-def sent(content: bytes) -> Origin:
+def inline_origin(content: bytes) -> Origin:
     return Origin(content=base64.b64encode(content).decode(), place="", pin="")
 
 
-def on_nodes(given: str, variable: str) -> str:
-    """A path that is not on the controller, as the nodes' own."""
+def absolute_node_path(given: str, variable: str) -> str:
+    """Validate a path that does not exist on the controller as a path on the nodes."""
     if not given.startswith(("/", "~")):
         raise MusterError(f"{variable}: {given} is not on the controller. A path on the nodes must be absolute.")
     return given
@@ -39,17 +39,17 @@ def from_repository(repository: str, ref: str) -> Origin:
         return Origin(content="", place=without_logins(repository), pin=_commit_of(repository, ref))
     path = controller_path(repository)
     if not os.path.isdir(path):
-        return Origin(content="", place=on_nodes(repository, "nanogpt_repo"), pin=ref)
+        return Origin(content="", place=absolute_node_path(repository, "nanogpt_repo"), pin=ref)
     git = [_git("nanogpt_repo"), f"--git-dir={path / '.git' if (path / '.git').exists() else path}"]
-    done = subprocess.run([*git, "archive", "--format=tar", ref], capture_output=True)
-    if done.returncode:
+    result = subprocess.run([*git, "archive", "--format=tar", ref], capture_output=True)
+    if result.returncode:
         raise MusterError(
             f"nanogpt_repo: {short_path(path)} does not give {ref} (nanogpt_ref): "
-            f"{done.stderr.decode(errors='replace').strip()}\nA folder that is no repository goes in nanogpt_src."
+            f"{result.stderr.decode(errors='replace').strip()}\nA folder that is no repository goes in nanogpt_src."
         )
-    if len(done.stdout) > SEND_LIMIT:
+    if len(result.stdout) > SEND_LIMIT:
         raise MusterError(too_large("nanogpt_repo", path))
-    return sent(done.stdout)
+    return inline_origin(result.stdout)
 
 
 def from_folder(folder: Path) -> Origin:
@@ -68,18 +68,18 @@ def from_folder(folder: Path) -> Origin:
             entry = tarfile.TarInfo(file.relative_to(folder).as_posix())  # no times, so only content decides the hash
             entry.size, entry.mode = len(content), 0o755 if file.stat().st_mode & 0o100 else 0o644
             archive.addfile(entry, io.BytesIO(content))
-    return sent(packed.getvalue())
+    return inline_origin(packed.getvalue())
 
 
 def _commit_of(url: str, ref: str) -> str:
-    """A branch moves. Asking once, here, gives every node the same commit, and a new tree after a push."""
+    """Resolve a ref to a commit on the controller, so that all nodes get the same one and a push causes a rebuild."""
     if re.fullmatch(r"[0-9a-f]{7,64}", ref):
         return ref
     place = without_logins(url)
     with masking([]):
         listing = output_of(
             [_git("nanogpt_ref"), "ls-remote", "--", place, ref, f"{ref}^{{}}"],
-            f"nanogpt_repo: the controller could not ask {place} for {ref}. A commit in nanogpt_ref needs no asking",
+            f"nanogpt_repo: the controller could not ask {place} for {ref}. Set nanogpt_ref to a commit to avoid this",
             env=git_environment(logins_in(url), os.environ),
         )
     commits = {name: commit for commit, name in map(str.split, listing.splitlines())}

@@ -1,4 +1,4 @@
-"""Andrej Karpathy's nanoGPT, on Tiny Shakespeare or the user's text."""
+"""The nanoGPT workload: train Andrej Karpathy's nanoGPT on Tiny Shakespeare or on the user's text."""
 
 import os
 import re
@@ -14,14 +14,14 @@ from ..setup.environment import TORCH, fingerprint, login_args
 from ..setup.requirements import read_to_send
 from . import code
 from .base import Workload
-from .nanogpt_args import CONFIG, IN_CONFIG, argument, fitted, later_values, typed
+from .nanogpt_args import CONFIG, CONFIG_VALUES, argument, convert_types, merge_with_defaults, parse_launch_args
 
 REPOSITORY = "https://github.com/karpathy/nanoGPT"
 COMMIT = "3adf61e154c3fe3fca428ad6bc3818b27a3b8291"
 TEXT = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
 TEXT_SHA256 = "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"
 
-# Part of each tree's hash. Raise it when a tree built by an earlier release would no longer do.
+# Part of each tree's hash. Increase it when trees built by earlier releases must be rebuilt.
 TREE_VERSION = 1
 
 
@@ -32,14 +32,14 @@ class NanoGPT(Workload):
 
     def __init__(self, settings: Settings) -> None:
         if settings["nanogpt_src"] and (settings["nanogpt_repo"] or settings["nanogpt_ref"]):
-            raise MusterError("nanogpt_src is a folder as it stands. Unset it, or unset nanogpt_repo and nanogpt_ref.")
+            raise MusterError("nanogpt_src sends a folder unchanged. Unset it, or unset nanogpt_repo and nanogpt_ref.")
         self._settings = settings
         upstream = not (settings["nanogpt_src"] or settings["nanogpt_repo"])
-        self._given = typed(settings["nanogpt_args"] or {}, upstream=upstream)
-        self._later = later_values(settings["launch_args"])
+        self._given = convert_types(settings["nanogpt_args"] or {}, upstream=upstream)
+        self._from_launch_args = parse_launch_args(settings["launch_args"])
         if settings["launch_checkpoint_dir"]:
             self._given.setdefault("out_dir", settings["launch_checkpoint_dir"])
-        chosen = {**IN_CONFIG, **self._given, **self._later}
+        chosen = {**CONFIG_VALUES, **self._given, **self._from_launch_args}
         self._dataset = str(chosen["dataset"])
         if not re.fullmatch(r"\w[\w.-]*", self._dataset):
             raise MusterError(f"nanogpt_args: dataset is {self._dataset!r}. Name a folder in nanoGPT's data/.")
@@ -61,14 +61,17 @@ class NanoGPT(Workload):
         return [SetupStep("nanoGPT with its data", self.tree, "nanogpt_tree", args, secret=bool(logins))]
 
     def args(self, world_size: int, on_gpus: bool) -> list[str]:
-        values = fitted(self._given, self._later, world_size, on_gpus)
-        block, (_, length) = {**IN_CONFIG, **values}["block_size"], self._text
+        values = merge_with_defaults(self._given, self._from_launch_args, world_size, on_gpus)
+        block, (_, length) = {**CONFIG_VALUES, **values}["block_size"], self._text
         if length and length - int(length * 0.9) <= block:
             raise MusterError(
                 f"nanogpt_data has {length:,} characters. A tenth is kept for validation, which must be longer than "
                 f"block_size ({block}). Give a longer text, or lower block_size in nanogpt_args."
             )
-        return [CONFIG, *(argument(name, value) for name, value in values.items() if name not in self._later)]
+        return [
+            CONFIG,
+            *(argument(name, value) for name, value in values.items() if name not in self._from_launch_args),
+        ]
 
     def sample_args(self, on_gpus: bool, prompt: str | None, length: int) -> list[str]:
         words = ["muster_sample.py", f"--out-dir={self.checkpoint_dir}", f"--length={length}"]
@@ -85,7 +88,7 @@ class NanoGPT(Workload):
 
     @cached_property
     def _text(self) -> tuple[Origin | None, int]:
-        """The text, or None for a dataset that brings its own. Then its length, or 0 where only nodes see it."""
+        """The text's source and its length. The source is None for other datasets, and the length 0 if unknown."""
         given, sha256 = self._settings["nanogpt_data"], (self._settings["nanogpt_data_sha256"] or "").strip().lower()
         sha256 = sha256.removeprefix("sha256:")
         if sha256 and not re.fullmatch(r"[0-9a-f]{64}", sha256):
@@ -99,6 +102,6 @@ class NanoGPT(Workload):
                 raise MusterError(f"nanogpt_data: nodes cannot download {without_logins(given)}. Give an HTTPS URL.")
             return Origin(content="", place=without_logins(given), pin=sha256), 0
         if not os.path.exists(path := controller_path(given)):
-            return Origin(content="", place=code.on_nodes(given, "nanogpt_data"), pin=sha256), 0
+            return Origin(content="", place=code.absolute_node_path(given, "nanogpt_data"), pin=sha256), 0
         text = checked_text(read_to_send(path, "nanogpt_data"), sha256).replace("\r\n", "\n")
-        return code.sent(text.encode()), len(text)
+        return code.inline_origin(text.encode()), len(text)

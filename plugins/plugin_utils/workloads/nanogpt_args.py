@@ -1,4 +1,4 @@
-"""nanoGPT's command line. It takes a value only as a Python literal of exactly the type that the setting has."""
+"""Build nanoGPT's command line. Each value must be a Python literal of exactly the setting's type."""
 
 import ast
 import contextlib
@@ -25,11 +25,11 @@ _NAMES: dict[type, str] = {
 }
 TYPES = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 MAY_BE_ZERO = {"warmup_iters", "lr_decay_iters"}
-IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+TYPE_DESCRIPTIONS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 CONFIG = "config/train_shakespeare_char.py"
-# What that file sets, as far as it is needed to check the user's values.
-IN_CONFIG = {
+# The values from that file that are needed to validate the user's.
+CONFIG_VALUES = {
     "out_dir": "out-shakespeare-char",
     "dataset": "shakespeare_char",
     "block_size": 256,
@@ -37,15 +37,15 @@ IN_CONFIG = {
     "n_embd": 384,
 }
 
-EVERYWHERE = {
+DEFAULTS = {
     "max_iters": 500,
     "eval_iters": 20,
     "compile": False,
-    # Otherwise it saves only on a new best loss: a short run may leave nothing, and a restart loses more.
+    # Otherwise it saves only on a new best loss, so a short run may save nothing and a restart loses more.
     "always_save_checkpoint": True,
 }
-ON_GPUS = {"gradient_accumulation_steps": 16}
-ON_CPUS = {
+GPU_DEFAULTS = {"gradient_accumulation_steps": 16}
+CPU_DEFAULTS = {
     "gradient_accumulation_steps": 1,
     "backend": "gloo",
     "device": "cpu",
@@ -59,8 +59,8 @@ ON_CPUS = {
 }
 
 
-def typed(given: Mapping[str, Any], *, upstream: bool) -> Values:
-    """nanogpt_args with the types that nanoGPT demands. Only a fork may have settings that upstream lacks."""
+def convert_types(given: Mapping[str, Any], *, upstream: bool) -> Values:
+    """Convert nanogpt_args to nanoGPT's types. Unknown settings are allowed only for a fork."""
     values = {}
     for key, value in given.items():
         name = key.removeprefix("--")
@@ -68,12 +68,12 @@ def typed(given: Mapping[str, Any], *, upstream: bool) -> Values:
             near = difflib.get_close_matches(name, TYPES, 1)
             hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(sorted(TYPES))}."
             raise MusterError(f"nanogpt_args: nanoGPT has no setting {key!r}. {hint}")
-        values[name] = _convert(name, value, "nanogpt_args") if name in TYPES else _guess(name, value)
+        values[name] = _convert(name, value, "nanogpt_args") if name in TYPES else _infer_type(name, value)
     return values
 
 
-def later_values(launch_args: object) -> Values:
-    """The settings in launch_args. They follow ours and win, so ours are fitted around them."""
+def parse_launch_args(launch_args: object) -> Values:
+    """Parse nanoGPT's settings from launch_args. They come last on the command line, so they override ours."""
     values = {}
     for word in words("launch_args", launch_args):
         if (setting := re.fullmatch(r"--(\w+)=(.*)", word)) and setting[1] in TYPES:
@@ -85,17 +85,17 @@ def later_values(launch_args: object) -> Values:
     return values
 
 
-def fitted(given: Values, later: Values, world_size: int, on_gpus: bool) -> Values:
-    """Our defaults and the user's values, made to agree with each other and with the number of workers."""
-    values: Values = {**(ON_GPUS if on_gpus else ON_CPUS), **EVERYWHERE, **given, **later}
+def merge_with_defaults(given: Values, from_launch_args: Values, world_size: int, on_gpus: bool) -> Values:
+    """Merge the defaults with the user's values, and adjust them to each other and to the number of workers."""
+    values: Values = {**(GPU_DEFAULTS if on_gpus else CPU_DEFAULTS), **DEFAULTS, **given, **from_launch_args}
     steps = values["max_iters"]
     values.setdefault("warmup_iters", min(50, steps // 10))
     values.setdefault("lr_decay_iters", max(steps, values["warmup_iters"] + 1))
-    # nanoGPT saves only when it evaluates, so the last step should be one at which it does.
+    # nanoGPT saves only when it evaluates, so make the last step an evaluation step.
     even = next((interval for interval in range(100, 19, -1) if steps % interval == 0), 100)
     values["eval_interval"] = min(values.get("eval_interval", even), steps)
     accumulation = math.ceil(values["gradient_accumulation_steps"] / world_size) * world_size
-    if later.get("gradient_accumulation_steps", accumulation) != accumulation:
+    if from_launch_args.get("gradient_accumulation_steps", accumulation) != accumulation:
         raise MusterError(
             f"launch_args: gradient_accumulation_steps must be a multiple of the {world_size} workers. "
             "In nanogpt_args it is rounded up for you."
@@ -103,14 +103,14 @@ def fitted(given: Values, later: Values, world_size: int, on_gpus: bool) -> Valu
     values["gradient_accumulation_steps"] = accumulation
     if values["warmup_iters"] == values["lr_decay_iters"] and values.get("decay_lr", True):
         raise MusterError("nanogpt_args: nanoGPT divides by zero when warmup_iters equals lr_decay_iters. Change one.")
-    shape = {**IN_CONFIG, **values}
+    shape = {**CONFIG_VALUES, **values}
     if shape["n_embd"] % shape["n_head"]:
         raise MusterError(f"nanogpt_args: n_embd ({shape['n_embd']}) must be a multiple of n_head ({shape['n_head']}).")
     return values
 
 
 def argument(name: str, value: Value) -> str:
-    """A text is quoted where nanoGPT would read it as something else, and nanoGPT splits at every `=`."""
+    """Format one argument. Quote strings that nanoGPT would parse as another type, and escape `=`, where it splits."""
     plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./-]*", value) and _literal(value) == value
     return f"--{name}=" + (str(value) if plain else repr(value).replace("=", r"\x3d"))
 
@@ -123,16 +123,16 @@ def _convert(name: str, value: Any, variable: str) -> Value:
         if kind is str and isinstance(value, str | int | float):
             return str(value)
         if not isinstance(value, bool) and math.isfinite(number := float(value)):
-            least = 1 if kind is int and name not in MAY_BE_ZERO else 0
-            if number < least:
-                raise MusterError(f"{variable}: {name} is {value}. It must be {least} or more.")
+            minimum = 1 if kind is int and name not in MAY_BE_ZERO else 0
+            if number < minimum:
+                raise MusterError(f"{variable}: {name} is {value}. It must be {minimum} or more.")
             if kind is float or number.is_integer():
                 return number if kind is float else int(number)
-    raise MusterError(f"{variable}: {name} is {value!r}. It must be {IN_WORDS[kind]}.")
+    raise MusterError(f"{variable}: {name} is {value!r}. It must be {TYPE_DESCRIPTIONS[kind]}.")
 
 
-def _guess(name: str, value: Any) -> Value:
-    """The type of a fork's own setting is not known here, so it is taken as written."""
+def _infer_type(name: str, value: Any) -> Value:
+    """Infer the type of a setting that only a fork has from how it is written."""
     if isinstance(value, str):
         literal = {"true": True, "false": False}.get(value, _literal(value))
         return literal if isinstance(literal, Value) else value

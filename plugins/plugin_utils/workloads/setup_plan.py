@@ -1,4 +1,4 @@
-"""What the nodes need for the job that the settings describe."""
+"""Work out the set-up steps for a job: its Python environment and its workload's files."""
 
 from collections.abc import Container
 
@@ -14,7 +14,7 @@ ROLES = ("common", "launch", "venv", "nanogpt", "smoke")
 
 
 def check_job_is_named(settings: Settings, variables: Container[str]) -> None:
-    """Someone who sends a folder means to run what is in it, not the default workload."""
+    """Refuse launch_src without a script or command, which would otherwise run the default workload."""
     named = settings["launch_script"] or settings["launch_command"] or "train_workload" in variables
     if settings["launch_src"] and not named:
         raise MusterError(
@@ -24,7 +24,7 @@ def check_job_is_named(settings: Settings, variables: Container[str]) -> None:
 
 
 def chosen_workload(settings: Settings) -> Workload | None:
-    """The bundled workload to train, or None when the job is the user's own."""
+    """Return the bundled workload, or None if the user runs their own job."""
     if settings["launch_script"] or settings["launch_command"]:
         return None
     return WORKLOADS[settings["train_workload"]](settings)
@@ -38,12 +38,12 @@ def environment_steps(settings: Settings) -> list[SetupStep]:
 
 
 def environment_folder(settings: Settings) -> str:
-    """Relative to muster_home, or launch_venv as it was given. Its bin/python runs the job."""
+    """Return the job's environment: launch_venv as given, or else a path relative to muster_home."""
     return settings["launch_venv"] or next((step.folder for step in environment_steps(settings)), "")
 
 
 def setup_steps(settings: Settings) -> list[SetupStep]:
-    """The environment, then whatever the workload builds with it."""
+    """Return the environment's step, followed by the workload's steps."""
     steps = environment_steps(settings)
     if workload := chosen_workload(settings):
         steps += workload.steps({"environment": steps[0].folder} if steps else {"venv": settings["launch_venv"]})

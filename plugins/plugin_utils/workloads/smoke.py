@@ -1,4 +1,4 @@
-"""The small character model in roles/smoke/files."""
+"""The smoke workload: a small character-level model, with its code in roles/smoke/files."""
 
 from ...module_utils.common.errors import MusterError
 from ..config.settings import Settings

@@ -1,4 +1,4 @@
-"""The values of train_workload."""
+"""Map each value of train_workload to its class."""
 
 from .base import Workload
 from .nanogpt import NanoGPT

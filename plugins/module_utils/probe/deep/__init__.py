@@ -1,1 +1,1 @@
-"""What only health checks need. It is a package of its own so that launches and the inventory never carry it."""
+"""Collect the extra facts for health checks. Launches and the inventory plugin do not import this package."""

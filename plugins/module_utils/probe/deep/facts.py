@@ -1,4 +1,4 @@
-"""What the deep probe adds. None stands for a value that could not be read."""
+"""Types of the deep probe's facts. None means that a value could not be read."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TypedDict
 class PortDetail(TypedDict):
     guid: str | None  # 16 hexadecimal digits
     partition_keys: list[int | None]  # the start of the port's table, without the empty entries at its end
-    counters: dict[str, int]  # those that could be read
+    counters: dict[str, int]  # only those that could be read
     board: str | None
     pcie_width: int | None
 
@@ -19,7 +19,7 @@ class Software(TypedDict):
 
 
 class Cable(TypedDict):
-    """A cable, as a sweep saw it from one end."""
+    """A link that ibnetdiscover found, seen from one end."""
 
     rate: str  # such as "4x HDR"
     near: str  # such as "leaf1 port 7"
@@ -27,14 +27,14 @@ class Cable(TypedDict):
 
 
 class Sweep(TypedDict):
-    """One InfiniBand subnet."""
+    """The result of running ibnetdiscover on one InfiniBand subnet."""
 
     adapters: dict[str, Cable]  # by port GUID
     trunks: list[Cable]  # between switches, each once
 
 
 class Vitals(TypedDict):
-    """One GPU. None may also mean that it lacks the feature."""
+    """The health readings of one GPU. None may also mean that it lacks the feature."""
 
     index: int
     slot: str | None  # as the kernel log spells it: "0000:9b:00"
@@ -53,10 +53,10 @@ class Vitals(TypedDict):
 
 
 class Xid(TypedDict):
-    """All the kernel's reports of one error on one device."""
+    """The kernel log's entries for one Xid code on one device."""
 
     code: int
-    switch: bool  # an SXid, whose codes are another series
+    switch: bool  # an NVSwitch SXid, which has its own codes
     slot: str
     count: int
     age: float | None  # of the latest, in seconds
@@ -72,7 +72,7 @@ class GpuDetail(TypedDict):
     cuda_library_version: str | None
     peer_memory_module: bool
     switches: int
-    fabric_manager: str | None  # what systemd says of the service; asked only where there are switches
+    fabric_manager: str | None  # the service's systemd state; queried only on nodes with NVSwitches
 
 
 class Disk(TypedDict):
@@ -89,5 +89,5 @@ class Deep(TypedDict):
     ports: dict[str, PortDetail]  # by "device:number"
     software: Software | None  # only where there are RDMA devices
     sweeps: list[Sweep]
-    gpus: GpuDetail | None  # only where there is any sign of a GPU
+    gpus: GpuDetail | None  # None if no GPU was detected
     jobs: dict[str, str]  # the live run or Slurm job that owns a GPU process, by process id

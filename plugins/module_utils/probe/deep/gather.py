@@ -1,4 +1,4 @@
-"""The whole deep probe."""
+"""Run the deep probe."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .sweep import sweeps
 
 
 def deepen(facts: Facts, began: float, params: dict[str, Any]) -> Deep:
-    """`params` are the options of the probe module."""
+    """Collect the deep facts. `params` are the options of the probe module."""
     timeout, adapters = params["timeout"], facts["rdma"]["devices"]
     home = Home(params["home"] or "~", params["scratch"], params["node"] or facts["hostname"])
     ports = port_details(rdma.DEVICES, adapters)
@@ -37,29 +37,31 @@ def deepen(facts: Facts, began: float, params: dict[str, Any]) -> Deep:
 
 
 def disks(folders: list[Path]) -> list[Disk]:
-    """The file systems on which these folders lie, or will once they are made."""
-    found: dict[int, Disk] = {}
+    """Describe the file systems that hold these directories, or will hold them once they are created."""
+    by_device: dict[int, Disk] = {}
     for folder in folders:
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         usage = os.statvfs(nearest)
         writable = not usage.f_flag & os.ST_RDONLY and bool(usage.f_favail or not usage.f_files)
         disk: Disk = {"path": str(folder), "free_bytes": usage.f_bavail * usage.f_frsize, "writable": writable}
-        found.setdefault(nearest.stat().st_dev, disk)
-    return list(found.values())
+        by_device.setdefault(nearest.stat().st_dev, disk)
+    return list(by_device.values())
 
 
 def _jobs(facts: Facts, home: Home) -> dict[str, str]:
-    pids = {own["pid"] for gpu in facts["gpus"]["devices"] for own in gpu["processes"] or () if own["pid"]}
+    pids = {process["pid"] for gpu in facts["gpus"]["devices"] for process in gpu["processes"] or () if process["pid"]}
     if not pids:
         return {}
     from ...common import processes, run_model
-    from ...runs import state  # of use only on a busy node
+    from ...runs import state  # only needed if a GPU is in use
 
     try:
         views = state.read_statuses(home)
     except (MusterError, OSError):
-        views = {}  # runs that we cannot read are no reason to withhold the hardware's facts
-    live = {run_model.job_id(own["state"]["run"], home.node): name for name, own in views.items() if own["supervised"]}
+        views = {}  # unreadable run state must not hide the hardware facts
+    live = {
+        run_model.job_id(view["state"]["run"], home.node): name for name, view in views.items() if view["supervised"]
+    }
     jobs = {}
     for pid in pids:
         if (marker := processes.variable(pid, run_model.MARKER)) in live:

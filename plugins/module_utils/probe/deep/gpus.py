@@ -1,4 +1,4 @@
-"""The condition of the GPUs and of their driver."""
+"""Query nvidia-smi and the kernel for GPU health: ECC, remapped rows, throttling, NVLink and driver versions."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .facts import GpuDetail, Vitals
 from .software import library_version, start
 from .xids import kernel_log, read_xids
 
-# One field that a driver does not know fails its whole query, so the newer fields have queries of their own.
+# An unknown field fails the whole query, so newer fields are queried separately.
 QUERIES = {
     "basics": (
         "--query-gpu=uuid",
@@ -29,7 +29,7 @@ QUERIES = {
     "rows": ("--query-remapped-rows=gpu_uuid", "remapped_rows.pending", "remapped_rows.failure"),
 }
 RENAMED_IN = 535  # earlier drivers say clocks_throttle_reasons
-TRUTH: dict[str | None, bool] = {"Yes": True, "Enabled": True, "1": True, "No": False, "Disabled": False, "0": False}
+BOOLEANS: dict[str | None, bool] = {"Yes": True, "Enabled": True, "1": True, "No": False, "Disabled": False, "0": False}
 BRIDGE = "0x0680"  # the PCI class of an NVSwitch
 MODULE_VERSION = Path("/proc/driver/nvidia/version")
 
@@ -37,7 +37,7 @@ MODULE_VERSION = Path("/proc/driver/nvidia/version")
 def gpu_detail(gpus: Gpus, timeout: float) -> GpuDetail | None:
     if not (gpus["devices"] or gpus["error"] or gpus["without_driver"]):
         return None
-    # Asking a hung driver again would only leave more processes stuck in it.
+    # Querying a hung driver again would only leave more stuck processes.
     vitals, errors = ([], {}) if gpus["error"] or not gpus["devices"] else read_vitals(gpus["devices"], timeout)
     readable, log = kernel_log(timeout)
     if not readable:
@@ -85,7 +85,7 @@ def read_vitals(devices: list[Gpu], timeout: float) -> tuple[list[Vitals], dict[
 
 
 def read_nvlinks(output: str) -> dict[int, int]:
-    """How many links are up, by GPU index. GPUs that have no NVLink are left out."""
+    """Count the active NVLinks by GPU index, leaving out GPUs that have no NVLink."""
     parts = re.split(r"^GPU (\d+):.*", output, flags=re.MULTILINE)[1:]
     return {
         int(index): len(re.findall(r"Link \d+: [1-9]", body))
@@ -100,12 +100,12 @@ def _vitals(index: int, row: dict[str, str | None], nvlinks: int | None) -> Vita
     return {
         "index": index,
         "slot": bus[0] if bus else None,
-        "ecc_enabled": TRUTH.get(row.get("ecc.mode.current")),
+        "ecc_enabled": BOOLEANS.get(row.get("ecc.mode.current")),
         "ecc_corrected": kernel.whole_number(row.get("ecc.errors.corrected.volatile.total")),
         "ecc_uncorrected": kernel.whole_number(row.get("ecc.errors.uncorrected.volatile.total")),
-        "retirement_pending": TRUTH.get(row.get("retired_pages.pending")),
-        "remap_pending": TRUTH.get(row.get("remapped_rows.pending")),
-        "remap_failed": TRUTH.get(row.get("remapped_rows.failure")),
+        "retirement_pending": BOOLEANS.get(row.get("retired_pages.pending")),
+        "remap_pending": BOOLEANS.get(row.get("remapped_rows.pending")),
+        "remap_failed": BOOLEANS.get(row.get("remapped_rows.failure")),
         "pcie_width": kernel.whole_number(row.get("pcie.link.width.current")),
         "temperature": kernel.whole_number(row.get("temperature.gpu")),
         "slowdown_reasons": int(reasons[0], 16) if reasons else None,

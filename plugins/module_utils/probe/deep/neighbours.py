@@ -1,16 +1,16 @@
-"""Whether other nodes answer over the fabric. It needs neither root nor a listener: a refusal is an answer too."""
+"""Test TCP connectivity to other nodes. A refused connection counts as success, so no listener is needed."""
 
 from __future__ import annotations
 
 import socket
 
-# The discard port is closed and leaves no line in a log. SSH's is tried only where a firewall hides the first.
+# The discard port is closed and logs nothing. The SSH port is tried only if a firewall blocks the first.
 PORTS = (9, 22)
-TIMEOUT = 2.5  # long enough to send a lost packet again
+TIMEOUT = 2.5  # long enough for one retransmission
 
 
 def attempts(addresses: list[str], source: str | None) -> list[str | None]:
-    """For each address, why it did not answer, or None if it did."""
+    """Return the connection error for each address, or None where it answered."""
     from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
 
     with ThreadPoolExecutor() as pool:

@@ -1,4 +1,4 @@
-"""What sysfs knows of a port besides its state."""
+"""Read an RDMA port's error counters, GUID, partition keys and PCIe width from sysfs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .. import kernel
 from ..facts import Adapter
 from .facts import PortDetail
 
-# Each is a query to the adapter's firmware, so only those that a check judges are read.
+# Each read queries the adapter's firmware, so only the counters that a check uses are read.
 COUNTERS = (
     "counters/link_downed",
     "counters/symbol_error",
@@ -22,7 +22,7 @@ COUNTERS = (
     "hw_counters/rnr_nak_retry_err",
 )
 KEYS_READ = 8  # of 128, which a subnet manager fills from the start
-WIDEST_PCIE = 32
+MAX_PCIE_WIDTH = 32
 
 
 def port_details(root: Path, adapters: list[Adapter]) -> dict[str, PortDetail]:
@@ -43,7 +43,7 @@ def _detail(device: Path, number: int) -> PortDetail:
         "partition_keys": _partition_keys(folder / "pkeys"),
         "counters": {name: value for name, value in counters.items() if value is not None},
         "board": kernel.text(device / "board_id"),
-        "pcie_width": width if width and width <= WIDEST_PCIE else None,  # virtual functions say 0 or 255
+        "pcie_width": width if width and width <= MAX_PCIE_WIDTH else None,  # virtual functions report 0 or 255
     }
 
 

@@ -1,4 +1,4 @@
-"""Installed programs and libraries."""
+"""Find the installed RDMA tools and the versions of libraries."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ TOOLS = ("ibstat", "ibv_devinfo", "ibhosts", "ib_write_bw")
 
 
 def find(name: str) -> str | None:
-    """The diagnostics lie in sbin, which Debian leaves off the PATH of all but root."""
+    """Find a program, also in sbin, which Debian leaves off the PATH of ordinary users."""
     return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
 
 
@@ -23,7 +23,7 @@ def start(name: str, *arguments: str, timeout: float) -> Program:
 
 
 def library_version(name: str, timeout: float) -> str | None:
-    """From the name of the file that the loader would choose. Loading libcuda could hang on a broken driver."""
+    """Read a library's version from its file name. Loading libcuda could hang on a broken driver."""
     listed = re.search(rf"^\s*{re.escape(name)} .*=> (.+)$", _loader_cache(timeout), re.MULTILINE)
     version = re.search(r"\.so\.(\d+(\.\d+)+)$", os.path.realpath(listed[1])) if listed else None
     return version[1] if version else None

@@ -1,4 +1,4 @@
-"""The fabric as a whole, from `ibnetdiscover`. `ibhosts` is the same sweep with the cables left out."""
+"""Discover the InfiniBand topology with `ibnetdiscover`."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ LINK = re.compile(
 
 
 def sweeps(adapters: list[Adapter], details: dict[str, PortDetail], timeout: float) -> list[Sweep]:
-    """One for each subnet, since rails may be separate ones. Empty where the login or the provider forbids them."""
-    found: list[Sweep] = []
+    """Sweep each subnet once, since rails may be separate subnets. Return nothing where sweeps are not permitted."""
+    results: list[Sweep] = []
     deadline = time.monotonic() + timeout
     for port in (port for adapter in adapters for port in adapter["ports"]):
         guid = details[f"{port['device']}:{port['number']}"]["guid"]
         if not guid or port["link_layer"] == "Ethernet" or port["physical_state"] != "LinkUp":
             continue
-        if (left := deadline - time.monotonic()) > 0 and not any(guid in sweep["adapters"] for sweep in found):
+        if (remaining := deadline - time.monotonic()) > 0 and not any(guid in sweep["adapters"] for sweep in results):
             where = ("--Ca", port["device"], "--Port", str(port["number"]))
-            succeeded, output = start("ibnetdiscover", "--ports", *where, timeout=left).result()
+            succeeded, output = start("ibnetdiscover", "--ports", *where, timeout=remaining).result()
             if succeeded and (sweep := read_sweep(output))["adapters"]:
-                found.append(sweep)
-    return found
+                results.append(sweep)
+    return results
 
 
 def read_sweep(output: str) -> Sweep:

@@ -1,1 +1,1 @@
-"""Crusoe Cloud."""
+"""Provider for Crusoe Cloud."""

@@ -1,10 +1,11 @@
-"""Crusoe's credentials, signed requests and operations."""
+"""Client for Crusoe's API: credentials, request signing, paging and asynchronous operations."""
 
 import base64
 import binascii
 import hmac
 import time
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -12,7 +13,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from ....module_utils.common.errors import MusterError
 from ...text.names import listed
 from ..base import Resource
-from ..credentials import from_environment, one_word, read_toml
+from ..credentials import clean_token, from_environment, read_toml
 from ..http import Api, segment
 from ..waiting import Waiter, by_state
 
@@ -28,8 +29,23 @@ ADVICE = {
 }
 
 
+class VmState(StrEnum):
+    """The VM states that Muster acts on, as `state_of` spells them. Crusoe reports others too."""
+
+    STOPPED = "stopped"
+    SHUTOFF = "shutoff"
+    DELETING = "deleting"
+    DELETED = "deleted"
+
+
+class OperationState(StrEnum):
+    IN_PROGRESS = "IN_PROGRESS"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+
+
 def signature(key: bytes, method: str, target: str, timestamp: str) -> str:
-    """`target` is the path from the host on, with its query."""
+    """Sign a request. `target` is the URL's full path with its query string."""
     path, _, query = target.partition("?")
     canonical = urlencode(sorted(parse_qsl(query, keep_blank_values=True), key=lambda pair: pair[0]))
     digest = hmac.digest(key, f"{path}\n{canonical}\n{method}\n{timestamp}\n".encode(), "sha256")
@@ -50,34 +66,34 @@ class Project:
                 "or export CRUSOE_ACCESS_KEY_ID and CRUSOE_SECRET_KEY."
             )
         url = options["api_url"] or setting("api_endpoint") or API_URL
-        key_id = one_word(setting("access_key_id"), "Crusoe's access key id")
-        secret = one_word(setting("secret_key"), "Crusoe's secret key")
+        key_id = clean_token(setting("access_key_id"), "Crusoe's access key id")
+        secret = clean_token(setting("secret_key"), "Crusoe's secret key")
         self._api = Api(SERVICE, url, _signer(url, key_id, secret), (secret,), ADVICE)
         self.public_key_file: str | None = profile.get("ssh_public_key_file")
         project = self._find(options["project"] or setting("default_project"))
         self.name: str = project["name"]
         self._path = f"/projects/{segment(project['id'])}"
 
-    def request(self, method: str, path: str, query: Resource | None = None, body: Any = None, **how: Any) -> Any:
-        return self._api.request(method, self._path + path, query, body, **how)
+    def request(self, method: str, path: str, query: Resource | None = None, body: Any = None, **options: Any) -> Any:
+        return self._api.request(method, self._path + path, query, body, **options)
 
     def items(self, path: str) -> list[Resource]:
-        found: list[Resource] = []
+        items: list[Resource] = []
         tokens: list[str | None] = [None]
         while True:
             page = self.request("GET", path, {"next_token": tokens[-1]})
-            found += page["items"] or ()
+            items += page["items"] or ()
             if not page.get("next_page_token"):
-                return found
+                return items
             if page["next_page_token"] in tokens:
                 raise MusterError(f"Crusoe says that {path} has more entries, but gives no way to get them. Try again.")
             tokens.append(page["next_page_token"])
 
     def vms(self) -> list[Resource]:
-        return list({own["id"]: own for own in self.items(VMS) if state_of(own) != "deleted"}.values())
+        return list({vm["id"]: vm for vm in self.items(VMS) if state_of(vm) != VmState.DELETED}.values())
 
-    def finish(self, operations: dict[str, Resource], what: str, waiter: Waiter) -> dict[str, Resource]:
-        """Wait for operations, each under its VM's name. Returns the results of those that failed."""
+    def wait_for_operations(self, operations: dict[str, Resource], what: str, waiter: Waiter) -> dict[str, Resource]:
+        """Wait for operations, keyed by VM name, and return the results of those that failed."""
         operations = dict(operations)
 
         def unfinished() -> str:
@@ -86,20 +102,24 @@ class Project:
             return by_state({name: operations[name]["state"] for name in _in_progress(operations)})
 
         waiter.until(what, unfinished)
-        return {name: own.get("result") or {} for name, own in operations.items() if own["state"] == "FAILED"}
+        return {
+            name: operation.get("result") or {}
+            for name, operation in operations.items()
+            if operation["state"] == OperationState.FAILED
+        }
 
     def _find(self, wanted: str | None) -> Resource:
         visible = self._api.request("GET", "/organizations/projects")["items"]
-        found = [own for own in visible if not wanted or wanted in (own["name"], own["id"])]
-        if len(found) != 1:
-            choices = listed(f"{own['name']} ({own['id']})" for own in visible) or "none"
-            fault = f"{wanted} is not the name of exactly one Crusoe project. " if wanted else ""
-            raise MusterError(f"{fault}Set `project` in the inventory to one that the key may use: {choices}.")
-        return found[0]
+        matches = [project for project in visible if not wanted or wanted in (project["name"], project["id"])]
+        if len(matches) != 1:
+            choices = listed(f"{project['name']} ({project['id']})" for project in visible) or "none"
+            problem = f"{wanted} is not the name of exactly one Crusoe project. " if wanted else ""
+            raise MusterError(f"{problem}Set `project` in the inventory to one that the key may use: {choices}.")
+        return matches[0]
 
 
 def state_of(vm: Resource) -> str:
-    """`running` for both `STATE_RUNNING` and `RUNNING`."""
+    """Normalise a VM's state: both `STATE_RUNNING` and `RUNNING` become `running`."""
     return str(vm.get("state") or "in no known state").lower().removeprefix("state_")
 
 
@@ -109,7 +129,11 @@ def partitions_of(vm: Resource) -> set[str]:
 
 
 def _in_progress(operations: dict[str, Resource]) -> list[str]:
-    return [name for name, own in operations.items() if own["state"] not in ("SUCCEEDED", "FAILED")]
+    return [
+        name
+        for name, operation in operations.items()
+        if operation["state"] not in (OperationState.SUCCEEDED, OperationState.FAILED)
+    ]
 
 
 def _profile(path: Path, chosen: str | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which type of VM a wish means, and on which InfiniBand network it goes."""
+"""Choose the Crusoe VM type, InfiniBand network and image for a provisioning request."""
 
 import re
 
@@ -10,53 +10,58 @@ from ..request import ProvisionRequest
 from .api import Project
 
 
-def choose_type(project: Project, wish: ProvisionRequest, members: list[Resource]) -> str:
-    """With no prices to go by, a choice among several is the user's."""
-    usable = [own for own in project.items("/compute/vms/types") if re.search(r"-(ib|roce)\.", own["product_name"])]
-    found = [
-        own["product_name"]
-        for own in usable
-        if (not wish.types or own["product_name"] in map(str.lower, wish.types)) and _has(own, wish.hardware)
+def choose_type(project: Project, request: ProvisionRequest, members: list[Resource]) -> str:
+    """Return the one VM type that matches the request. The API has no prices, so the user chooses among several."""
+    usable = [
+        candidate
+        for candidate in project.items("/compute/vms/types")
+        if re.search(r"-(ib|roce)\.", candidate["product_name"])
     ]
-    if present := sorted({own["type"] for own in members}):
-        if len(present) > 1 or present[0] not in found:
+    matches = [
+        candidate["product_name"]
+        for candidate in usable
+        if (not request.types or candidate["product_name"] in map(str.lower, request.types))
+        and _meets_requirements(candidate, request.hardware)
+    ]
+    if present := sorted({vm["type"] for vm in members}):
+        if len(present) > 1 or present[0] not in matches:
             raise MusterError(
                 f"The cluster's VMs are of the type {listed(present)}, which is not what was asked for. Change "
                 "provision_type, or tear the cluster down."
             )
         return present[0]
-    if len(found) != 1:
-        fault = "Several types fit" if found else "No type with InfiniBand or RoCE fits"
-        choices = listed(found or [own["product_name"] for own in usable], 20) or "Crusoe offers none"
-        raise MusterError(f"{fault} what was asked for. Set provision_type to one of these: {choices}.")
-    return found[0]
+    if len(matches) != 1:
+        problem = "Several types fit" if matches else "No type with InfiniBand or RoCE fits"
+        choices = listed(matches or [candidate["product_name"] for candidate in usable], 20) or "Crusoe offers none"
+        raise MusterError(f"{problem} what was asked for. Set provision_type to one of these: {choices}.")
+    return matches[0]
 
 
-def choose_network(project: Project, wish: ProvisionRequest, vm_type: str, partition: Resource | None) -> Resource:
+def choose_network(project: Project, request: ProvisionRequest, vm_type: str, partition: Resource | None) -> Resource:
     networks = project.items("/networking/ib-networks")
-    allowed = [own for own in networks if not wish.locations or own["location"] in wish.locations]
+    allowed = [network for network in networks if not request.locations or network["location"] in request.locations]
     if partition:
-        [network] = [own for own in networks if own["id"] == partition["ib_network_id"]]
+        [network] = [network for network in networks if network["id"] == partition["ib_network_id"]]
         if network not in allowed:
             raise MusterError(
-                f"The partition {partition['name']} is in {network['location']}, not in {listed(wish.locations)}. "
+                f"The partition {partition['name']} is in {network['location']}, not in {listed(request.locations)}. "
                 "Change provision_location or `partition`, or tear the cluster down."
             )
         return network
 
-    def room(network: Resource) -> int:
-        counts = [own["quantity"] for own in network.get("capacities") or () if own["slice_type"] == vm_type]
+    def capacity(network: Resource) -> int:
+        counts = [entry["quantity"] for entry in network.get("capacities") or () if entry["slice_type"] == vm_type]
         return max(map(int, counts), default=-1)
 
-    best = max(allowed, key=room, default=None)
-    # Crusoe's sources disagree on whether `slice_type` is a type's name, so a location's only network will do.
-    if best and (room(best) >= 0 or (wish.locations and len(allowed) == 1)):
+    best = max(allowed, key=capacity, default=None)
+    # Crusoe's sources disagree on whether `slice_type` is a type's name, so accept a location's only network.
+    if best and (capacity(best) >= 0 or (request.locations and len(allowed) == 1)):
         return best
-    where = f" in {listed(wish.locations)}" if wish.locations else ""
-    places = listed(sorted({own["location"] for own in networks if room(own) >= 0}))
+    where = f" in {listed(request.locations)}" if request.locations else ""
+    locations = listed(sorted({network["location"] for network in networks if capacity(network) >= 0}))
     raise MusterError(
         f"Crusoe lists no InfiniBand network for {vm_type}{where}. Set provision_location"
-        f"{f' to one that has it: {places}' if places else ', or choose another provision_type'}."
+        f"{f' to one that has it: {locations}' if locations else ', or choose another provision_type'}."
     )
 
 
@@ -66,15 +71,15 @@ def default_image(vm_type: str) -> str:
     return "ubuntu22.04-nvidia-sxm-docker:latest"
 
 
-def _has(vm_type: Resource, wanted: Hardware) -> bool:
-    """A name such as a100-80gb-sxm-ib.8x starts with the GPU and its memory."""
+def _meets_requirements(vm_type: Resource, wanted: Hardware) -> bool:
+    """Return whether a VM type meets the requirements. A name such as a100-80gb-sxm-ib.8x gives the GPU."""
     gpu = vm_type["product_name"].partition("-")[0]
     memory = re.search(r"-([0-9]+)gb", vm_type["product_name"])
     return (
         (not wanted.gpu_names or gpu in wanted.gpu_names)
         and wanted.gpu_vendor in (None, "amd" if gpu.startswith("mi") else "nvidia")
-        and wanted.gpus.admits(vm_type.get("num_gpu"))
-        and wanted.gpu_memory.admits(int(memory[1]) if memory else None)
-        and wanted.cpus.admits(vm_type.get("cpu_cores"))
-        and wanted.memory.admits(vm_type.get("memory_gb"))
+        and wanted.gpus.contains(vm_type.get("num_gpu"))
+        and wanted.gpu_memory.contains(int(memory[1]) if memory else None)
+        and wanted.cpus.contains(vm_type.get("cpu_cores"))
+        and wanted.memory.contains(vm_type.get("memory_gb"))
     )

@@ -1,4 +1,4 @@
-"""`source: crusoe`: the VMs of an InfiniBand partition. VMs have no tags, so the partition is the cluster."""
+"""Provider for `source: crusoe`. VMs have no tags, so a cluster is the VMs of one InfiniBand partition."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,38 +12,40 @@ from ..http import segment
 from ..keys import public_keys, startup_script
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter, by_state
-from .api import PARTITIONS, SERVICE, VMS, Project, partitions_of, state_of
+from .api import PARTITIONS, SERVICE, VMS, OperationState, Project, VmState, partitions_of, state_of
 from .instance_types import choose_network, choose_type, default_image
 
 LOGIN = "ubuntu"
-STOPPED = ("stopped", "shutoff")
+STOPPED = (VmState.STOPPED, VmState.SHUTOFF)
 
 
 class Crusoe(CloudProvider):
     SERVICE = SERVICE
     OPTIONS = ("partition", "project", "profile", "api_url")
-    WISHES = tuple(f"provision_{name}" for name in ("nodes", "type", "location", "image", "ssh_keys", "fleet"))
-    NO_ANSWER = "A new VM takes some minutes to boot. Crusoe's firewall must let SSH in."
+    VARIABLES = tuple(f"provision_{name}" for name in ("nodes", "type", "location", "image", "ssh_keys", "fleet"))
+    UNREACHABLE_ADVICE = "A new VM takes some minutes to boot. Crusoe's firewall must let SSH in."
 
-    def rented(self) -> Listing:
+    def list_cluster(self) -> Listing:
         project = self._project()
-        partition, absence = self._partition(project)
+        partition, not_found_message = self._partition(project)
         if not partition:
-            return Listing([], warnings=[f"{absence} Check `partition`, or create it: {next_command('provision')}"])
-        machines = [self._machine(vm) for vm in _members(project.vms(), partition) if state_of(vm) != "deleting"]
+            return Listing(
+                [], warnings=[f"{not_found_message} Check `partition`, or create it: {next_command('provision')}"]
+            )
+        machines = [self._machine(vm) for vm in _members(project.vms(), partition) if state_of(vm) != VmState.DELETING]
         empty = f"The partition {partition['name']} has no VMs. Create them: {next_command('provision')}"
         return Listing(machines, f"crusoe-{partition['id']}", [] if machines else [empty])
 
-    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
+    def plan_provision(self, request: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
         project = self._project()
-        found = self._partition(project)[0]
-        vms = _settled_vms(project, found, waiter)
-        members = _members(vms, found)
-        vm_type = choose_type(project, wish, members)
-        network = choose_network(project, wish, vm_type, found)
-        cluster = found["name"] if found else self.options["partition"]
+        existing = self._partition(project)[0]
+        vms = _vms_after_pending_operations(project, existing, waiter)
+        members = _members(vms, existing)
+        vm_type = choose_type(project, request, members)
+        network = choose_network(project, request, vm_type, existing)
+        cluster = existing["name"] if existing else self.options["partition"]
         present = [vm["name"] for vm in members]
-        names = new_names(cluster, present, wish.nodes)
+        names = new_names(cluster, present, request.nodes)
         if taken := [vm["name"] for vm in vms if vm["name"] in names]:
             raise MusterError(f"The project has {listed(taken)} outside this cluster. Choose another `partition`.")
         plan = ProvisionPlan(nodes=sorted(present + names, key=natural_key))
@@ -51,8 +53,8 @@ class Crusoe(CloudProvider):
             f"Crusoe's API gives no price. The project {project.name} is billed for {len(plan.nodes)} x {vm_type} in "
             f"{network['location']} until teardown.yml deletes them."
         )
-        partition = dict(found or {})
-        if not found:
+        partition = dict(existing or {})
+        if not existing:
             body = {"name": cluster, "ib_network_id": network["id"]}
             plan.add(
                 f"Create the InfiniBand partition {cluster} on {network['name']}",
@@ -60,39 +62,41 @@ class Crusoe(CloudProvider):
             )
         if stopped := [vm for vm in members if state_of(vm) in STOPPED]:
             starts = {vm["name"]: ("PATCH", f"{VMS}/{segment(vm['id'])}", {"action": "START"}) for vm in stopped}
-            plan.add(f"Start {listed(starts)}", lambda: _operate(project, starts, "started", waiter))
+            plan.add(f"Start {listed(starts)}", lambda: _run_operations(project, starts, "started", waiter))
         if names:
-            login, keys = wish.login or self._login, public_keys(wish.key_files, project.public_key_file)
+            login, keys = request.login or self._login, public_keys(request.key_files, project.public_key_file)
             template = {
                 "type": vm_type,
                 "location": network["location"],
-                "image": wish.image or default_image(vm_type),
-                "ssh_public_key": keys[0],  # it takes one, and only for its own login
+                "image": request.image or default_image(vm_type),
+                "ssh_public_key": keys[0],  # Crusoe accepts one key, for the default user only
                 "startup_script": startup_script(login, keys),
             }
 
             def create() -> None:
                 adapters = {"host_channel_adapters": [{"transport_partition_id": partition["id"]}]}
                 requests = {name: ("POST", VMS, {"name": name, **template, **adapters}) for name in names}
-                _operate(project, requests, "created", waiter)
+                _run_operations(project, requests, "created", waiter)
 
             plan.add(f"Create {listed(names)} from {template['image']}, with your public keys for {login}", create)
         return plan
 
     def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
         project = self._project()
-        partition, absence = self._partition(project)
+        partition, not_found_message = self._partition(project)
         if not partition:
-            return ProvisionPlan(notes=[absence])
+            return ProvisionPlan(notes=[not_found_message])
         plan = ProvisionPlan()
-        if members := _members(_settled_vms(project, partition, waiter), partition):
+        if members := _members(_vms_after_pending_operations(project, partition, waiter), partition):
             deletions = {vm["name"]: ("DELETE", f"{VMS}/{segment(vm['id'])}", None) for vm in members}
             plan.add(
                 f"Delete {listed(deletions, len(deletions))}, with all that is on their own disks",
-                lambda: _operate(project, deletions, "deleted", waiter),
+                lambda: _run_operations(project, deletions, "deleted", waiter),
             )
         if disks := sum(disk.get("attachment_type") == "data" for vm in members for disk in vm.get("disks") or ()):
-            plan.closing.append(f"Crusoe goes on billing for {counted(disks, 'data disk')} that the VMs had attached.")
+            plan.final_notes.append(
+                f"Crusoe goes on billing for {counted(disks, 'data disk')} that the VMs had attached."
+            )
 
         def delete_partition() -> None:
             waiter.until("the VMs to leave the partition", lambda: _states(_members(project.vms(), partition)))
@@ -111,19 +115,19 @@ class Crusoe(CloudProvider):
         return Project(self.options)
 
     def _partition(self, project: Project) -> tuple[Resource | None, str]:
-        """Also returns what to say if there is none."""
+        """Return the partition, or None if it does not exist, and the message to show in that case."""
         wanted, visible = self.options["partition"], project.items(PARTITIONS)
-        found = [own for own in visible if wanted in (own["name"], own["id"])]
-        if len(found) > 1:
-            ids = listed(own["id"] for own in found)
+        matches = [partition for partition in visible if wanted in (partition["name"], partition["id"])]
+        if len(matches) > 1:
+            ids = listed(partition["id"] for partition in matches)
             raise MusterError(
                 f"Crusoe has several partitions named {wanted}. Set `partition` to one of their ids: {ids}."
             )
-        others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
-        return next(iter(found), None), f"The Crusoe project {project.name} has no partition {wanted}.{others}"
+        others = f" It has {listed(partition['name'] for partition in visible)}." if visible else ""
+        return next(iter(matches), None), f"The Crusoe project {project.name} has no partition {wanted}.{others}"
 
     def _machine(self, vm: Resource) -> Machine:
-        ips: Resource = next((own["ips"][0] for own in vm.get("network_interfaces") or () if own.get("ips")), {})
+        ips: Resource = next((nic["ips"][0] for nic in vm.get("network_interfaces") or () if nic.get("ips")), {})
         public, private = ((ips.get(kind) or {}).get("address") for kind in ("public_ipv4", "private_ipv4"))
         state = state_of(vm)
         details = {
@@ -150,42 +154,44 @@ def _states(vms: list[Resource]) -> str:
     return by_state({vm["name"]: state_of(vm) for vm in vms})
 
 
-def _settled_vms(project: Project, partition: Resource | None, waiter: Waiter) -> list[Resource]:
-    """The project's VMs, once what a run that was cut off set going has ended.
+def _vms_after_pending_operations(project: Project, partition: Resource | None, waiter: Waiter) -> list[Resource]:
+    """List the project's VMs after waiting for operations that an interrupted run may have started.
 
-    A VM that is being made may be missing from the list or lack its adapters, and would then be made twice or left
-    running. Only an operation on a VM of another partition is surely none of ours.
+    A VM that is being created may be missing from the list or lack its adapters, and would be created twice or left
+    running. Only operations on VMs of other partitions are safe to ignore.
     """
     if not partition:
         return project.vms()
-    under_way = project.request("GET", f"{VMS}/operations", {"state": "IN_PROGRESS"}, missing_ok=True) or {}
+    in_progress = (
+        project.request("GET", f"{VMS}/operations", {"state": OperationState.IN_PROGRESS}, missing_ok=True) or {}
+    )
     vms = project.vms()
     foreign = {vm["id"] for vm in vms if partitions_of(vm) - {partition["id"]}}
     operations = {
-        own["operation_id"]: own
-        for own in under_way.get("items") or ()
-        if (own.get("metadata") or {}).get("id") not in foreign
+        operation["operation_id"]: operation
+        for operation in in_progress.get("items") or ()
+        if (operation.get("metadata") or {}).get("id") not in foreign
     }
-    project.finish(operations, "earlier operations", waiter)
+    project.wait_for_operations(operations, "earlier operations", waiter)
 
-    def leaving() -> str:
+    def deleting() -> str:
         vms[:] = project.vms()
-        return _states([vm for vm in _members(vms, partition) if state_of(vm) == "deleting"])
+        return _states([vm for vm in _members(vms, partition) if state_of(vm) == VmState.DELETING])
 
-    waiter.until("earlier deletions", leaving)
+    waiter.until("earlier deletions", deleting)
     return vms
 
 
-def _operate(
+def _run_operations(
     project: Project, requests: Mapping[str, tuple[str, str, Resource | None]], outcome: str, waiter: Waiter
 ) -> None:
-    """Send each VM's method, path and body, then wait for them all. An accepted request can still fail."""
+    """Send one (method, path, body) request for each VM, then wait for the operations, which can still fail."""
     operations = {}
     for name, (method, path, body) in requests.items():
         waiter.end_if_orphaned()
         if answer := project.request(method, path, body=body, missing_ok=method == "DELETE"):
             operations[name] = answer["operation"]
-    if failed := project.finish(operations, f"the VMs to be {outcome}", waiter):
+    if failed := project.wait_for_operations(operations, f"the VMs to be {outcome}", waiter):
         result = next(iter(failed.values()))
         advice = " Crusoe has no capacity: try later, or tear down and choose another provision_location."
         raise MusterError(

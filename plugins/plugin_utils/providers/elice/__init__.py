@@ -1,1 +1,1 @@
-"""Elice Cloud Infrastructure."""
+"""Provider for Elice Cloud Infrastructure."""

@@ -1,5 +1,6 @@
-"""Elice's credentials, resources and allocations."""
+"""Client for Elice's API: list resources, and start and stop them through allocations."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,24 @@ API_URL = "https://portal.elice.cloud/api"
 CLUSTERS = "/user/resource/compute/virtual_cluster"
 VMS = "/user/resource/compute/virtual_machine"
 PAGE_SIZE = 100
-STARTING = ("queued", "assigned", "taken")
+DELETED = "deleted"  # the status of a deleted cluster or VM
+
+
+class AllocationState(StrEnum):
+    """The allocation states that Muster acts on. Elice reports others too."""
+
+    QUEUED = "queued"
+    ASSIGNED = "assigned"
+    TAKEN = "taken"
+    TERMINATING = "terminating"
+    TERMINATED = "terminated"
+
+
+STARTING = (AllocationState.QUEUED, AllocationState.ASSIGNED, AllocationState.TAKEN)
 
 
 class Zone:
-    """The API, as far as it concerns one cluster."""
+    """The API of one zone, for one virtual cluster."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         if not (wanted := options["cluster"]):
@@ -35,40 +49,48 @@ class Zone:
                 f"Elice needs a token and a zone. Put api_token and zone_id in {path}, as `eci` does, or export "
                 "ECI_API_TOKEN and ECI_ZONE_ID."
             )
-        place = "ECI_API_TOKEN" if from_environment("ECI_API_TOKEN") else str(path)
+        token_origin = "ECI_API_TOKEN" if from_environment("ECI_API_TOKEN") else str(path)
         advice = {
-            401: f"The token in {place} is wrong or has expired. Make another in the portal.",
+            401: f"The token in {token_origin} is wrong or has expired. Make another in the portal.",
             402: "Check the organization's balance in the portal.",
-            403: f"Check the rights of the token in {place}, and the organization's quota.",
+            403: f"Check the rights of the token in {token_origin}, and the organization's quota.",
         }
-        self._api = with_token(SERVICE, options["api_url"] or url or API_URL, token, place, advice)
-        visible = [own for own in self.items(CLUSTERS) if own.get("status") != "deleted"]
-        found = [own for own in visible if wanted in (own["name"], own["id"])]
-        if len(found) > 1:
-            ids = listed(own["id"] for own in found)
+        self._api = with_token(SERVICE, options["api_url"] or url or API_URL, token, token_origin, advice)
+        visible = [cluster for cluster in self.items(CLUSTERS) if cluster.get("status") != DELETED]
+        matches = [cluster for cluster in visible if wanted in (cluster["name"], cluster["id"])]
+        if len(matches) > 1:
+            ids = listed(cluster["id"] for cluster in matches)
             raise MusterError(f"Elice has several clusters named {wanted}. Set `cluster` to one of their ids: {ids}.")
-        self.cluster: Resource = found[0] if found else {}
-        others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
-        self.absence = f"The Elice zone has no virtual cluster {wanted}.{others}"
+        self.cluster: Resource = matches[0] if matches else {}
+        others = f" It has {listed(cluster['name'] for cluster in visible)}." if visible else ""
+        self.not_found_message = f"The Elice zone has no virtual cluster {wanted}.{others}"
 
     def vms(self) -> list[Resource]:
-        vms = [own for own in self.items(VMS, cluster_id=self.cluster["id"]) if own["status"] != "deleted"]
-        if len({own["name"] for own in vms}) < len(vms):
+        vms = [vm for vm in self.items(VMS, cluster_id=self.cluster["id"]) if vm["status"] != DELETED]
+        if len({vm["name"] for vm in vms}) < len(vms):
             raise MusterError(f"Two VMs of {self.cluster['name']} have the same name. Rename one in the portal.")
-        return sorted(vms, key=lambda own: natural_key(own["name"]))
+        return sorted(vms, key=lambda vm: natural_key(vm["name"]))
 
     def vm_allocations(self) -> dict[str, Resource]:
-        """Those that have not ended, by VM."""
-        return {own["machine_id"]: own for own in self.items(f"{VMS}_allocation") if own["status"] != "terminated"}
+        """Return the allocations that are not terminated, by VM id."""
+        return {
+            allocation["machine_id"]: allocation
+            for allocation in self.items(f"{VMS}_allocation")
+            if allocation["status"] != AllocationState.TERMINATED
+        }
 
     def cluster_allocation(self) -> Resource | None:
-        found = self.items(f"{CLUSTERS}_allocation", cluster_id=self.cluster["id"])
-        return next((own for own in found if not own.get("terminated")), None)
+        allocations = self.items(f"{CLUSTERS}_allocation", cluster_id=self.cluster["id"])
+        return next((allocation for allocation in allocations if not allocation.get("terminated")), None)
 
     def stopping(self, vms: list[Resource]) -> str:
         running = self.vm_allocations()
         allocations = {vm["name"]: running.get(vm["id"]) for vm in vms} | {"the cluster": self.cluster_allocation()}
-        return listed(name for name, own in allocations.items() if own and own.get("status") == "terminating")
+        return listed(
+            name
+            for name, allocation in allocations.items()
+            if allocation and allocation.get("status") == AllocationState.TERMINATING
+        )
 
     def starting(self, vms: list[Resource]) -> str:
         running = self.vm_allocations()
@@ -100,7 +122,9 @@ class Zone:
 
         for allocation in still_up().values():
             self._release(VMS, allocation)
-        waiter.until("the VMs to stop", lambda: by_state({name: own["status"] for name, own in still_up().items()}))
+        waiter.until(
+            "the VMs to stop", lambda: by_state({name: allocation["status"] for name, allocation in still_up().items()})
+        )
 
     def stop_cluster(self, waiter: Waiter) -> None:
         if allocation := self.cluster_allocation():
@@ -111,22 +135,22 @@ class Zone:
         self._api.request("POST", f"{kind}_allocation", body={"zone_id": self._zone, "tags": {}, **target})
 
     def _release(self, kind: str, allocation: Resource) -> None:
-        if allocation.get("status") != "terminating":
+        if allocation.get("status") != AllocationState.TERMINATING:
             path = f"{kind}_allocation/{segment(allocation['id'])}"
             self._api.request("DELETE", path, idempotent=True, missing_ok=True)
 
     def items(self, path: str, **filters: str) -> list[Resource]:
         query = {f"filter_{name}": value for name, value in {"zone_id": self._zone, **filters}.items()}
-        found: dict[str, Resource] = {}
+        items: dict[str, Resource] = {}
         skip = 0
         while True:
             page = self._api.request("GET", path, {**query, "skip": skip, "count": PAGE_SIZE})
-            before = len(found)
-            found |= {own["id"]: own for own in page[:]}
+            before = len(items)
+            items |= {item["id"]: item for item in page[:]}
             if len(page) < PAGE_SIZE:
-                # Stopping another cluster's VMs must not be the result of a filter that the service ignores.
-                return [own for own in found.values() if all(own.get(k, v) == v for k, v in filters.items())]
-            if len(found) == before:
+                # Filter again, so that a filter that the API ignores can never lead to stopping another cluster's VMs.
+                return [item for item in items.values() if all(item.get(k, v) == v for k, v in filters.items())]
+            if len(items) == before:
                 raise MusterError(f"Elice gives the same page of {path} again and again. Try later.")
             skip += PAGE_SIZE
 

@@ -1,7 +1,7 @@
-"""`source: elice`: the VMs of a virtual cluster in Elice Cloud Infrastructure.
+"""Provider for `source: elice`: list, start and stop the VMs of a virtual cluster.
 
-A cluster or a VM runs while it has an allocation. No source shows the call that attaches a VM to a cluster, so
-Muster starts and stops clusters and does not build them.
+A cluster or a VM runs while it has an allocation. The call that attaches a VM to a cluster is not published, so
+Muster cannot create clusters.
 """
 
 from dataclasses import replace
@@ -13,9 +13,9 @@ from ..base import CloudProvider, Listing, Machine, Resource
 from ..hosts import is_host
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter
-from .api import SERVICE, STARTING, Zone, names_of
+from .api import SERVICE, STARTING, AllocationState, Zone, names_of
 
-BUILD_BY_HAND = (
+HOW_TO_CREATE = (
     "Muster cannot build one. In the portal, create a virtual cluster with InfiniBand and two or more VMs of its "
     "instance type from an image with OFED, and attach them while they are stopped. provision.yml then starts it."
 )
@@ -24,25 +24,29 @@ BUILD_BY_HAND = (
 class Elice(CloudProvider):
     SERVICE = SERVICE
     OPTIONS = ("cluster", "api_url")
-    NO_ANSWER = "A VM takes some minutes to boot. The network's firewall must let SSH in."
-    KEY_REFUSED = "Elice gives a VM a password and no key. Add yours once with `ssh-copy-id`, and check `user`."
+    UNREACHABLE_ADVICE = "A VM takes some minutes to boot. The network's firewall must let SSH in."
+    LOGIN_REFUSED_ADVICE = (
+        "Elice gives a VM a password and no key. Add yours once with `ssh-copy-id`, and check `user`."
+    )
 
-    def rented(self) -> Listing:
+    def list_cluster(self) -> Listing:
         zone = Zone(self.options)
         if not zone.cluster:
-            return Listing([], warnings=[f"{zone.absence} {BUILD_BY_HAND}"])
+            return Listing([], warnings=[f"{zone.not_found_message} {HOW_TO_CREATE}"])
         vms, running = zone.vms(), zone.vm_allocations()
         nics = zone.items("/user/resource/network/network_interface")
         public = {
-            own.get("attached_network_interface_id"): own.get("ip")
-            for own in zone.items("/user/resource/network/public_ip")
+            public_ip.get("attached_network_interface_id"): public_ip.get("ip")
+            for public_ip in zone.items("/user/resource/network/public_ip")
         }
         machines = []
         for vm in vms:
-            own = [nic for nic in nics if nic.get("attached_machine_id") == vm["id"]]
-            address = next(filter(None, (public.get(nic["id"]) for nic in own)), None)
-            machines.append(self._machine(vm, running.get(vm["id"]), address, own[0].get("ip") if own else None))
-        warnings = [] if vms else [f"The virtual cluster {zone.cluster['name']} has no VMs. {BUILD_BY_HAND}"]
+            vm_nics = [nic for nic in nics if nic.get("attached_machine_id") == vm["id"]]
+            address = next(filter(None, (public.get(nic["id"]) for nic in vm_nics)), None)
+            machines.append(
+                self._machine(vm, running.get(vm["id"]), address, vm_nics[0].get("ip") if vm_nics else None)
+            )
+        warnings = [] if vms else [f"The virtual cluster {zone.cluster['name']} has no VMs. {HOW_TO_CREATE}"]
         if any(vm["id"] in running for vm in vms) and not zone.cluster_allocation():
             warnings.append(
                 f"The virtual cluster {zone.cluster['name']} is not started, so its VMs' InfiniBand ports are down. "
@@ -50,22 +54,25 @@ class Elice(CloudProvider):
             )
         return Listing(machines, f"elice-{zone.cluster['id']}", warnings)
 
-    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
+    def plan_provision(self, request: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
         zone = Zone(self.options)
         if not zone.cluster:
-            raise MusterError(f"{zone.absence} {BUILD_BY_HAND}")
+            raise MusterError(f"{zone.not_found_message} {HOW_TO_CREATE}")
         name, vms = zone.cluster["name"], zone.vms()
         if len(vms) < 2:
-            raise MusterError(f"The virtual cluster {name} needs two VMs to start, and has {len(vms)}. {BUILD_BY_HAND}")
+            raise MusterError(f"The virtual cluster {name} needs two VMs to start, and has {len(vms)}. {HOW_TO_CREATE}")
         waiter.until("an earlier stop", lambda: zone.stopping(vms))
         started, running = zone.cluster_allocation(), zone.vm_allocations()
-        types = {own["id"]: own["name"] for own in zone.items("/user/infra/instance_type")}
-        kinds = listed(sorted({str(types.get(vm["instance_type_id"], vm["instance_type_id"])) for vm in vms}))
+        types = {
+            instance_type["id"]: instance_type["name"] for instance_type in zone.items("/user/infra/instance_type")
+        }
+        type_names = listed(sorted({str(types.get(vm["instance_type_id"], vm["instance_type_id"])) for vm in vms}))
         plan = ProvisionPlan(nodes=[vm["name"] for vm in vms])
         plan.notes.append(
-            f"Muster gets no price from Elice. You are billed for {len(vms)} x {kinds} until teardown.yml stops them."
+            f"Muster gets no price from Elice. You are billed for {len(vms)} x {type_names} until "
+            "teardown.yml stops them."
         )
-        # Stopped first: once the cluster ran, a later run could not tell these from VMs that started after it.
+        # Stop these first. Once the cluster runs, a later run cannot tell that they were started before it.
         if early := [vm for vm in vms if vm["id"] in running and not started]:
             plan.add(
                 f"Stop {names_of(early)} and all that runs there: a VM started before its cluster has no InfiniBand",
@@ -75,15 +82,15 @@ class Elice(CloudProvider):
             plan.add(f"Start the virtual cluster {name}", zone.start_cluster)
         if idle := [vm for vm in vms if not started or vm["id"] not in running]:
             plan.add(f"Start {names_of(idle)}", lambda: zone.start_vms(idle, waiter))
-        plan.settle = lambda: waiter.until("the VMs", lambda: zone.starting(vms))
+        plan.wait_until_done = lambda: waiter.until("the VMs", lambda: zone.starting(vms))
         return plan
 
     def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
         zone = Zone(self.options)
         if not zone.cluster:
-            return ProvisionPlan(notes=[zone.absence])
+            return ProvisionPlan(notes=[zone.not_found_message])
         plan = ProvisionPlan(
-            closing=["The VMs, their disks and their public addresses stay, and Elice may bill for those."]
+            final_notes=["The VMs, their disks and their public addresses stay, and Elice may bill for those."]
         )
         running = zone.vm_allocations()
         if up := [vm for vm in zone.vms() if vm["id"] in running]:
@@ -97,7 +104,7 @@ class Elice(CloudProvider):
         details = {"id": vm["id"], "state": state, "private_ip": private, "tags": vm.get("tags") or {}}
         user = self.options["user"] or vm.get("username") or "ubuntu"
         machine = Machine(vm["name"], user=user, instance_id=vm["id"], details=details)
-        if state in ("stopped", "terminating", *STARTING):
+        if state in ("stopped", AllocationState.TERMINATING, *STARTING):
             return replace(machine, unavailable=f"The VM is {state}. provision.yml starts it and waits for it.")
         if not public or not is_host(public):
             return replace(machine, unavailable="The VM has no public IP. Attach one, or set its ansible_host.")

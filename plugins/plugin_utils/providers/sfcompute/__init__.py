@@ -1,1 +1,1 @@
-"""SF Compute. Its API changes quickly, so unknown fields and states are let through."""
+"""Provider for SF Compute. Its API changes often, so unknown fields and states are accepted."""

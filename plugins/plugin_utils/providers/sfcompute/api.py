@@ -1,6 +1,7 @@
-"""Reading SF Compute's resources."""
+"""Client for SF Compute's API: authentication, paging, and helpers that read its resources."""
 
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import Any
 
 from ....module_utils.common.errors import MusterError
@@ -15,6 +16,14 @@ TOKEN_VARIABLES = ("SF_BEARER_TOKEN", "SF_API_KEY")
 PARTITIONS = "/preview/v2/infiniband_partitions"
 PAGE_SIZE = 200
 LOGIN = "root"
+
+
+class InstanceState(StrEnum):
+    """The instance states that Muster acts on. SF Compute reports others too."""
+
+    AWAITING_ALLOCATION = "awaiting_allocation"
+    FAILED = "failed"
+    TERMINATED = "terminated"
 
 
 def connect(url: str | None) -> Api:
@@ -47,28 +56,32 @@ def paged(api: Api, path: str, **filters: Any) -> Iterator[Resource]:
 
 
 def partitions(api: Api, workspace: str | None) -> list[Resource]:
-    """A list spans all the workspaces that the token may read, so names can repeat."""
-    return [own for own in paged(api, PARTITIONS) if not workspace or workspace in labels(own.get("workspace"))]
+    """List the partitions. The API returns those of all readable workspaces, so names can repeat."""
+    return [
+        partition
+        for partition in paged(api, PARTITIONS)
+        if not workspace or workspace in labels(partition.get("workspace"))
+    ]
 
 
 def find_partition(visible: list[Resource], wanted: str) -> Resource | None:
-    """By name, id or path."""
-    found = [own for own in visible if wanted in labels(own)]
-    if len(found) > 1:
-        workspaces = listed(label(own.get("workspace")) for own in found)
+    """Find a partition by name, id or path."""
+    matches = [partition for partition in visible if wanted in labels(partition)]
+    if len(matches) > 1:
+        workspaces = listed(label(partition.get("workspace")) for partition in matches)
         raise MusterError(f"The workspaces {workspaces} each have a partition {wanted}. Choose one with `workspace`.")
-    return found[0] if found else None
+    return matches[0] if matches else None
 
 
 def no_partition(visible: list[Resource], wanted: str, workspace: str | None) -> str:
     where = f" in the workspace {workspace}" if workspace else ""
-    others = f" It has {listed(own['name'] for own in visible)}." if visible else ""
+    others = f" It has {listed(partition['name'] for partition in visible)}." if visible else ""
     return f"SF Compute has no InfiniBand partition {wanted}{where}.{others}"
 
 
 def members(api: Api, partition: Resource) -> list[Resource]:
-    found = paged(api, f"{PARTITIONS}/{segment(partition['id'])}/instances")
-    return list({own["id"]: own for own in found}.values())
+    instances = paged(api, f"{PARTITIONS}/{segment(partition['id'])}/instances")
+    return list({instance["id"]: instance for instance in instances}.values())
 
 
 def name_of(instance: Resource) -> str:
@@ -76,12 +89,12 @@ def name_of(instance: Resource) -> str:
 
 
 def state_of(instance: Resource) -> str:
-    """The preview routes say `status` where /v2 says `state`."""
+    """Return an instance's state. The preview routes call the field `status`, and /v2 calls it `state`."""
     return instance.get("status") or instance.get("state") or "in no known state"
 
 
 def labels(reference: Resource | str | None) -> list[str]:
-    """What a user may call a resource. Some routes give a related one as an object, and others as a name."""
+    """Return the names and ids of a resource. Some routes embed a related resource, and others give only its name."""
     if isinstance(reference, dict):
         return [reference[key] for key in ("name", "alias", "id", "resource_path") if reference.get(key)]
     return [reference] if reference else []

@@ -1,4 +1,4 @@
-"""What SF Compute holds of one cluster, and the changes that both plays make to it."""
+"""Read the SF Compute resources of one cluster: its partition, pool and instances."""
 
 import re
 from typing import Any
@@ -19,37 +19,43 @@ class ClusterResources:
         self.partitions = sf.partitions(api, options["workspace"])
         self.partition = sf.find_partition(self.partitions, options["partition"])
         self.name: str = self.partition["name"] if self.partition else options["partition"]
-        self.absence = sf.no_partition(self.partitions, self.name, options["workspace"])
+        self.not_found_message = sf.no_partition(self.partitions, self.name, options["workspace"])
         self.workspace = self.partition["workspace"] if self.partition else _workspace(api, options["workspace"])
-        member_ids = {own["id"] for own in sf.members(api, self.partition)} if self.partition else set()
-        everyone = self.instances()
-        self.own = [
-            own for own in everyone if own["id"] in member_ids or sf.refers_to(own.get(PARTITION_FIELD), self.partition)
+        member_ids = {instance["id"] for instance in sf.members(api, self.partition)} if self.partition else set()
+        all_instances = self.instances()
+        self.members = [
+            instance
+            for instance in all_instances
+            if instance["id"] in member_ids or sf.refers_to(instance.get(PARTITION_FIELD), self.partition)
         ]
         self.pools = list(sf.paged(api, "/v2/pools", workspace=self.workspace["id"]))
-        self.pool_name = options["pool"] or next((sf.label(own.get("pool")) for own in self.live), None) or self.name
-        self.pool = next((own for own in self.pools if self.pool_name in sf.labels(own)), None)
-        self.own += [own for own in everyone if own not in self.own and self._left_behind(own)]
-        own_ids = {own["id"] for own in self.own}
-        self.strangers = [own for own in everyone if own["id"] not in own_ids]
+        self.pool_name = (
+            options["pool"] or next((sf.label(instance.get("pool")) for instance in self.live), None) or self.name
+        )
+        self.pool = next((pool for pool in self.pools if self.pool_name in sf.labels(pool)), None)
+        self.members += [
+            instance for instance in all_instances if instance not in self.members and self._is_former_member(instance)
+        ]
+        cluster_ids = {instance["id"] for instance in self.members}
+        self.other_instances = [instance for instance in all_instances if instance["id"] not in cluster_ids]
 
     @property
     def live(self) -> list[Resource]:
-        return [own for own in self.own if sf.state_of(own) != "terminated"]
+        return [instance for instance in self.members if sf.state_of(instance) != sf.InstanceState.TERMINATED]
 
     def instances(self) -> list[Resource]:
-        found = sf.paged(self.api, "/v2/instances", workspace=self.workspace["id"])
-        return list({own["id"]: own for own in found}.values())
+        instances = sf.paged(self.api, "/v2/instances", workspace=self.workspace["id"])
+        return list({instance["id"]: instance for instance in instances}.values())
 
     def free_names(self, instances: list[Resource]) -> None:
-        """A terminated instance keeps its name until it is deleted."""
+        """Delete terminated instances, which keep their names until then."""
         for instance in instances:
             self.api.request("DELETE", f"/v2/instances/{segment(instance['id'])}", idempotent=True, missing_ok=True)
 
-    def _left_behind(self, instance: Resource) -> bool:
-        """A terminated instance leaves its partition, and is then known by its name and its pool alone."""
+    def _is_former_member(self, instance: Resource) -> bool:
+        """Return whether a terminated instance was ours. It has left the partition, so only its name and pool tell."""
         return (
-            sf.state_of(instance) == "terminated"
+            sf.state_of(instance) == sf.InstanceState.TERMINATED
             and bool(re.fullmatch(rf"{re.escape(self.name)}-[0-9]+", sf.name_of(instance)))
             and (not instance.get("pool") or sf.refers_to(instance["pool"], self.pool))
             and not any(sf.refers_to(instance.get(PARTITION_FIELD), other) for other in self.partitions)
@@ -58,10 +64,10 @@ class ClusterResources:
 
 def _workspace(api: Api, wanted: str | None) -> Resource:
     visible = list(sf.paged(api, "/v2/workspaces"))
-    found = (
-        visible if len(visible) == 1 and not wanted else [w for w in visible if (wanted or "default") in sf.labels(w)]
-    )
+    if len(visible) == 1 and not wanted:
+        return visible[0]
+    found = [workspace for workspace in visible if (wanted or "default") in sf.labels(workspace)]
     if not found:
-        names = listed(own["name"] for own in visible) or "none"
+        names = listed(workspace["name"] for workspace in visible) or "none"
         raise MusterError(f"Set `workspace` in the inventory to one that the token may use: {names}.")
     return found[0]

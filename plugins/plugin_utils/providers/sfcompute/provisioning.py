@@ -1,4 +1,4 @@
-"""From an account with credit to running instances in one partition."""
+"""Plan an SF Compute cluster: create the partition and the pool, buy node time and create the instances."""
 
 import base64
 import re
@@ -12,31 +12,31 @@ from ..waiting import by_state
 from . import api as sf
 from .cluster import PARTITION_FIELD, ClusterResources
 from .market import Market
-from .schedules import moment
+from .schedules import format_time
 
 IMAGE = "sfc:image:sfcompute:public:ubuntu-24.04-cuda-13.2"
 NAME = re.compile(r"(?!ibpart_|pool_)[A-Za-z0-9][A-Za-z0-9._-]{0,249}")
 MAX_USER_DATA = 64_000
 
 
-def plan_provision(cluster: ClusterResources, wish: ProvisionRequest) -> ProvisionPlan:
-    """The partition comes before the order: it is free, and fails for an account that is not enrolled."""
-    sku = _sku(cluster, wish)
-    present = [sf.name_of(own) for own in cluster.live]
-    names = new_names(cluster.name, present, wish.nodes)
+def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> ProvisionPlan:
+    """Plan the steps. The partition comes before the order: it is free, and fails if the account is not enrolled."""
+    sku = _sku(cluster, request)
+    present = [sf.name_of(instance) for instance in cluster.live]
+    names = new_names(cluster.name, present, request.nodes)
     _check(cluster, sku, names)
-    user_data = _user_data(wish) if names else ""
+    user_data = _user_data(request) if names else ""
     plan = ProvisionPlan(nodes=sorted(present + names, key=natural_key))
     sharing = [
-        own
-        for own in cluster.strangers
-        if sf.state_of(own) not in ("terminated", "failed")
-        and sf.refers_to(own.get("pool"), cluster.pool)
-        and sf.refers_to(own.get("sku"), sku)
+        instance
+        for instance in cluster.other_instances
+        if sf.state_of(instance) not in (sf.InstanceState.TERMINATED, sf.InstanceState.FAILED)
+        and sf.refers_to(instance.get("pool"), cluster.pool)
+        and sf.refers_to(instance.get("sku"), sku)
     ]
     needed = len(plan.nodes) + len(sharing)
     market = Market(cluster.api, cluster.waiter, sku, cluster.pool)
-    purchase = market.purchase(needed, wish)
+    purchase = market.purchase(needed, request)
 
     if purchase:
         plan.notes.append(purchase.cost)
@@ -45,7 +45,9 @@ def plan_provision(cluster: ClusterResources, wish: ProvisionRequest) -> Provisi
     if sharing:
         plan.notes.append(f"The pool also pays for {listed(map(sf.name_of, sharing))}, of no or another partition.")
     until = market.paid_until(needed, purchase)
-    plan.closing.append(f"They are paid until {moment(until)}. SF Compute then terminates them, with their disks.")
+    plan.final_notes.append(
+        f"They are paid until {format_time(until)}. SF Compute then terminates them, with their disks."
+    )
 
     workspace = cluster.workspace["id"]
     pool, partition = cluster.pool or {}, cluster.partition or {}
@@ -63,41 +65,43 @@ def plan_provision(cluster: ClusterResources, wish: ProvisionRequest) -> Provisi
         plan.add(f"Create the pool {cluster.pool_name}", lambda: create(pool, "/v2/pools", name=cluster.pool_name))
     if purchase:
         plan.add(f"Buy {sf.label(sku)}: {purchase}", lambda: market.buy(pool, purchase))
-    if old := [own for own in cluster.own if sf.name_of(own) in names]:
+    if old := [instance for instance in cluster.members if sf.name_of(instance) in names]:
         plan.add(f"Free the names of the terminated {listed(map(sf.name_of, old))}", lambda: cluster.free_names(old))
-    image = wish.image or IMAGE
-    ids = [own["id"] for own in cluster.live]
+    image = request.image or IMAGE
+    ids = [instance["id"] for instance in cluster.live]
 
     def create_instances() -> None:
         body = {"pool": pool["id"], "sku": sku["id"], "image": image, PARTITION_FIELD: partition["id"]}
         for name in names:
             cluster.waiter.end_if_orphaned()
-            request = {**body, "name": name, "cloud_init_user_data": user_data}
-            ids.append(cluster.api.request("POST", "/v2/instances", body=request)["id"])
+            instance = {**body, "name": name, "cloud_init_user_data": user_data}
+            ids.append(cluster.api.request("POST", "/v2/instances", body=instance)["id"])
 
     if names:
-        plan.add(f"Create {listed(names)} from {image}, with your public keys for {wish.login}", create_instances)
-    plan.settle = lambda: cluster.waiter.until("the instances", lambda: _not_running(cluster, ids))
+        plan.add(f"Create {listed(names)} from {image}, with your public keys for {request.login}", create_instances)
+    plan.wait_until_done = lambda: cluster.waiter.until("the instances", lambda: _not_running(cluster, ids))
     return plan
 
 
-def _sku(cluster: ClusterResources, wish: ProvisionRequest) -> Resource:
-    usable = [own for own in sf.paged(cluster.api, "/v2/skus") if own.get("infiniband_fabric")]
-    if wish.types:
-        found = [own for own in usable if wish.types[0].lower() in map(str.lower, sf.labels(own))]
+def _sku(cluster: ClusterResources, request: ProvisionRequest) -> Resource:
+    usable = [sku for sku in sf.paged(cluster.api, "/v2/skus") if sku.get("infiniband_fabric")]
+    if request.types:
+        matches = [sku for sku in usable if request.types[0].lower() in map(str.lower, sf.labels(sku))]
     elif cluster.live:
-        found = [own for own in usable if sf.refers_to(cluster.live[0].get("sku"), own)]
+        matches = [sku for sku in usable if sf.refers_to(cluster.live[0].get("sku"), sku)]
     else:
-        found = [own for own in usable if _fits(cluster, own)]
-    if len(found) != 1:
-        fault = f"provision_type is {wish.types[0]}, which is not one SKU with InfiniBand. " if wish.types else ""
-        choices = listed((f"{own['id']} ({sf.label(own)}, {own['infiniband_fabric']})" for own in usable), 20)
+        matches = [sku for sku in usable if _fits(cluster, sku)]
+    if len(matches) != 1:
+        problem = (
+            f"provision_type is {request.types[0]}, which is not one SKU with InfiniBand. " if request.types else ""
+        )
+        choices = listed((f"{sku['id']} ({sf.label(sku)}, {sku['infiniband_fabric']})" for sku in usable), 20)
         raise MusterError(
-            f"{fault}Set provision_type to one of these: {choices}."
+            f"{problem}Set provision_type to one of these: {choices}."
             if usable
             else "SF Compute offers no SKU with InfiniBand. Enrol with `sf preview set infiniband-preview=true`."
         )
-    return found[0]
+    return matches[0]
 
 
 def _fits(cluster: ClusterResources, sku: Resource) -> bool:
@@ -105,12 +109,12 @@ def _fits(cluster: ClusterResources, sku: Resource) -> bool:
 
 
 def _check(cluster: ClusterResources, sku: Resource, names: list[str]) -> None:
-    """All that would otherwise fail after the money is spent."""
-    for kind, name, found in (
+    """Raise now for every problem that would otherwise appear only after the purchase."""
+    for kind, name, existing in (
         ("partition", cluster.name, cluster.partition),
         ("pool", cluster.pool_name, cluster.pool),
     ):
-        if not found and not NAME.fullmatch(name):
+        if not existing and not NAME.fullmatch(name):
             raise MusterError(
                 f"There is no {kind} {name}. To create one, set `{kind}` to a name of letters, digits and -._"
             )
@@ -119,23 +123,24 @@ def _check(cluster: ClusterResources, sku: Resource, names: list[str]) -> None:
             f"The partition {cluster.name} is on {cluster.partition['fabric']}, and {sf.label(sku)} on "
             f"{sku['infiniband_fabric']}. Choose another provision_type or another `partition`."
         )
-    for own in cluster.live:
-        if sf.state_of(own) == "failed":
-            raise MusterError(_lost(own))
-        if not (sf.refers_to(own.get("sku"), sku) and sf.refers_to(own.get("pool"), cluster.pool)):
+    for instance in cluster.live:
+        if sf.state_of(instance) == sf.InstanceState.FAILED:
+            raise MusterError(_failure_message(instance))
+        if not (sf.refers_to(instance.get("sku"), sku) and sf.refers_to(instance.get("pool"), cluster.pool)):
             raise MusterError(
-                f"{sf.name_of(own)} is a {sf.label(own.get('sku'))} in the pool {sf.label(own.get('pool'))}, not a "
-                f"{sf.label(sku)} in {cluster.pool_name}. Change provision_type or `pool`, or tear the cluster down."
+                f"{sf.name_of(instance)} is a {sf.label(instance.get('sku'))} in the pool "
+                f"{sf.label(instance.get('pool'))}, not a {sf.label(sku)} in {cluster.pool_name}. "
+                "Change provision_type or `pool`, or tear the cluster down."
             )
-    if taken := [sf.name_of(own) for own in cluster.strangers if sf.name_of(own) in names]:
+    if taken := [sf.name_of(instance) for instance in cluster.other_instances if sf.name_of(instance) in names]:
         raise MusterError(
             f"The workspace has {counted(len(taken), 'instance')} outside this cluster with a name that it needs: "
             f"{listed(taken)}. Choose another `partition`, or rename or delete what is in the way."
         )
 
 
-def _user_data(wish: ProvisionRequest) -> str:
-    data = base64.b64encode(startup_script(str(wish.login), public_keys(wish.key_files)).encode()).decode()
+def _user_data(request: ProvisionRequest) -> str:
+    data = base64.b64encode(startup_script(str(request.login), public_keys(request.key_files)).encode()).decode()
     if len(data) > MAX_USER_DATA:
         raise MusterError(
             "The public keys do not fit in SF Compute's 64 kB of start-up data. Shorten provision_ssh_keys."
@@ -144,18 +149,22 @@ def _user_data(wish: ProvisionRequest) -> str:
 
 
 def _not_running(cluster: ClusterResources, ids: list[str]) -> str:
-    """A state that Muster does not know may be a running one, so the wait for SSH decides."""
-    found = {own["id"]: own for own in cluster.instances()}
-    for own in (found[each] for each in ids if each in found):
-        if sf.state_of(own) in ("failed", "terminated"):
-            raise MusterError(_lost(own))
-    states = {sf.name_of(found[each]): sf.state_of(found[each]) for each in ids if each in found}
-    unseen = {each: "not listed yet" for each in ids if each not in found}
-    return by_state({name: state for name, state in states.items() if state == "awaiting_allocation"} | unseen)
+    """Describe the instances that are not running yet. Unknown states count as running; the SSH wait decides."""
+    by_id = {instance["id"]: instance for instance in cluster.instances()}
+    for instance in (by_id[instance_id] for instance_id in ids if instance_id in by_id):
+        if sf.state_of(instance) in (sf.InstanceState.FAILED, sf.InstanceState.TERMINATED):
+            raise MusterError(_failure_message(instance))
+    states = {
+        sf.name_of(by_id[instance_id]): sf.state_of(by_id[instance_id]) for instance_id in ids if instance_id in by_id
+    }
+    unseen = {instance_id: "not listed yet" for instance_id in ids if instance_id not in by_id}
+    return by_state(
+        {name: state for name, state in states.items() if state == sf.InstanceState.AWAITING_ALLOCATION} | unseen
+    )
 
 
-def _lost(instance: Resource) -> str:
+def _failure_message(instance: Resource) -> str:
     name = sf.name_of(instance)
-    if sf.state_of(instance) == "terminated":
+    if sf.state_of(instance) == sf.InstanceState.TERMINATED:
         return f"{name} was terminated before it came up. Check the pool's allocation with `sf pools list`."
     return f"The hardware of {name} has failed. End it with `sf instances terminate {name}`; provision.yml replaces it."

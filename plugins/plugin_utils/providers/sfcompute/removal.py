@@ -1,4 +1,4 @@
-"""Ending the instances of one partition, and then the partition. The pool stays, since it holds the paid time."""
+"""Plan the teardown of an SF Compute cluster. The pool is kept, because it holds the paid time."""
 
 from ...text.names import listed, natural_key
 from ..base import Resource
@@ -7,22 +7,22 @@ from ..request import ProvisionPlan
 from ..waiting import by_state
 from . import api as sf
 from .cluster import ClusterResources
-from .schedules import from_now, moment, node_hours
+from .schedules import format_time, from_now, node_hours
 
-SELLING = "https://docs.sfcompute.com/preview/orders#sell-orders"
+SELL_ORDER_DOCS = "https://docs.sfcompute.com/preview/orders#sell-orders"
 
 
 def plan_teardown(cluster: ClusterResources) -> ProvisionPlan:
-    plan = ProvisionPlan(closing=_paid_time(cluster))
+    plan = ProvisionPlan(final_notes=_paid_time(cluster))
     api, partition, live = cluster.api, cluster.partition, cluster.live
 
     def terminate() -> None:
-        for own in live:
-            api.request("POST", f"/v2/instances/{segment(own['id'])}/terminate", idempotent=True, missing_ok=True)
+        for instance in live:
+            api.request("POST", f"/v2/instances/{segment(instance['id'])}/terminate", idempotent=True, missing_ok=True)
 
     def free_names() -> None:
         cluster.waiter.until("the instances to end", lambda: _not_terminated(cluster))
-        cluster.free_names(cluster.own)
+        cluster.free_names(cluster.members)
 
     def delete_partition(partition: Resource) -> None:
         cluster.waiter.until(
@@ -32,10 +32,10 @@ def plan_teardown(cluster: ClusterResources) -> ProvisionPlan:
 
     if live:
         plan.add(f"Terminate {_names(live)}, with all that is on their disks", terminate)
-    if cluster.own:
-        plan.add(f"Free the names {_names(cluster.own)}", free_names)
+    if cluster.members:
+        plan.add(f"Free the names {_names(cluster.members)}", free_names)
     if not partition:
-        plan.notes.append(cluster.absence)
+        plan.notes.append(cluster.not_found_message)
     elif cluster.name == "default":
         plan.notes.append("The partition stays: SF Compute does not delete one that is named default.")
     else:
@@ -49,29 +49,31 @@ def _names(instances: list[Resource]) -> str:
 
 
 def _not_terminated(cluster: ClusterResources) -> str:
-    ids = {own["id"] for own in cluster.own}
-    states = {sf.name_of(own): sf.state_of(own) for own in cluster.instances() if own["id"] in ids}
-    return by_state({name: state for name, state in states.items() if state != "terminated"})
+    ids = {instance["id"] for instance in cluster.members}
+    states = {sf.name_of(instance): sf.state_of(instance) for instance in cluster.instances() if instance["id"] in ids}
+    return by_state({name: state for name, state in states.items() if state != sf.InstanceState.TERMINATED})
 
 
 def _paid_time(cluster: ClusterResources) -> list[str]:
     lines = []
     for pool in cluster.pools:
-        if pool is not cluster.pool and not any(sf.refers_to(own.get("pool"), pool) for own in cluster.own):
+        if pool is not cluster.pool and not any(
+            sf.refers_to(instance.get("pool"), pool) for instance in cluster.members
+        ):
             continue
         spans = from_now(pool["allocation_schedule"]["total"])
         if not spans:
             lines.append(f"The pool {pool['name']} has no paid time left.")
             continue
         users = [
-            sf.name_of(own)
-            for own in cluster.strangers
-            if sf.state_of(own) != "terminated" and sf.refers_to(own.get("pool"), pool)
+            sf.name_of(instance)
+            for instance in cluster.other_instances
+            if sf.state_of(instance) != sf.InstanceState.TERMINATED and sf.refers_to(instance.get("pool"), pool)
         ]
         lines.append(
             f"The pool {pool['name']} still has {node_hours(spans):.2f} paid node-hours, until "
-            f"{moment(spans[-1]['end_at'])}{f', some of them in use by {listed(users)}' if users else ''}. "
+            f"{format_time(spans[-1]['end_at'])}{f', some of them in use by {listed(users)}' if users else ''}. "
             f"Terminating refunds nothing. provision.yml can use them again, or place a sell order on the pool to get "
-            f"credit back: {SELLING}"
+            f"credit back: {SELL_ORDER_DOCS}"
         )
     return lines

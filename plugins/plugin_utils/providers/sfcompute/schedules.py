@@ -1,4 +1,4 @@
-"""Numbers of nodes over time, as pools and orders have them."""
+"""Compute with allocation schedules: lists of time spans, each with a node count."""
 
 import itertools
 import time
@@ -19,21 +19,21 @@ def this_minute() -> int:
 
 
 def from_now(schedule: list[Resource] | list[Span] | None) -> list[Span]:
-    """Without the past, and without the entry of no nodes and no end that closes a schedule in an answer."""
+    """Return the future part of a schedule, without the open-ended entry of zero nodes that ends it."""
     now = this_minute()
     return [
-        {"start_at": max(own["start_at"], now), "end_at": end, "node_count": own["node_count"]}
-        for own in schedule or ()
-        if own["node_count"] > 0 and (end := own.get("end_at") or now + 10 * 365 * 86400) > now
+        {"start_at": max(span["start_at"], now), "end_at": end, "node_count": span["node_count"]}
+        for span in schedule or ()
+        if span["node_count"] > 0 and (end := span.get("end_at") or now + 10 * 365 * 86400) > now
     ]
 
 
-def lacking(held: list[Span], nodes: int, start: int, end: int) -> list[Span]:
-    """What must be added to `held` for so many nodes throughout."""
-    edges = {start, end, *(edge for own in held for edge in (own["start_at"], own["end_at"]) if start < edge < end)}
+def missing_spans(held: list[Span], nodes: int, start: int, end: int) -> list[Span]:
+    """Return the spans to add to `held` so that it has `nodes` nodes from `start` to `end`."""
+    edges = {start, end, *(edge for span in held for edge in (span["start_at"], span["end_at"]) if start < edge < end)}
     spans: list[Span] = []
     for first, last in itertools.pairwise(sorted(edges)) if start < end else ():
-        count = nodes - sum(own["node_count"] for own in held if own["start_at"] <= first < own["end_at"])
+        count = nodes - sum(span["node_count"] for span in held if span["start_at"] <= first < span["end_at"])
         if spans and (spans[-1]["end_at"], spans[-1]["node_count"]) == (first, count):
             spans[-1]["end_at"] = last
         elif count > 0:
@@ -42,8 +42,8 @@ def lacking(held: list[Span], nodes: int, start: int, end: int) -> list[Span]:
 
 
 def node_hours(spans: list[Span]) -> Decimal:
-    return Decimal(sum((own["end_at"] - own["start_at"]) * own["node_count"] for own in spans)) / 3600
+    return Decimal(sum((span["end_at"] - span["start_at"]) * span["node_count"] for span in spans)) / 3600
 
 
-def moment(seconds: int) -> str:
+def format_time(seconds: int) -> str:
     return "now" if seconds <= time.time() else time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))

@@ -1,4 +1,4 @@
-"""`source: sfcompute`: the instances of an InfiniBand partition."""
+"""Provider for `source: sfcompute`: list the instances of an InfiniBand partition."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -20,19 +20,19 @@ from .removal import plan_teardown
 REQUESTS_AT_ONCE = 8
 
 BOOTING = "A new instance can take 10 minutes to boot."
-WITHOUT_SSH = {
-    "awaiting_allocation": "The instance awaits an allocation: buy time with provision.yml or `sf buy`.",
-    "failed": "The instance's hardware has failed: terminate it, and provision.yml creates another.",
+WITHOUT_SSH: dict[str, str] = {
+    sf.InstanceState.AWAITING_ALLOCATION: "The instance awaits an allocation: buy time with provision.yml or `sf buy`.",
+    sf.InstanceState.FAILED: "The instance's hardware has failed: terminate it, and provision.yml creates another.",
 }
 
 
 class SfCompute(CloudProvider):
     SERVICE = sf.SERVICE
     OPTIONS = ("partition", "workspace", "pool", "api_url")
-    WISHES = tuple(f"provision_{name}" for name in ("nodes", "type", "duration", "max_price", "image", "ssh_keys"))
-    NO_ANSWER = BOOTING
+    VARIABLES = tuple(f"provision_{name}" for name in ("nodes", "type", "duration", "max_price", "image", "ssh_keys"))
+    UNREACHABLE_ADVICE = BOOTING
 
-    def rented(self) -> Listing:
+    def list_cluster(self) -> Listing:
         api, wanted, workspace = self._connect(), self.options["partition"], self.options["workspace"]
         visible = sf.partitions(api, workspace)
         partition = sf.find_partition(visible, wanted)
@@ -40,12 +40,13 @@ class SfCompute(CloudProvider):
             absent = sf.no_partition(visible, wanted, workspace)
             return Listing([], warnings=[f"{absent} Check `partition`, or create it: {next_command('provision')}"])
         members = sf.members(api, partition)
-        live = [instance for instance in members if sf.state_of(instance) != "terminated"]
+        live = [instance for instance in members if sf.state_of(instance) != sf.InstanceState.TERMINATED]
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             machines = list(pool.map(lambda instance: self._machine(api, instance), live))
         names = Counter(machine.name for machine in machines)
         machines = [
-            own if names[own.name] == 1 else replace(own, name=f"{own.name}-{own.instance_id}") for own in machines
+            machine if names[machine.name] == 1 else replace(machine, name=f"{machine.name}-{machine.instance_id}")
+            for machine in machines
         ]
         warnings = []
         if ended := sorted(set(map(sf.name_of, members)) - set(names)):
@@ -59,9 +60,9 @@ class SfCompute(CloudProvider):
             )
         return Listing(machines, f"sfcompute-{partition['id']}", warnings)
 
-    def plan_provision(self, wish: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
-        wish = replace(wish, login=wish.login or self._login)
-        return plan_provision(ClusterResources(self._connect(), self.options, waiter), wish)
+    def plan_provision(self, request: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
+        request = replace(request, login=request.login or self._login)
+        return plan_provision(ClusterResources(self._connect(), self.options, waiter), request)
 
     def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
         return plan_teardown(ClusterResources(self._connect(), self.options, waiter))

@@ -1,4 +1,4 @@
-"""Ranks, the choice of a network and the choice of RDMA ports."""
+"""Node placement: ranks, the fabric subnet and the RDMA ports in NCCL_IB_HCA."""
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.hardware import adapter, facts, interface, rails
 
 
-def rented(number, *more, **options):
+def cloud_node(number, *more, **options):
     """As in SF Compute's guide: IPv6 alone on IPoIB, under a name that differs by node."""
     return facts(
         interface("eth0", f"10.0.0.{number}/24", default_route=True),
@@ -28,18 +28,18 @@ def links(nodes, variables=None):
 
 
 def devices(*nodes):
-    cluster = {f"n{number}": rented(number, adapters=adapters) for number, adapters in enumerate(nodes, 1)}
+    cluster = {f"n{number}": cloud_node(number, adapters=adapters) for number, adapters in enumerate(nodes, 1)}
     return [node.ib_devices for node in place_nodes(cluster, {})]
 
 
 def test_the_guides_cluster():
-    first, second = place_nodes(pair(lambda number: rented(number, adapters=rails(), gpus=8)), {})
+    first, second = place_nodes(pair(lambda number: cloud_node(number, adapters=rails(), gpus=8)), {})
     assert (first.fabric_interface, first.fabric_address, first.fabric_kind) == ("ibs1", "fd00::1", "ipoib")
     assert (second.node_rank, second.fabric_interface, second.gpu_count) == (1, "ibs2", 8)
     assert second.ib_ports == [f"mlx5_{index}:1" for index in range(8)]
 
 
-def test_ipoib_is_told_by_link_type_and_not_by_name():
+def test_ipoib_is_recognised_by_link_type_and_not_by_name():
     def node(n):
         return facts(interface("ib0", f"10.1.0.{n}/24"), interface("net7", f"10.2.0.{n}/24", link_type=32))
 
@@ -88,7 +88,7 @@ def test_the_link_that_we_logged_in_over_comes_last():
 
 
 def test_without_a_shared_subnet_the_refusal_names_the_odd_node():
-    nodes = pair(rented) | {"odd": facts(interface("eth0", "10.9.0.1/24"))}
+    nodes = pair(cloud_node) | {"odd": facts(interface("eth0", "10.9.0.1/24"))}
     with pytest.raises(MusterError, match=r"share no subnet.*odd has 10.9.0.1/24 on eth0.*fabric_interface"):
         place_nodes(nodes, {})
     assert links(nodes, {name: {"fabric_interface": "eth0"} for name in nodes})[2] == ("eth0", "10.9.0.1")
@@ -101,27 +101,27 @@ def test_one_machine_needs_no_network():
     pinned = {"fabric_interface": "lo", "fabric_address": "127.0.0.1"}
     assert links({"a": alone, "b": alone}, {"a": pinned, "b": pinned}) == [("lo", "127.0.0.1")] * 2
     with pytest.raises(MusterError, match="other machines cannot reach"):
-        place_nodes(pair(rented), {"a": pinned, "b": pinned})
+        place_nodes(pair(cloud_node), {"a": pinned, "b": pinned})
 
 
 @pytest.mark.parametrize("address", ["fd00::1", "[fd00::1]", "fd00::1/64", " FD00:0::1 ", "fd00::1%ibs1"])
-def test_an_address_as_people_paste_it(address):
-    assert links(pair(rented), {"a": {"fabric_address": address}})[0] == ("ibs1", "fd00::1")
+def test_an_address_with_brackets_a_prefix_or_a_zone(address):
+    assert links(pair(cloud_node), {"a": {"fabric_address": address}})[0] == ("ibs1", "fd00::1")
 
 
 @pytest.mark.parametrize(
     "variables", [{"fabric_interface": "eth0"}, {"fabric_address": "10.0.0.1"}, {"fabric_kind": "ethernet"}]
 )
-def test_a_choice_for_one_node_takes_its_peers_along(variables):
-    assert links(pair(rented), {"a": variables}) == [("eth0", "10.0.0.1"), ("eth0", "10.0.0.2")]
+def test_a_choice_for_one_node_moves_its_peers_to_that_subnet(variables):
+    assert links(pair(cloud_node), {"a": variables}) == [("eth0", "10.0.0.1"), ("eth0", "10.0.0.2")]
 
 
 @pytest.mark.parametrize(
     "value",
     ["mlx5_0,mlx5_1", "mlx5_0, mlx5_1", "['mlx5_0', 'mlx5_1']", "=mlx5_0:1,mlx5_1:1", ["mlx5_0", "mlx5_1", "mlx5_0"]],
 )
-def test_devices_and_numbers_as_people_type_them(value):
-    [node] = place_nodes({"a": rented(1, adapters=rails(), gpus=8)}, {"a": {"ib_devices": value, "gpu_count": "4"}})
+def test_devices_and_numbers_given_as_strings(value):
+    [node] = place_nodes({"a": cloud_node(1, adapters=rails(), gpus=8)}, {"a": {"ib_devices": value, "gpu_count": "4"}})
     assert (node.ib_devices, node.ib_ports, node.gpu_count) == (["mlx5_0", "mlx5_1"], ["mlx5_0:1", "mlx5_1:1"], 4)
 
 
@@ -143,7 +143,7 @@ def test_devices_and_numbers_as_people_type_them(value):
 )
 def test_a_bad_value_is_refused_by_node_and_variable(variables, message):
     with pytest.raises(MusterError, match=f"^a: .*{message}"):
-        place_nodes(pair(rented), {"a": variables})
+        place_nodes(pair(cloud_node), {"a": variables})
 
 
 def from_the_plugin(**values):
@@ -154,7 +154,7 @@ def test_the_plugins_values_give_way_to_fresh_facts_and_to_the_user():
     stale = from_the_plugin(
         fabric_interface="ibs1", fabric_address="fd00::1", gpu_count=8, ib_devices=["mlx5_0", "mlx5_1"]
     )
-    nodes = pair(lambda n: rented(n, adapters=rails(2, mlx5_1={"state": "DOWN"}), gpus=7))
+    nodes = pair(lambda n: cloud_node(n, adapters=rails(2, mlx5_1={"state": "DOWN"}), gpus=7))
     node = place_nodes(nodes, {"a": stale | {"fabric_interface": "eth0"}})[0]
     assert (node.fabric_address, node.gpu_count, node.ib_devices) == ("10.0.0.1", 7, ["mlx5_0"])
 
@@ -167,7 +167,7 @@ def test_the_whole_clusters_subnet_holds_for_a_part_of_it():
 
 @given(st.lists(st.integers(1, 250), min_size=1, max_size=20, unique=True))
 def test_ranks_are_dense_and_in_natural_order(numbers):
-    nodes = place_nodes({f"node-{number}": rented(number) for number in numbers}, {})
+    nodes = place_nodes({f"node-{number}": cloud_node(number) for number in numbers}, {})
     assert [(node.node_rank, node.name) for node in nodes] == list(enumerate(f"node-{n}" for n in sorted(numbers)))
 
 
@@ -175,7 +175,9 @@ def test_ranks_are_dense_and_in_natural_order(numbers):
     ("ranks", "order"), [({"c": 0}, "cab"), ({"a": "10", "b": "9", "c": 30}, "bac"), ({"a": 1}, "bac")]
 )
 def test_node_rank_is_a_sort_key(ranks, order):
-    nodes = place_nodes(pair(rented) | {"c": rented(3)}, {name: {"node_rank": rank} for name, rank in ranks.items()})
+    nodes = place_nodes(
+        pair(cloud_node) | {"c": cloud_node(3)}, {name: {"node_rank": rank} for name, rank in ranks.items()}
+    )
     assert [(node.node_rank, node.name) for node in nodes] == list(enumerate(order))
 
 

@@ -1,4 +1,4 @@
-"""Each provider with its stand-in behind one face, so that a test can ask the same of all, without a playbook."""
+"""One interface to each cloud provider and its stand-in API, so that the same test runs on all without a playbook."""
 
 import copy
 import os
@@ -9,7 +9,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings imp
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.waiting import Waiter
 from ansible_collections.muster.cluster.plugins.plugin_utils.provisioning import flow
-from ansible_collections.muster.cluster.plugins.plugin_utils.provisioning.options import read_wish
+from ansible_collections.muster.cluster.plugins.plugin_utils.provisioning.options import read_request
 
 from . import crusoe, dstack, elice, sfcompute
 
@@ -30,11 +30,11 @@ class Clock:
 
 @pytest.fixture
 def fake_clock(monkeypatch):
-    own = Clock()
-    monkeypatch.setattr(time, "sleep", own.sleep)
+    clock = Clock()
+    monkeypatch.setattr(time, "sleep", clock.sleep)
     for name in ("time", "monotonic"):
-        monkeypatch.setattr(time, name, lambda: own.now)
-    return own
+        monkeypatch.setattr(time, name, lambda: clock.now)
+    return clock
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def empty_home(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def rent(monkeypatch, empty_home, fake_clock):
+def cloud_account(monkeypatch, empty_home, fake_clock):
     """A function from a source's name to a new Account, which takes the place of the one before."""
     accounts = []
 
@@ -73,50 +73,52 @@ class Account:
     """It starts without the cluster `training`, or with it stopped, and with a running cluster of a similar name."""
 
     def __init__(self, api, options, variables):
-        self.api, self.variables, self.said = api, variables, []
+        self.api, self.variables, self.messages = api, variables, []
         self.api.delay = 1
         known = ("user", *PROVIDERS[self.SOURCE].OPTIONS)
         self.options = dict.fromkeys(known) | {"api_url": api.env.get("MUSTER_API_URL")} | options
-        self.waiter = Waiter(600, "provision_timeout", self.said.append, lambda: None)
-        self._neighbours = copy.deepcopy(self.neighbours())
+        self.waiter = Waiter(600, "provision_timeout", self.messages.append, lambda: None)
+        self._other_cluster = copy.deepcopy(self.other_cluster())
 
     @property
     def provider(self):
         return PROVIDERS[self.SOURCE](self.options)
 
     @property
-    def screen(self):
-        return "\n".join(self.said)
+    def output(self):
+        return "\n".join(self.messages)
 
     def listing(self):
         return self.provider.listing(None)
 
     def plan(self, **variables):
         given = {name: value for name, value in (self.variables | variables).items() if value is not None}
-        wish = read_wish(read_settings(("provision",), given, lambda value: value), given, self.provider, None)
-        return self.provider.plan_provision(wish, self.waiter)
+        request = read_request(read_settings(("provision",), given, lambda value: value), given, self.provider, None)
+        return self.provider.plan_provision(request, self.waiter)
 
     def provision(self, **variables):
-        return self.carry_out(self.plan(**variables))
+        return self.apply_plan(self.plan(**variables))
 
     def teardown(self):
-        return self.carry_out(self.provider.plan_teardown(self.waiter))
+        return self.apply_plan(self.provider.plan_teardown(self.waiter))
 
-    def carry_out(self, plan):
-        flow.show(plan, self.said.append)
-        flow.carry_out(plan, self.waiter)
-        self.said += plan.closing
+    def apply_plan(self, plan):
+        flow.show(plan, self.messages.append)
+        flow.apply_plan(plan, self.waiter)
+        self.messages += plan.final_notes
         return plan
 
     def writes(self):
         reads = ("/order_preview", "/fleets/list")
-        return [own for own in self.api.requests if own.method != "GET" and not own.path.endswith(reads)]
+        return [
+            request for request in self.api.requests if request.method != "GET" and not request.path.endswith(reads)
+        ]
 
     def outcome(self):
         """What is paid for and what exists, once the service has done all that it was told."""
         self.api.catch_up(fully=True)
-        assert self.neighbours() == self._neighbours
-        return self.holdings()
+        assert self.other_cluster() == self._other_cluster
+        return self.resources()
 
 
 class SfComputeAccount(Account):
@@ -131,21 +133,24 @@ class SfComputeAccount(Account):
         )
         super().__init__(api, {"partition": "training"}, {"provision_max_price": 20})
 
-    def neighbours(self):
+    def other_cluster(self):
         return self.api.instances[0], self.api.partitions[0], self.api.pools[0]
 
-    def holdings(self):
+    def resources(self):
         counts = {
             "orders": len(self.api.orders),
             "pools": len(self.api.pools) - 1,
             "partitions": len(self.api.partitions) - 1,
         }
-        return counts, [own["name"] if own["state"] == "running" else own["state"] for own in self.api.instances[1:]]
+        return counts, [
+            instance["name"] if instance["state"] == "running" else instance["state"]
+            for instance in self.api.instances[1:]
+        ]
 
     def sell_out(self):
         self.api.sold_out = True
 
-    def invent_a_state(self):
+    def set_unknown_state(self):
         self.api.instances[-1]["state"] = "migrating"
 
 
@@ -160,17 +165,17 @@ class CrusoeAccount(Account):
         api.add_vm("training-8", None)
         super().__init__(api, {"partition": "training"}, {"provision_type": crusoe.H100})
 
-    def neighbours(self):
+    def other_cluster(self):
         return self.api.vms[:2], self.api.partitions[0]
 
-    def holdings(self):
+    def resources(self):
         counts = {"created": len(self.api.created), "partitions": len(self.api.partitions) - 1}
-        return counts, [own["name"] for own in self.api.vms[2:]]
+        return counts, [vm["name"] for vm in self.api.vms[2:]]
 
     def sell_out(self):
         self.api.stock = 0
 
-    def invent_a_state(self):
+    def set_unknown_state(self):
         self.api.vms[-1]["state"] = "STATE_MIGRATING"
 
 
@@ -190,10 +195,10 @@ class EliceAccount(Account):
             api.add(f"{elice.VM}_allocation", machine_id=self.vms[0]["id"], status="terminated", terminated="once")
         super().__init__(api, {"cluster": "training"}, {})
 
-    def neighbours(self):
+    def other_cluster(self):
         return [table[0] for table in self.api.tables.values()]
 
-    def holdings(self):
+    def resources(self):
         starts = len(self.api.tables[f"{elice.CLUSTER}_allocation"]) - 1
         up = [vm["name"] if vm["infiniband"] else "no fabric" for vm in self.vms for _ in self.api.live(elice.VM, vm)]
         return {"starts": starts, "clusters": len(self.api.live(elice.CLUSTER, self.cluster))}, up
@@ -201,7 +206,7 @@ class EliceAccount(Account):
     def sell_out(self):
         self.api.sold_out = True
 
-    def invent_a_state(self):
+    def set_unknown_state(self):
         self.api.live(elice.VM, self.vms[1])[0]["status"] = "migrating"
 
 
@@ -218,19 +223,21 @@ class DstackAccount(Account):
         self.fleet = api.add_fleet("training", [None, None], status="provisioning")
         self._fate = {"status": "idle", "hostname": "192.0.2.1"}
         super().__init__(api, {"fleet": "training"}, {})
-        api.later(lambda: [own.update(self._fate) for own in self.fleet["instances"]])
+        api.later(lambda: [instance.update(self._fate) for instance in self.fleet["instances"]])
 
-    def neighbours(self):
+    def other_cluster(self):
         return self.api.fleets[0]
 
-    def holdings(self):
+    def resources(self):
         fleets = self.api.fleets[1:]
-        return {"fleets": len(fleets)}, [own["name"] for f in fleets for own in f["instances"] if own["hostname"]]
+        return {"fleets": len(fleets)}, [
+            instance["name"] for f in fleets for instance in f["instances"] if instance["hostname"]
+        ]
 
     def sell_out(self):
         self._fate = {"status": "terminated"}
 
-    def invent_a_state(self):
+    def set_unknown_state(self):
         self.fleet["instances"][1]["status"] = "migrating"
 
 

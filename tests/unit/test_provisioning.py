@@ -5,21 +5,21 @@ from ansible_collections.muster.cluster.plugins.module_utils.common.errors impor
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.keys import public_keys
 from support import dstack, elice
-from support.rentals import PUBLIC_KEY
+from support.cloud_accounts import PUBLIC_KEY
 
 
-def test_vms_that_started_before_their_cluster_are_restarted(rent):
-    account = rent("elice")
+def test_vms_that_started_before_their_cluster_are_restarted(cloud_account):
+    account = cloud_account("elice")
     account.api.allocate(elice.VM, account.vms[0])
     assert "InfiniBand ports are down" in account.listing().warnings[0]
     steps = [step.text.partition(" and all")[0] for step in account.provision().steps]
     assert steps == ["Stop training-0", "Start the virtual cluster training", "Start training-0 and training-1"]
-    assert "2 x G-NHHS-640" in account.said[0]
+    assert "2 x G-NHHS-640" in account.messages[0]
     assert account.outcome() == account.UP
 
 
-def test_an_allocated_vm_is_not_yet_a_running_one(rent):
-    account = rent("elice")
+def test_an_allocated_vm_is_not_yet_a_running_one(cloud_account):
+    account = cloud_account("elice")
     account.api.allocate(elice.VM, account.vms[0], "taken")
     account.api.allocate(elice.VM, account.vms[1])
     account.api.tables["public_ip"].pop()
@@ -28,16 +28,16 @@ def test_an_allocated_vm_is_not_yet_a_running_one(rent):
 
 
 @pytest.mark.parametrize(("cluster", "message"), [("train", "It has training2 and training"), ("training2", "two VMs")])
-def test_building_a_virtual_cluster_is_left_to_the_portal(rent, cluster, message):
-    account = rent("elice")
+def test_building_a_virtual_cluster_is_left_to_the_portal(cloud_account, cluster, message):
+    account = cloud_account("elice")
     account.options["cluster"] = cluster
     with pytest.raises(MusterError, match=f"{message}.*In the portal"):
         account.provision()
     assert account.writes() == []
 
 
-def test_dstack_s_exported_token_goes_to_the_exported_server(rent, empty_home, monkeypatch):
-    account, other = rent("dstack"), dstack.DstackApi()
+def test_dstack_s_exported_token_goes_to_the_exported_server(cloud_account, empty_home, monkeypatch):
+    account, other = cloud_account("dstack"), dstack.DstackApi()
     account.options["api_url"] = None
     monkeypatch.delenv("DSTACK_PROJECT")
     (empty_home / ".dstack").mkdir()
@@ -48,7 +48,7 @@ def test_dstack_s_exported_token_goes_to_the_exported_server(rent, empty_home, m
         assert len(account.listing().machines) == 2
 
 
-def test_the_vendors_files(rent, empty_home, monkeypatch):
+def test_the_vendors_files(cloud_account, empty_home, monkeypatch):
     files = {
         "elice": (".eci/config.yaml", f"api_token: {elice.TOKEN}\nzone_id: {elice.ZONE}\napi_endpoint: URL/api"),
         "dstack": (
@@ -58,7 +58,7 @@ def test_the_vendors_files(rent, empty_home, monkeypatch):
         ),
     }
     for source, (name, text) in files.items():
-        account = rent(source)
+        account = cloud_account(source)
         account.options["api_url"] = None
         for variable in account.api.env:
             monkeypatch.delenv(variable)
@@ -66,19 +66,22 @@ def test_the_vendors_files(rent, empty_home, monkeypatch):
         path.write_text(text.replace("URL", f"'{account.api.url}'" if source == "dstack" else account.api.url))
         assert len(account.listing().machines) == 2
         path.write_text('token: "s3cret\nnext: [')
-        with pytest.raises(MusterError, match="not YAML") as refusal:
+        with pytest.raises(MusterError, match="not YAML") as raised:
             account.listing()
-        assert "s3cret" not in str(refusal.value)
+        assert "s3cret" not in str(raised.value)
 
 
-def test_an_ssh_fleet_gives_each_hosts_login_and_nothing_else(rent):
-    account = rent("dstack")
+def test_an_ssh_fleet_gives_each_hosts_login_and_nothing_else(cloud_account):
+    account = cloud_account("dstack")
     hosts = ["a.test", {"hostname": "b.test", "user": "bob", "port": 2200, "ssh_key": {"private": "hush"}}]
     ssh = {"user": "amy", "port": None, "identity_file": "~/on-another-machine", "hosts": hosts}
     account.api.add_fleet("rack", ["a.test", "b.test"], "remote", "busy", ssh_config=ssh)
     account.options["fleet"] = "rack"
     listing = account.listing()
-    assert [(own.user, own.port, own.ssh_args) for own in listing.machines] == [("amy", None, []), ("bob", 2200, [])]
+    assert [(machine.user, machine.port, machine.ssh_args) for machine in listing.machines] == [
+        ("amy", None, []),
+        ("bob", 2200, []),
+    ]
     assert ("hush" in str(listing), "runs jobs on rack-0 and rack-1" in listing.warnings[0]) == (False, True)
     with pytest.raises(MusterError, match="dstack stop"):
         account.teardown()
@@ -88,8 +91,8 @@ def test_an_ssh_fleet_gives_each_hosts_login_and_nothing_else(rent):
     ("hostnames", "backend", "message"),
     [(["192.0.2.1"], "kubernetes", "Kubernetes"), ([], "kubernetes", "Kubernetes"), ([], "crusoe", "fixed number")],
 )
-def test_fleets_that_have_no_machine_to_log_in_to(rent, hostnames, backend, message):
-    account = rent("dstack")
+def test_fleets_that_have_no_machine_to_log_in_to(cloud_account, hostnames, backend, message):
+    account = cloud_account("dstack")
     account.api.add_fleet("pods", hostnames, backend, backends=[backend])
     account.options["fleet"] = "pods"
     listing = account.listing()
@@ -98,14 +101,14 @@ def test_fleets_that_have_no_machine_to_log_in_to(rent, hostnames, backend, mess
         account.provision()
 
 
-def test_public_keys_as_people_save_them(empty_home):
+def test_public_keys_with_comments_and_windows_line_endings(empty_home):
     other = PUBLIC_KEY.replace("kkkk", "oooo")
     (empty_home / "team").write_bytes(f"\ufeff# us\r\n{PUBLIC_KEY}\tJosé's $laptop\r\n\r\n {other}\r\n{other}".encode())
     assert public_keys(["~/team"]) == [PUBLIC_KEY, other]
     (empty_home / "private").write_text("-----BEGIN OPENSSH PRIVATE KEY-----\nhush\n")
-    with pytest.raises(MusterError, match="never the private key") as refusal:
+    with pytest.raises(MusterError, match="never the private key") as raised:
         public_keys(["~/private"])
-    assert "hush" not in str(refusal.value)
+    assert "hush" not in str(raised.value)
     (empty_home / ".ssh/id_ed25519.pub").unlink()
     with pytest.raises(MusterError, match="ssh-keygen"):
         public_keys([])

@@ -42,7 +42,7 @@ def boot(lab, name, script):
     return host
 
 
-def said(result, succeeds=True):
+def output_of(result, succeeds=True):
     assert (result.returncode == 0) == succeeds, result.stdout
     return " ".join(result.stdout.split())
 
@@ -58,30 +58,30 @@ def test_provision_train_sample_fetch_and_teardown_on_sf_compute(lab, torch_env)
         def play(name, *args, **variables):
             return lab.playbook(name, variables, args, CLOUD, api.env)
 
-        unasked = said(play("provision", provision_max_price=20), succeeds=False)
+        unasked = output_of(play("provision", provision_max_price=20), succeeds=False)
         assert "Total: at most $" in unasked
         assert "provision_confirm=true" in unasked
         assert (api.partitions, api.pools) == ([], [])
 
-        up = said(play("provision", "-vvv", provision_max_price=20, provision_confirm=True))
+        up = output_of(play("provision", "-vvv", provision_max_price=20, provision_confirm=True))
         assert up.index("Total: at most $") < up.index("[1/4] Create the InfiniBand partition")
         assert "Ready: training-0 and training-1." in up
         assert sfcompute.TOKEN not in up
         assert up.count("WARNING") == 1  # Ansible's own, of an inventory without hosts
 
-        said(play("train", train_workload="smoke", smoke_steps=20, launch_venv=torch_env, launch_name="story"))
+        output_of(play("train", train_workload="smoke", smoke_steps=20, launch_venv=torch_env, launch_name="story"))
         record = json.loads((lab.dir / "runs/story/run.json").read_text())
         assert (record["state"], record["world_size"]) == ("succeeded", 2)
-        assert "From story:" in said(play("sample", sample_length=20))
+        assert "From story:" in output_of(play("sample", sample_length=20))
 
-        preview = said(play("teardown", "--check", teardown_confirm=True))
+        preview = output_of(play("teardown", "--check", teardown_confirm=True))
         assert "The newest checkpoint of story was never fetched" in preview
         assert "Terminate training-0 and training-1" in preview
-        assert [own["state"] for own in api.instances] == ["running"] * 2
+        assert [item["state"] for item in api.instances] == ["running"] * 2
 
-        said(play("fetch"))
+        output_of(play("fetch"))
         assert any(path.is_file() for path in (lab.dir / "runs/story/files").rglob("*"))
-        down = said(play("teardown", teardown_confirm=True))
+        down = output_of(play("teardown", teardown_confirm=True))
         assert "paid node-hours" in down
         assert "WARNING" not in down
         assert (api.instances, api.partitions, len(api.orders)) == ([], [], 1)
@@ -93,7 +93,7 @@ def test_the_guides_fleet_file_on_crusoe(lab):
     inventory = write_inventory(lab.dir, variables, source="crusoe", partition="training")
     with serve(lab, crusoe.CrusoeApi) as api:
         api.boot = lambda body: boot(lab, body["name"], body["startup_script"]).address
-        preview = said(lab.playbook("provision", {"provision_confirm": True}, ["--check"], inventory, api.env))
+        preview = output_of(lab.playbook("provision", {"provision_confirm": True}, ["--check"], inventory, api.env))
         assert f"gives no price. The project research is billed for 2 x {crusoe.A100} in us-east1-a" in preview
         assert {request.method for request in api.requests} == {"GET"}
 
@@ -115,8 +115,10 @@ def test_the_guides_fleet_file_on_crusoe(lab):
         assert [(vm["name"], vm["type"]) for vm in api.vms] == [(f"training-{n}", crusoe.A100) for n in (0, 1)]
 
         api.vms[1]["network_interfaces"][0]["ips"][0]["public_ipv4"]["address"] = "127.0.0.1"  # where no sshd listens
-        assert "--limit" in said(lab.playbook("teardown", {}, ["--limit", "training-0"], inventory, api.env), False)
-        down = said(lab.playbook("teardown", {"teardown_confirm": True}, (), inventory, api.env))
+        assert "--limit" in output_of(
+            lab.playbook("teardown", {}, ["--limit", "training-0"], inventory, api.env), False
+        )
+        down = output_of(lab.playbook("teardown", {"teardown_confirm": True}, (), inventory, api.env))
         assert "training-1 could not be asked for checkpoints" in down
         assert (api.vms, api.partitions) == ([], [])
 
@@ -153,8 +155,8 @@ def test_dstack_fleets(lab):
 
         (lab.dir / "cmk.yml").write_text(FLEET.format(backend="kubernetes"))
         result = lab.playbook("provision", {"provision_fleet": "cmk.yml"}, (), inventory, api.env)
-        assert "A Kubernetes fleet rents nothing" in said(result, succeeds=False)
+        assert "A Kubernetes fleet rents nothing" in output_of(result, succeeds=False)
 
 
 def test_an_inventory_without_a_provider_is_refused(lab):
-    assert "The inventory names no provider" in said(lab.playbook("teardown"), succeeds=False)
+    assert "The inventory names no provider" in output_of(lab.playbook("teardown"), succeeds=False)

@@ -1,30 +1,34 @@
-"""Money and names at SF Compute."""
+"""SF Compute's quotes, orders, price cap and instance names."""
 
 import re
 from decimal import Decimal
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.schedules import lacking
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers.sfcompute.schedules import missing_spans
 from hypothesis import given
 from hypothesis import strategies as st
-from support.rentals import NAMES, TWENTY_PAST
+from support.cloud_accounts import NAMES, TWENTY_PAST
 from support.sfcompute import HOUR, PRICE
 
 LAST_HOUR = TWENTY_PAST - 1200
 
 
 @pytest.fixture
-def account(rent):
-    return rent("sfcompute")
+def account(cloud_account):
+    return cloud_account("sfcompute")
 
 
 def bought(account):
     """Each order's spans, as hours from the last full one and a count."""
     return [
         [
-            (round((own["start_at"] - LAST_HOUR) / HOUR, 1), (own["end_at"] - LAST_HOUR) / HOUR, own["node_count"])
-            for own in order["allocation_schedule_delta"][:-1]
+            (
+                round((allocation["start_at"] - LAST_HOUR) / HOUR, 1),
+                (allocation["end_at"] - LAST_HOUR) / HOUR,
+                allocation["node_count"],
+            )
+            for allocation in order["allocation_schedule_delta"][:-1]
         ]
         for order in account.api.orders
     ]
@@ -33,10 +37,10 @@ def bought(account):
 def test_the_total_is_shown_first_and_is_what_is_paid(account):
     account.provision()
     # 2 nodes from 03:20 to 08:00, at 18.00 plus 1% plus 0.20
-    assert account.said[0].startswith("Total: at most $171.55, for 9.33 node-hours at $18.38 each, fees included.")
+    assert account.messages[0].startswith("Total: at most $171.55, for 9.33 node-hours at $18.38 each, fees included.")
     assert 0 <= Decimal("171.55") - (10_000 - account.api.balance) < Decimal("0.01")
     assert bought(account) == [[(0.3, 5, 2)]]
-    assert "paid until 2026-01-02 08:00 UTC" in account.said[-1]
+    assert "paid until 2026-01-02 08:00 UTC" in account.messages[-1]
 
 
 def test_the_cap_includes_the_fees(account):
@@ -53,30 +57,30 @@ def test_a_price_that_rises_after_the_quote_is_not_paid(account):
     plan = account.plan(provision_max_price=100)
     account.api.price += 1
     with pytest.raises(MusterError, match="accepted, then cancelled"):
-        account.carry_out(plan)
+        account.apply_plan(plan)
     assert (account.api.balance, account.outcome()[1]) == (10_000, [])
     account.provision()
     assert account.outcome()[1] == NAMES
 
 
-def test_a_yes_that_comes_late_buys_from_then_or_not_at_all(account, fake_clock):
+def test_a_late_confirmation_buys_from_that_time_or_fails_on_an_old_quote(account, fake_clock):
     plan = account.plan()
     fake_clock.sleep(3600)
     with pytest.raises(MusterError, match="quote is more than 10 minutes old"):
-        account.carry_out(plan)
+        account.apply_plan(plan)
     plan = account.plan()
     fake_clock.sleep(540)
-    account.carry_out(plan)
+    account.apply_plan(plan)
     assert bought(account) == [[(1.5, 6, 2)]]
 
 
 def test_two_runs_at_once_place_one_order(account, fake_clock):
     account.api.add_partition(), account.api.add_pool()
     first, second = account.plan(), account.plan()
-    account.carry_out(first)
+    account.apply_plan(first)
     fake_clock.sleep(60)
     with pytest.raises(MusterError, match=r"409.*Someone else"):
-        account.carry_out(second)
+        account.apply_plan(second)
     assert account.outcome() == account.UP
 
 
@@ -114,7 +118,7 @@ def test_time_that_others_in_the_pool_use_is_not_ours(account):
     account.provision()
     assert bought(account) == [[(0.3, 5, 2)]]
     account.teardown()
-    assert "in use by training-7" in account.said[-1]
+    assert "in use by training-7" in account.messages[-1]
     assert account.outcome()[1] == []
 
 
@@ -132,7 +136,7 @@ def test_growing_extending_and_never_shrinking(account, fake_clock):
 def test_teardown_says_what_is_left_and_the_next_cluster_uses_it(account):
     account.provision()
     account.teardown()
-    assert re.search(r"9\.33 paid node-hours, until 2026-01-02 08:00 UTC.*sell order", account.said[-1])
+    assert re.search(r"9\.33 paid node-hours, until 2026-01-02 08:00 UTC.*sell order", account.messages[-1])
     account.provision()
     assert account.outcome() == account.UP
 
@@ -150,11 +154,11 @@ def test_a_failed_instance_is_replaced_only_once_the_user_has_ended_it(account):
 @pytest.mark.parametrize(
     ("arrange", "variables", "message"),
     [
-        (lambda own: own.api.add_instance("training-1"), {}, "outside this cluster.*training-1"),
-        (lambda own: own.api.add_partition(fabric="elsewhere"), {"provision_type": "h100"}, "is on elsewhere"),
-        (lambda own: own.api.skus.append({"id": "sku_b", "infiniband_fabric": "b"}), {}, "sku_a1 .* and sku_b"),
-        (lambda own: own.options.update(partition="my cluster"), {}, "a name of letters"),
-        (lambda own: own.options.update(workspace="nowhere"), {}, "Set `workspace`"),
+        (lambda value: value.api.add_instance("training-1"), {}, "outside this cluster.*training-1"),
+        (lambda value: value.api.add_partition(fabric="elsewhere"), {"provision_type": "h100"}, "is on elsewhere"),
+        (lambda value: value.api.skus.append({"id": "sku_b", "infiniband_fabric": "b"}), {}, "sku_a1 .* and sku_b"),
+        (lambda value: value.options.update(partition="my cluster"), {}, "a name of letters"),
+        (lambda value: value.options.update(workspace="nowhere"), {}, "Set `workspace`"),
         (None, {"provision_type": "cpu"}, "not one SKU with InfiniBand"),
         (None, {"provision_duration": 4}, "in seconds"),
         (None, {"provision_duration": 99 * HOUR}, "sells time up to"),
@@ -173,13 +177,13 @@ def test_what_would_fail_later_is_refused_before_any_money_is_spent(account, arr
 
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.integers(1, 6), st.integers(1, 3)), max_size=4), st.integers(1, 5))
-def test_what_is_lacking_fills_each_hour_exactly(held, nodes):
+def test_missing_spans_fill_each_hour_exactly(held, nodes):
     held = [{"start_at": start, "end_at": start + length, "node_count": count} for start, length, count in held]
 
     def count(spans, at):
-        return sum(own["node_count"] for own in spans if own["start_at"] <= at < own["end_at"])
+        return sum(span["node_count"] for span in spans if span["start_at"] <= at < span["end_at"])
 
-    added = lacking(held, nodes, 2, 10)
+    added = missing_spans(held, nodes, 2, 10)
     assert [count(added, at) for at in range(20)] == [
         max(0, nodes - count(held, at)) if 2 <= at < 10 else 0 for at in range(20)
     ]

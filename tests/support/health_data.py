@@ -1,4 +1,4 @@
-"""Healthy nodes as health.yml reads them, for tests to spoil."""
+"""Health data of healthy nodes, into which tests inject faults."""
 
 from dataclasses import replace
 
@@ -38,9 +38,9 @@ def vitals(index):
 
 
 def cluster(count=4, gpus=8, rails=8, **variables):
-    """Readings by name, from node-0 on. The first and the last node have swept the fabric."""
-    names, asked = [f"node-{number}" for number in range(count)], options(**variables)
-    nodes = {name: _reading(number, gpus, rails, asked) for number, name in enumerate(names)}
+    """Return health data by node name, from node-0 on. The first and the last node have swept the fabric."""
+    names, health_options = [f"node-{number}" for number in range(count)], options(**variables)
+    nodes = {name: _node_data(number, gpus, rails, health_options) for number, name in enumerate(names)}
     links = {
         port["guid"]: {"rate": "4x NDR", "near": f"{name} port 1", "far": f"leaf-{rail} port {number + 1}"}
         for number, name in enumerate(names)
@@ -56,7 +56,7 @@ def cluster(count=4, gpus=8, rails=8, **variables):
 
 def history(nodes, ago=3600):
     """What a report on the nodes as they are now would have kept, had it been made earlier."""
-    earlier = {name: replace(own, asked=(NOW - ago - 1, NOW - ago)) for name, own in nodes.items()}
+    earlier = {name: replace(node, asked=(NOW - ago - 1, NOW - ago)) for name, node in nodes.items()}
     records = health.records_of(health.examine(earlier, {}))
     for record in records.values():
         for port in record["ports"].values():
@@ -68,7 +68,7 @@ def judged(nodes, earlier=None, silent=None):
     return health.findings_of(health.examine(nodes, earlier or {}), silent or {})
 
 
-def _reading(number, gpus, rails, asked):
+def _node_data(number, gpus, rails, health_options):
     address = f"fd00::{number + 1:x}"
     adapters = [hardware.adapter(f"mlx5_{rail}", model="MT4129", firmware="28.41.1000") for rail in range(rails)]
     link = hardware.interface("ib0", f"{address}/64", link_type=32 if rails else 1, mtu=2044)
@@ -94,7 +94,9 @@ def _reading(number, gpus, rails, asked):
         "gpus": gpu_detail if gpus else None,
         "jobs": {},
     }
-    return NodeHealthData(hardware.facts(link, adapters=adapters, gpus=gpus), deep, {}, asked, (NOW - 1, NOW), address)
+    return NodeHealthData(
+        hardware.facts(link, adapters=adapters, gpus=gpus), deep, {}, health_options, (NOW - 1, NOW), address
+    )
 
 
 def _port(number, rail):

@@ -1,4 +1,4 @@
-"""What every provider that rents nodes must do, each against its stand-in."""
+"""Contract tests that every cloud provider must pass against its stand-in API."""
 
 import contextlib
 import itertools
@@ -9,7 +9,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils.providers.base impo
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.http import Api
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
 from support.api_server import HANG_UP, Reply
-from support.rentals import NAMES, TWENTY_PAST
+from support.cloud_accounts import NAMES, TWENTY_PAST
 
 
 @pytest.fixture(params=[name for name, kind in PROVIDERS.items() if issubclass(kind, CloudProvider)])
@@ -18,23 +18,23 @@ def source(request):
 
 
 @pytest.fixture
-def account(rent, source):
-    return rent(source)
+def account(cloud_account, source):
+    return cloud_account(source)
 
 
 def usable(account):
-    return [own.name for own in account.listing().machines if not own.unavailable]
+    return [machine.name for machine in account.listing().machines if not machine.unavailable]
 
 
-def test_up_and_down_and_each_twice(account):
+def test_provision_and_teardown_are_idempotent(account):
     assert usable(account) == []
     assert account.provision().nodes == NAMES
     assert account.outcome() == account.UP
     listing = account.listing()
     assert (usable(account), listing.warnings) == (NAMES, [])
-    assert all(own.host and own.user and own.instance_id for own in listing.machines)
-    assert account.api.env[account.SECRET_VARIABLE] not in f"{listing}{account.screen}"
-    assert "waiting for" in account.screen
+    assert all(machine.host and machine.user and machine.instance_id for machine in listing.machines)
+    assert account.api.env[account.SECRET_VARIABLE] not in f"{listing}{account.output}"
+    assert "waiting for" in account.output
     assert account.provision().steps == []
 
     removal = " ".join(step.text for step in account.teardown().steps)
@@ -69,15 +69,15 @@ def test_no_capacity(account):
 def test_bad_or_missing_credentials(account, monkeypatch, secret, message):
     monkeypatch.setenv(account.SECRET_VARIABLE, secret)
     for act in (account.listing, account.provision, account.teardown):
-        with pytest.raises(MusterError, match=message) as refusal:
+        with pytest.raises(MusterError, match=message) as raised:
             act()
-        assert "d3Jvbmc" not in str(refusal.value)
+        assert "d3Jvbmc" not in str(raised.value)
     assert len(account.api.requests) == (3 if secret else 0)
 
 
 def test_a_rate_limit_on_every_request_is_waited_out(account, fake_clock):
     handle, turns, start = account.api.handle, itertools.count(), fake_clock.now
-    account.api.handle = lambda own: handle(own) if next(turns) % 2 else account.api.error(429, Retry_After="3")
+    account.api.handle = lambda value: handle(value) if next(turns) % 2 else account.api.error(429, Retry_After="3")
     account.provision()
     assert account.outcome() == account.UP
     account.teardown()
@@ -88,20 +88,20 @@ def test_a_rate_limit_on_every_request_is_waited_out(account, fake_clock):
 def test_an_unknown_state_stays_in_the_cluster_and_goes_with_it(account):
     account.provision()
     account.outcome()
-    account.invent_a_state()
+    account.set_unknown_state()
     assert usable(account) == NAMES
     assert account.provision().steps == []
     account.teardown()
     assert account.outcome() == account.DOWN
 
 
-def test_an_answer_of_another_shape_is_no_empty_cluster(account):
+def test_a_malformed_response_is_not_read_as_an_empty_cluster(account):
     account.api.fail(".", Reply(body={"hello": 1}))
     with pytest.raises(MusterError, match="not of the form"):
         account.listing()
 
 
-def test_a_wait_has_an_end_and_the_next_run_goes_on(account):
+def test_a_wait_times_out_and_the_next_run_continues(account):
     account.api.hold_back(900)
     with pytest.raises(MusterError, match=r"Gave up waiting .* 600 s \(provision_timeout\)"):
         account.provision()
@@ -139,10 +139,10 @@ def lose_answer(count, account, monkeypatch, sent):
     monkeypatch.setattr(account.api, "handle", handling)
 
 
-def cut_off_runs(rent, source, play, cut, at):
+def cut_off_runs(cloud_account, source, play, cut, at):
     """Yields a new account for each point at which `play` can be cut off."""
     for count in itertools.count(1):
-        account = rent(source)
+        account = cloud_account(source)
         if play == "teardown":
             account.provision()
             account.outcome()
@@ -158,28 +158,28 @@ def cut_off_runs(rent, source, play, cut, at):
 
 
 @pytest.mark.parametrize(("cut", "at"), [(kill_after, "requests"), (lose_answer, "writes")])
-def test_provisioning_cut_off_at_any_request_and_run_again(rent, source, cut, at):
-    for account in cut_off_runs(rent, source, "provision", cut, at):
+def test_provisioning_cut_off_at_any_request_and_run_again(cloud_account, source, cut, at):
+    for account in cut_off_runs(cloud_account, source, "provision", cut, at):
         account.provision()
         assert account.outcome() == account.UP
 
 
 @pytest.mark.parametrize(("cut", "at"), [(kill_after, "requests"), (lose_answer, "writes")])
-def test_teardown_cut_off_at_any_request_and_run_again(rent, source, cut, at):
-    for account in cut_off_runs(rent, source, "teardown", cut, at):
+def test_teardown_cut_off_at_any_request_and_run_again(cloud_account, source, cut, at):
+    for account in cut_off_runs(cloud_account, source, "teardown", cut, at):
         account.teardown()
         assert account.outcome() == account.DOWN
 
 
-def test_provisioning_cut_off_at_any_write_and_torn_down(rent, source):
-    for account in cut_off_runs(rent, source, "provision", kill_after, "writes"):
+def test_provisioning_cut_off_at_any_write_and_torn_down(cloud_account, source):
+    for account in cut_off_runs(cloud_account, source, "provision", kill_after, "writes"):
         account.teardown()
         counts, nodes = account.outcome()
         assert (nodes, [counts.get(kind, 0) for kind in ("partitions", "clusters", "fleets")]) == ([], [0, 0, 0])
 
 
-def test_a_second_run_after_the_next_full_hour_places_no_second_order(rent, fake_clock):
-    for account in cut_off_runs(rent, "sfcompute", "provision", kill_after, "writes"):
+def test_a_second_run_after_the_next_full_hour_places_no_second_order(cloud_account, fake_clock):
+    for account in cut_off_runs(cloud_account, "sfcompute", "provision", kill_after, "writes"):
         fake_clock.sleep(45 * 60)
         account.provision()
         assert account.outcome() == account.UP
