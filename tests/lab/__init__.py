@@ -1,4 +1,4 @@
-"""Hosts in namespaces, each with a real sshd. See docs/testing.md."""
+"""A test cluster of hosts in Linux namespaces, each with a real sshd. See docs/testing.md."""
 
 from .cluster import Lab, unavailable
 from .host import Host, Process

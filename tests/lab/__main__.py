@@ -1,4 +1,4 @@
-"""Open a shell, or run a command, on the controller of a new lab. The lab goes when that ends."""
+"""Open a shell, or run a command, on the controller of a new lab. The lab is removed when it exits."""
 
 import argparse
 import os

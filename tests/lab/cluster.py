@@ -1,4 +1,4 @@
-"""The lab as a whole: the controller, the two switches beside it and the hosts."""
+"""Start and stop a lab: the controller, its two network bridges and the hosts."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import yaml
 from support import ROOT
 
 from .host import GATEWAY, MANAGEMENT, Host
-from .machine import make_key, personalise
+from .machine import make_key, write_etc
 from .sandbox import SYSTEM_PATH, Sandbox
 
 PROGRAMS = ("unshare", "nsenter", "ip", "bridge", "tc", "ssh", "ssh-keygen", "sshd", "python3")
@@ -36,7 +36,7 @@ SSH_DEFAULTS = """Host *
 
 
 def unavailable():
-    """Why no lab can run here, or None."""
+    """Return the reason why no lab can run here, or None."""
     if sys.platform != "linux" or os.geteuid():
         return "the lab needs root on Linux"
     absent = [program for program in PROGRAMS if not shutil.which(program, path=SYSTEM_PATH)]
@@ -53,14 +53,14 @@ class Lab:
         self.hosts = []
 
     def __enter__(self):
-        # Not pytest's tmp_path: SSH's control sockets lie in here, and a socket's path has at most 107 bytes.
+        # Not pytest's tmp_path: SSH's control sockets are in here, and a socket's path has at most 107 bytes.
         self._root = Path(tempfile.mkdtemp(prefix="lab-")).resolve()
-        # Its input ends when we and every sandbox have let go of it, so the folder goes even if we are killed.
-        self._sweeper = subprocess.Popen(
+        # Its stdin closes when this process and every sandbox have exited, so the folder is removed even after a kill.
+        self._cleaner = subprocess.Popen(
             ["sh", "-c", 'read -r _; rm -rf "$0"', self._root], stdin=subprocess.PIPE, start_new_session=True
         )
         try:
-            self._start(lease=self._sweeper.stdin.fileno())
+            self._start(cleanup_fd=self._cleaner.stdin.fileno())
         except BaseException:
             self.__exit__()
             raise
@@ -71,7 +71,7 @@ class Lab:
             sandbox.stop()
         for sandbox in self._sandboxes:
             sandbox.wait_stopped()
-        self._sweeper.communicate()
+        self._cleaner.communicate()
 
     def run(self, argv, env=None, cwd=None, timeout=300, input=None):
         """Run a command on the controller. Its errors are merged into `stdout`. In `env`, None unsets a variable."""
@@ -97,26 +97,26 @@ class Lab:
         """A context in which this thread's new sockets belong to the controller."""
         return self._controller.entered("net")
 
-    def _start(self, lease):
+    def _start(self, cleanup_fd):
         self.dir = self._root / "controller"
         self.home = self.dir / "home"
         self.identity = self._root / "identity"
         make_key(self.identity)
         etc = self._root / "etc"
         etc.mkdir()
-        self._controller = Sandbox(personalise(etc, "controller", self.home) + SWITCHES, etc, lease)
+        self._controller = Sandbox(write_etc(etc, "controller", self.home) + SWITCHES, etc, cleanup_fd)
         self._sandboxes.append(self._controller)
         for index, name in enumerate(self._names):
             folder = self._root / "hosts" / name
             home = (self._root if self._shared_home else folder) / "home"
-            self.hosts.append(Host(name, index, folder, home, self.identity, self._controller, lease))
+            self.hosts.append(Host(name, index, folder, home, self.identity, self._controller, cleanup_fd))
             self._sandboxes.append(self.hosts[-1].sandbox)
         for sandbox in self._sandboxes:
             sandbox.wait_ready()
         # The commands name hosts by the process ids that we see, so `ip` must stay in our PID namespace.
         with self.controller_network():
-            cabling = "".join(host.cabling() for host in self.hosts)
-            subprocess.run(["ip", "-batch", "-"], input=cabling, text=True, env={"PATH": SYSTEM_PATH}, check=True)
+            commands = "".join(host.link_commands() for host in self.hosts)
+            subprocess.run(["ip", "-batch", "-"], input=commands, text=True, env={"PATH": SYSTEM_PATH}, check=True)
         for host in self.hosts:
             host.boot()
         self._write_access_files()

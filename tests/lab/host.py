@@ -1,4 +1,4 @@
-"""One host of the lab, and what a test can do to it."""
+"""Run one lab host, and inject faults into it: unplug, slow, reboot or kill it."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support import eventually
 
-from .machine import add_user, make_key, personalise
+from .machine import add_user, make_key, write_etc
 from .sandbox import SYSTEM_PATH, Sandbox
 
 MANAGEMENT = ip_network("10.77.0.0/16")
@@ -30,7 +30,7 @@ mount --no-canonicalize --bind -o X-mount.mkdir . "$PWD"
 echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
 """
 
-# The default route is there to be seen, as on a real node. The rules make whatever would take it fail at once.
+# The default route exists for the probe to find, as on a real node. The rules make traffic over it fail at once.
 NETWORK = """
 link set dev eth0 addrgenmode none
 address add {host.address}/{management.prefixlen} dev eth0
@@ -47,7 +47,7 @@ HostKey {folder}/host_key
 PidFile {folder}/sshd.pid
 AuthorizedKeysFile {identity}.pub .ssh/authorized_keys
 AuthenticationMethods publickey
-# The keys lie under the temporary folder, which anyone may write to.
+# The keys are under the temporary folder, which anyone may write to.
 StrictModes no
 # The default exchange costs ten times as much, which adds up over many hosts on a few cores.
 KexAlgorithms curve25519-sha256
@@ -66,7 +66,7 @@ class Process:
 
 
 class Host:
-    def __init__(self, name, index, folder, home, identity, switch, lease):
+    def __init__(self, name, index, folder, home, identity, switch, cleanup_fd):
         self.name = name
         self.home = home
         self.address = str(MANAGEMENT[10 + index])
@@ -79,9 +79,9 @@ class Host:
         self.host_key = make_key(folder / "host_key")
         (folder / "sshd_config").write_text(SSHD_CONFIG.format(folder=folder, identity=identity, path=SYSTEM_PATH))
         self._new_boot_id()
-        self.sandbox = Sandbox(personalise(folder, name, home) + SETUP, folder, lease)
+        self.sandbox = Sandbox(write_etc(folder, name, home) + SETUP, folder, cleanup_fd)
 
-    def cabling(self):
+    def link_commands(self):
         """Commands for `ip -batch` on the switch that give this host its two links."""
         management, fabric = self._ports.values()
         return (
@@ -107,7 +107,7 @@ class Host:
         return self.sandbox.popen(argv, **self._session(env) | options)
 
     def processes(self):
-        """What runs on the host, apart from its init and sshd."""
+        """Return the processes on the host, apart from its init and sshd."""
         found = []
         for pid in self.sandbox.pids():
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -133,11 +133,11 @@ class Host:
         self._switch.must("tc", "qdisc", "replace", "dev", self._ports["fabric"], *limit)
 
     def stop_sshd(self):
-        """Refuse logins and end the open ones. Unlike `unplug`, this keeps no caller waiting."""
+        """Refuse logins and end the open ones. Unlike `unplug`, this makes connections fail at once."""
         self._kill(set(self.sandbox.pids()) - {each.pid for each in self.processes()})
 
     def kill_all(self):
-        """Kill all but init and sshd, so that none lives to see another die."""
+        """Kill all but init and sshd, without letting any process react to another's exit."""
         eventually(lambda: not self._kill([each.pid for each in self.processes()]), f"{self.name} to be clear")
 
     def reboot(self):
@@ -165,7 +165,7 @@ class Host:
         return program
 
     def add_user(self, home_name="trainer"):
-        """Add the account `trainer`, which the lab's key opens too. Returns its home, which lies beside root's."""
+        """Add the account `trainer`, which also accepts the lab's key. Return its home, which is beside root's."""
         self._folder.parents[1].chmod(0o755)
         add_user(self._folder, self.home.with_name(home_name))
         return self.home.with_name(home_name)
@@ -188,7 +188,7 @@ class Host:
         self.sandbox.must("/usr/sbin/sshd", "-f", self._folder / "sshd_config", "-E", self._folder / "sshd.log")
 
     def _kill(self, pids):
-        for signum in (signal.SIGSTOP, signal.SIGKILL):  # stopped first, so that none lives to see another die
+        for signum in (signal.SIGSTOP, signal.SIGKILL):  # stopped first, so that none reacts to another's exit
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signum)

@@ -1,4 +1,4 @@
-"""What makes a sandbox look like a machine of its own: its name, its home and its keys."""
+"""Give a sandbox its own host name, accounts, home and SSH keys."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 USER, USER_ID = "trainer", 47011
 
 
-def personalise(folder, name, home):
+def write_etc(folder, name, home):
     """Write a machine's /etc files into `folder`, and return the script that mounts them when run there."""
     users = [line for line in Path("/etc/passwd").read_text().splitlines() if not line.startswith("root:")]
     files = {

@@ -1,4 +1,4 @@
-"""Run inside a host: make PATH exist as a `folder` or a `file` without writing to the machine's own file systems."""
+"""Create PATH as a `folder` or `file` mount point inside a host, without writing to the machine's file systems."""
 
 import os
 import subprocess
@@ -24,7 +24,10 @@ def make_writable(folder):
 
 def create(path, is_folder):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.mkdir() if is_folder else path.touch()
+    if is_folder:
+        path.mkdir()
+    else:
+        path.touch()
 
 
 def main(target, kind, scratch):

@@ -1,4 +1,4 @@
-"""A set of anonymous namespaces that lasts no longer than the process that made it."""
+"""Create anonymous Linux namespaces that end with the process that made them, and run commands in them."""
 
 import contextlib
 import ctypes
@@ -29,9 +29,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Sandbox:
     """Network, mount, PID, IPC and host name namespaces. `setup` is a shell script that prepares them."""
 
-    def __init__(self, setup, folder, lease):
+    def __init__(self, setup, folder, cleanup_fd):
         self._children = []
-        self._holder = subprocess.Popen(
+        self._init = subprocess.Popen(
             [
                 "unshare",
                 "--net",
@@ -50,12 +50,12 @@ class Sandbox:
             text=True,
             cwd=folder,
             env={"PATH": SYSTEM_PATH},
-            pass_fds=[lease],
+            pass_fds=[cleanup_fd],
             start_new_session=True,
         )
 
     def wait_ready(self):
-        line = self._holder.stdout.readline()
+        line = self._init.stdout.readline()
         if not line.strip().isdigit():
             raise RuntimeError(f"The lab could not make its namespaces: {line}")
         self.pid = int(line)
@@ -107,7 +107,7 @@ class Sandbox:
             raise RuntimeError(f"{argv} failed in the lab: {result.stdout}")
 
     def pids(self):
-        """The live processes but for process 1, by the ids that they have outside."""
+        """Return the ids, as seen from outside, of all live processes except process 1."""
         ours = os.readlink(f"/proc/{self.pid}/ns/pid")
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
@@ -117,13 +117,13 @@ class Sandbox:
         return sorted(set(found) - {self.pid})
 
     def stop(self):
-        self._holder.stdin.close()
+        self._init.stdin.close()
 
     def wait_stopped(self):
         for child in self._children:  # the namespace cannot end while they are zombies
             child.wait()
-        self._holder.wait()
-        self._holder.stdout.close()
+        self._init.wait()
+        self._init.stdout.close()
 
 
 def _setns(file):

@@ -1,4 +1,4 @@
-"""An all-reduce test that needs only torch. It prints the table of nccl-tests, with the same bus bandwidth.
+"""Benchmark all-reduce with torch alone, and print the table of nccl-tests with the same bus bandwidth.
 
 Usage: all_reduce.py nccl|gloo SIZE...    with the variables that torchrun sets
 """
@@ -17,23 +17,23 @@ except ImportError as error:
     sys.exit(f"cannot run: {error}")
 
 SECONDS_PER_SIZE = 0.5
-FEWEST, MOST = 3, 20
+MIN_REPEATS, MAX_REPEATS = 3, 20
 FLOAT_BYTES = 4
 
 
-def timed(buffer: torch.Tensor, repeats: int) -> float:
+def time_all_reduce(buffer: torch.Tensor, repeats: int) -> float:
     """The seconds that one all-reduce takes on the slowest rank."""
-    took = torch.zeros(1, dtype=torch.float64, device=buffer.device)
-    dist.all_reduce(took)
-    took.item()  # all ranks have arrived, and the GPU is idle
-    began = time.perf_counter()
+    seconds = torch.zeros(1, dtype=torch.float64, device=buffer.device)
+    dist.all_reduce(seconds)
+    seconds.item()  # all ranks have arrived, and the GPU is idle
+    start = time.perf_counter()
     for _ in range(repeats):
         dist.all_reduce(buffer)
     if buffer.is_cuda:
         torch.cuda.synchronize()
-    took.fill_((time.perf_counter() - began) / repeats)
-    dist.all_reduce(took, dist.ReduceOp.MAX)
-    return took.item()
+    seconds.fill_((time.perf_counter() - start) / repeats)
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    return seconds.item()
 
 
 def measure(size: int, device: torch.device) -> tuple[float, int]:
@@ -41,12 +41,12 @@ def measure(size: int, device: torch.device) -> tuple[float, int]:
     ranks = dist.get_world_size()
     # Small whole numbers add up exactly in any order.
     buffer = torch.full((size // FLOAT_BYTES,), float(dist.get_rank() % 7 + 1), device=device)
-    first = timed(buffer, 1)
-    right = sum(rank % 7 + 1 for rank in range(ranks))
-    wrong = sum(torch.count_nonzero(part != right) for part in buffer.split(1 << 26))
+    first = time_all_reduce(buffer, 1)
+    expected = sum(rank % 7 + 1 for rank in range(ranks))
+    wrong = sum(torch.count_nonzero(part != expected) for part in buffer.split(1 << 26))
     dist.all_reduce(wrong)
     buffer.zero_()
-    return timed(buffer, max(FEWEST, min(MOST, int(SECONDS_PER_SIZE / first)))), int(wrong)
+    return time_all_reduce(buffer, max(MIN_REPEATS, min(MAX_REPEATS, int(SECONDS_PER_SIZE / first)))), int(wrong)
 
 
 def main(backend: str, sizes: list[int]) -> int:
@@ -59,24 +59,24 @@ def main(backend: str, sizes: list[int]) -> int:
     dist.init_process_group(backend)
     ranks = dist.get_world_size()
 
-    def say(line: str) -> None:
+    def log(line: str) -> None:
         if dist.get_rank() == 0:
             print(line, flush=True)
 
     hosts = [""] * ranks
     dist.all_gather_object(hosts, socket.gethostname())
-    say(f"# all-reduce through torch {torch.__version__} on {backend}")
-    say("\n".join(f"#  Rank {rank:2} on {host}" for rank, host in enumerate(hosts)))
-    say(f"# {'size':>10} {'count':>12} {'type':>8} {'redop':>6} {'time':>12} {'algbw':>11} {'busbw':>11} #wrong")
+    log(f"# all-reduce through torch {torch.__version__} on {backend}")
+    log("\n".join(f"#  Rank {rank:2} on {host}" for rank, host in enumerate(hosts)))
+    log(f"# {'size':>10} {'count':>12} {'type':>8} {'redop':>6} {'time':>12} {'algbw':>11} {'busbw':>11} #wrong")
     failures = 0
     for size in sizes:
         seconds, wrong = measure(size, device)
         algbw = size / seconds / 1e9
         busbw = algbw * 2 * (ranks - 1) / ranks
         figures = f"{seconds * 1e6:12.1f} {algbw:11.6f} {busbw:11.6f} {wrong:6}"
-        say(f"{size:12} {size // FLOAT_BYTES:12}    float    sum {figures}")
+        log(f"{size:12} {size // FLOAT_BYTES:12}    float    sum {figures}")
         failures += bool(wrong)
-    say(f"# Out of bounds values : {failures} {'FAILED' if failures else 'OK'}")
+    log(f"# Out of bounds values : {failures} {'FAILED' if failures else 'OK'}")
     dist.destroy_process_group()
     return int(failures > 0)
 

@@ -1,4 +1,4 @@
-"""Runs nanoGPT's sample.py and prints just the text.
+"""Run nanoGPT's sample.py and print only the generated text.
 
 sample.py reports its settings as it goes, and its command line cannot carry every prompt.
 """

@@ -1,4 +1,4 @@
-"""The text that the smoke model learns: a harbour's log, made up from a few patterns and the same on every node."""
+"""Generate the smoke model's training text from a few sentence patterns. It is the same on every node."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ WORDS = {
 
 
 class _Choices(dict[str, str]):
-    """Draws afresh for each gap in a pattern."""
+    """Pick new random words for each field of a pattern."""
 
     def __init__(self) -> None:
         self.random = random.Random(1)
 
-    def __missing__(self, gap: str) -> str:
-        words = self.random.choice(WORDS[gap.lower()])
-        return words.capitalize() if gap.istitle() else words
+    def __missing__(self, field: str) -> str:
+        words = self.random.choice(WORDS[field.lower()])
+        return words.capitalize() if field.istitle() else words
 
 
 def corpus(lines: int = 4000) -> str:

@@ -1,4 +1,4 @@
-"""A network that guesses the next character from the ones before it, and its checkpoint."""
+"""Define the smoke model, which predicts the next character, and save and load its checkpoint."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def new_model() -> torch.nn.Module:
     per_character, hidden = 16, 256
     return torch.nn.Sequential(
         torch.nn.Embedding(len(ALPHABET), per_character),
-        torch.nn.Dropout1d(0.05),  # whole characters go missing, so it learns to recover from its own slips
+        torch.nn.Dropout1d(0.05),  # drops whole characters, so the model learns to recover from its mistakes
         torch.nn.Flatten(),
         torch.nn.Linear(CONTEXT * per_character, hidden),
         torch.nn.GELU(),
@@ -45,16 +45,16 @@ def generate(model: torch.nn.Module, prompt: str, length: int) -> str:
     codes = encode("The wind was cold and the sea was grey.\n" + prompt)  # a whole context to begin with
     start = len(codes)
     model.eval()
-    chance = torch.Generator().manual_seed(1)
+    generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for _ in range(length):
             scores = model(torch.tensor([codes[-CONTEXT:]]))[0]
-            codes.append(int(torch.multinomial(torch.softmax(scores / 0.5, 0), 1, generator=chance)))
+            codes.append(int(torch.multinomial(torch.softmax(scores / 0.5, 0), 1, generator=generator)))
     return prompt + "".join(ALPHABET[code] for code in codes[start:])
 
 
 def save(folder: Path, state: dict[str, Any]) -> None:
-    """Replace the checkpoint in one move, so that a kill leaves the earlier one whole."""
+    """Replace the checkpoint atomically, so that a kill leaves the previous one intact."""
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder.resolve().parent / f".{folder.name}.draft"  # outside, so that the folder holds only whole files
     torch.save({"format_version": FORMAT_VERSION, **state}, draft)

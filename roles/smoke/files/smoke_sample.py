@@ -1,4 +1,4 @@
-"""Prints text from the smoke model's checkpoint."""
+"""Print text generated from the smoke model's checkpoint."""
 
 from __future__ import annotations
 

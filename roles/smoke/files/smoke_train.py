@@ -1,4 +1,4 @@
-"""Trains a small character model: alone, under torchrun, or as one plain process per rank."""
+"""Train a small character model: alone, under torchrun, or as one plain process per rank."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--save-every", type=positive, default=300, help="steps between checkpoints")
     parser.add_argument("--print-every", type=positive, default=100, help="steps between lines of progress")
     parser.add_argument("--checkpoint-dir", type=Path, default=Path("checkpoints"))
-    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint, which every node must have")
+    parser.add_argument("--resume", action="store_true", help="resume from the checkpoint, which every node must have")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     return parser.parse_args()
 
 
-class Team:
-    """The ranks of this job. A process that no launcher started is a team of one."""
+class World:
+    """This job's process group. Without a launcher the world size is 1."""
 
     def __init__(self, kind: str) -> None:
         self.rank, self.size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
@@ -53,41 +53,42 @@ class Team:
             torch.distributed.all_reduce(sums)
         return (sums / self.size).tolist()
 
-    def say(self, line: str) -> None:
+    def log(self, line: str) -> None:
         if self.rank == 0:
             print(line, flush=True)
 
 
-def resume(folder: Path, team: Team, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> int:
+def resume(folder: Path, world: World, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> int:
     state = load(folder)
     model.load_state_dict(state["model"])
     optimizer.load_state_dict(state["optimizer"])
     step = state["step"]
-    (mean,) = team.means(step)
-    if team.means(mean != step)[0]:
-        sys.exit(f"The nodes hold different checkpoints: rank {team.rank} has that of step {step}.")
-    if team.local_rank == 0:
+    (mean,) = world.means(step)
+    if world.means(mean != step)[0]:
+        sys.exit(f"The nodes hold different checkpoints: rank {world.rank} has that of step {step}.")
+    if world.local_rank == 0:
         print(f"resumed from step {step}", flush=True)
     return step
 
 
-def train(args: argparse.Namespace, team: Team) -> None:
+def train(args: argparse.Namespace, world: World) -> None:
     torch.manual_seed(0)
-    model = new_model().to(team.device)
+    model = new_model().to(world.device)
     optimizer = torch.optim.AdamW(model.parameters())
     windows = torch.tensor(encode(corpus())).unfold(0, CONTEXT + 1, 1)
-    team.say(f"world size {team.size} on {team.device.type}" + f" with {team.backend}" * team.distributed)
-    start = resume(args.checkpoint_dir, team, model, optimizer) if args.resume else 0
-    network = torch.nn.parallel.DistributedDataParallel(model) if team.distributed else model
+    backend = f" with {world.backend}" if world.distributed else ""
+    world.log(f"world size {world.size} on {world.device.type}{backend}")
+    start = resume(args.checkpoint_dir, world, model, optimizer) if args.resume else 0
+    network = torch.nn.parallel.DistributedDataParallel(model) if world.distributed else model
 
     # Until here there is nothing to save, and SIGTERM must still end a rank that waits for a dead peer.
-    told_to_stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: told_to_stop.set())
+    stop_requested = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
 
     for step in range(start + 1, args.steps + 1):
-        # The step and the rank decide the batch, so a resumed run ends exactly where an unbroken one does.
-        torch.manual_seed(step * team.size + team.rank)
-        batch = windows[torch.randint(len(windows), (BATCH,))].to(team.device)
+        # The step and the rank decide the batch, so a resumed run ends exactly where an uninterrupted one does.
+        torch.manual_seed(step * world.size + world.rank)
+        batch = windows[torch.randint(len(windows), (BATCH,))].to(world.device)
         optimizer.param_groups[0]["lr"] = max(4e-3 * 0.996**step, 1e-4)
         loss = torch.nn.functional.cross_entropy(network(batch[:, :-1]), batch[:, -1])
         optimizer.zero_grad()
@@ -95,28 +96,28 @@ def train(args: argparse.Namespace, team: Team) -> None:
         optimizer.step()
 
         # Ranks get the signal at different moments, or not at all. They vote, so that all leave after the same step.
-        mean_loss, stopping = team.means(loss.item(), told_to_stop.is_set())
+        mean_loss, stopping = world.means(loss.item(), stop_requested.is_set())
         if step in (start + 1, args.steps) or step % args.print_every == 0:
-            team.say(f"step {step}: loss {mean_loss:.3f}")
-        if team.rank == 0 and (stopping or step == args.steps or step % args.save_every == 0):
+            world.log(f"step {step}: loss {mean_loss:.3f}")
+        if world.rank == 0 and (stopping or step == args.steps or step % args.save_every == 0):
             state = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
             save(args.checkpoint_dir, state)
-            team.say(f"saved step {step}")
+            world.log(f"saved step {step}")
         if stopping:
-            team.say(f"stopped at step {step} on SIGTERM")
+            world.log(f"stopped at step {step} on SIGTERM")
             return
-    if team.rank == 0:
-        team.say(generate(model.cpu(), "", 200).rpartition("\n")[0])
+    if world.rank == 0:
+        world.log(generate(model.cpu(), "", 200).rpartition("\n")[0])
 
 
 def main() -> None:
     args = arguments()
-    torch.set_num_threads(1)  # the model is too small to gain from more, and ranks on one machine would fight
-    team = Team(args.device)
-    train(args, team)
+    torch.set_num_threads(1)  # the model is too small to gain from more, and ranks on one machine would compete
+    world = World(args.device)
+    train(args, world)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the work is saved, and Python drops its handlers as it exits
-    if team.distributed:
-        team.means(0)  # no rank leaves, which a launcher may take as the end, before rank 0 has saved
+    if world.distributed:
+        world.means(0)  # a barrier: a launcher may end the job when any rank exits, so wait for rank 0 to save
         torch.distributed.destroy_process_group()
 
 
