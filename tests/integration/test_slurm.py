@@ -59,6 +59,13 @@ def test_each_form_makes_one_world(cluster, launcher):
     assert (stage.output / "job.sbatch").read_text().splitlines()[-1].startswith("srun --kill-on-bad-exit=1 ")
 
 
+def test_the_partition_the_account_and_the_cpu_count_reach_slurm(cluster):
+    stage = Stage(cluster, launch_slurm_partition="short", launch_slurm_account="vision", launch_slurm_cpus=3)
+    result = stage.train(launch_script=JOBS / "greet.py", launch_args=[])
+    assert result.returncode == 0, result.stdout
+    assert {"Partition=short", "Account=vision", "CPUs/Task=3"} <= set(job_of(cluster, stage.record).split())
+
+
 def test_a_crashed_rank_ends_the_job_and_is_named_with_its_true_exit_code(cluster):
     stage = Stage(cluster).start(4)
     stage.tell(3, "print('bad batch'); sys.exit(7)")

@@ -27,6 +27,7 @@ SlurmdLogFile=/run/slurm/log
 GresTypes=gpu
 NodeName=gpu[01-02] NodeAddr=10.88.0.[2-3] CPUs=32 RealMemory=8000 Gres=gpu:h100:2
 PartitionName=gpu Nodes=ALL Default=YES MaxTime=2-00:00:00 State=UP
+PartitionName=short Nodes=ALL MaxTime=01:00:00 State=UP
 """,
     "gres.conf": "Name=gpu Type=h100 File=/run/nvidia[0-1]",
     "cgroup.conf": "CgroupPlugin=cgroup/v1",
@@ -60,7 +61,7 @@ def slurm_lab(make_lab):
             ["bash", "-c", BOOT.format(host=host, number=number, daemon="slurmd" if number > 1 else "slurmctld")]
         )
         assert booted.returncode == 0, booted.stdout
-    eventually(lambda: ask(lab, "sinfo", "-h", "-o", "%T %D") == "idle 2", "Slurm's nodes")
+    eventually(lambda: ask(lab, "sinfo", "-h", "-p", "gpu", "-o", "%T %D") == "idle 2", "Slurm's nodes")
     lab.inventory = lab.dir / "slurm.muster.yml"
     lab.inventory.write_text(
         f"plugin: muster.cluster.nodes\nsource: slurm\npartition: gpu\nlogin: login\nssh_args: -F {lab.ssh_config}\n"
