@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..storage.blobs import Tree
-from .assessment import assess
+from .assessment import JudgedSave, assess
 from .formats import DOCUMENT_SUFFIXES
 from .history import History
 from .model import Evidence, File, Kind
@@ -32,8 +32,11 @@ def convert(
             continue
         files = _files(old_parts, trees)
         ranks = {f"rank-{rank}": rank for rank in old_parts}
-        assessment, seen = assess(files, [], evidence), set()
-        saves = [each for each in assessment.saves if not (each.save.series in seen or seen.add(each.save.series))]  # type: ignore[func-returns-value]
+        assessment = assess(files, [], evidence)
+        newest: dict[str, JudgedSave] = {}
+        for judged in assessment.saves:
+            newest.setdefault(judged.save.series, judged)
+        saves = list(newest.values())
         snapshots = [history.record(judged, evidence, ranks) for judged in saves]
         if saves and (others := history.record_other_files(assessment.other_files, snapshots[0], ranks)):
             saves.append(others)

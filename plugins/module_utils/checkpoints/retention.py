@@ -30,17 +30,18 @@ def newest_of_each_series(snapshots: list[Snapshot]) -> list[Snapshot]:
 def newest_save(snapshots: list[Snapshot]) -> SaveSummary | None:
     """The newest whole save, or else the newest unproven one."""
     usable = [each for each in snapshots if not (each["deleted"] or each["rejected"])]
-    for newest in newest_of_each_series(usable)[:1]:
-        whole = [each for each in usable if each["series"] == newest["series"] and each["whole"]]
-        shown = max(whole, key=lambda each: each["number"], default=newest)
-        return {
-            "name": display_name(shown),
-            "whole": shown["whole"],
-            "time": shown["created"],
-            "replicated": shown["replicated"],
-            "unproven": None if shown is newest else display_name(newest),
-        }
-    return None
+    newest = next(iter(newest_of_each_series(usable)), None)
+    if newest is None:
+        return None
+    whole = [each for each in usable if each["series"] == newest["series"] and each["whole"]]
+    shown = max(whole, key=lambda each: each["number"], default=newest)
+    return {
+        "name": display_name(shown),
+        "whole": shown["whole"],
+        "time": shown["created"],
+        "replicated": shown["replicated"],
+        "unproven": None if shown is newest else display_name(newest),
+    }
 
 
 def to_copy(snapshots: list[Snapshot], in_folders: set[str], tried: set[str]) -> Snapshot | None:

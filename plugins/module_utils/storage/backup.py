@@ -1,4 +1,4 @@
-"""Where files go that are in our way. They are never deleted."""
+"""Move files that are in the way to `muster-set-aside/`, instead of deleting them."""
 
 from __future__ import annotations
 

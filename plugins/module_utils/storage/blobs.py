@@ -1,4 +1,4 @@
-"""Files stored under the SHA-256 of their contents. Source caches and checkpoint snapshots are made of them."""
+"""Store files under the SHA-256 of their contents, for source caches and checkpoint snapshots."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bring a folder in line with a tree, without harming what the job or the user put there."""
+"""Sync a folder with a tree, and keep the files that the job or the user put there."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Many blobs in one file, so that they cross SSH in one transfer."""
+"""Pack many blobs in one tar file, so that they cross SSH in one transfer."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Folders on a disk, seen as trees of entries."""
+"""Walk a folder, and describe its files as a tree of entries."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The process that lives beside a job on each node, and stops and restarts it with the others."""
+"""The supervisor: one process on each node that starts, stops and restarts the job's workers."""

@@ -1,4 +1,4 @@
-"""One attempt at the job, as node 0 conducts it: all start, all stop, and one cause is named."""
+"""Run one attempt from node 0: start all workers, stop them all, and find the root cause of a failure."""
 
 from __future__ import annotations
 
@@ -28,17 +28,17 @@ class Attempt:
         self.active = active
         self._membership = membership
         self._policy = spec["limits"]
-        self._led_by_head = self._policy["stop_criteria"] == "master-done"
+        self._ends_with_node_0 = self._policy["stop_criteria"] == "master-done"
         # The list costs node 0 as much again for every node, so it goes only to jobs that start their own ranks.
         needs_hosts = spec["run"]["launcher"] in ("command", "mpirun")
         self._hosts = [peer.registration["host"] for peer in active] if needs_hosts else []
         self.results: dict[Peer, AttemptResult] = {}
-        self._failed: dict[Peer, None] = {}  # in the order in which we heard of it
+        self._failed: dict[Peer, None] = {}  # in the order of their reports
         self._abort: asyncio.Future[Cause | None] = asyncio.get_running_loop().create_future()
         self._aborted_at = 0.0
 
     def abort(self, cause: Cause | None = None) -> None:
-        """End the attempt. The first abort counts; one without a cause leaves it to the nodes' logs."""
+        """End the attempt. Only the first call counts. Without a cause, the nodes' logs give one."""
         if not self._abort.done():
             self._aborted_at = time.monotonic()
             self._abort.set_result(cause)
@@ -49,7 +49,7 @@ class Attempt:
 
     @property
     def clean(self) -> bool:
-        """Every worker ended with success, but for those that were only waiting for node 0 to do so."""
+        """Every worker succeeded, apart from those that were halted because node 0 had finished."""
         counted = [each for each in self.results.values() if each["by_itself"] or not self._head_is_done]
         return len(self.results) == len(self.active) and not any(each["exit_code"] for each in counted)
 
@@ -64,7 +64,7 @@ class Attempt:
     @property
     def _head_is_done(self) -> bool:
         head = self.results.get(self.active[0])
-        return bool(self._led_by_head and head and head["by_itself"] and not head["exit_code"])
+        return bool(self._ends_with_node_0 and head and head["by_itself"] and not head["exit_code"])
 
     @property
     def transport(self) -> str:
@@ -108,9 +108,9 @@ class Attempt:
             endings.append(asyncio.ensure_future(self._await_result(peer, run)))
         await self._unless_aborted(call_all(self.active, "armed"))
         head, others = self.active[:1], self.active[1:]
-        spec = {"master-first": [head, others], "workers-first": [others, head]}
-        # Node 0 comes last, or its own job would hold up the word to the others.
-        for group in spec.get(self._policy["startup_order"], [others + head]):
+        orders = {"master-first": [head, others], "workers-first": [others, head]}
+        # Start node 0 last, or its workers would compete with the calls to the other nodes.
+        for group in orders.get(self._policy["startup_order"], [others + head]):
             if not self._abort.done():
                 await self._unless_aborted(call_all(group, "go"))
         return endings
@@ -133,9 +133,14 @@ class Attempt:
             self.abort(cause)
         timeout = self._policy["hang_timeout"]
         busy = [peer for peer in self.active if peer not in self.results]
-        # A node that we cannot hear may well be printing; the peer time-out judges that one.
-        heard = all(peer.channel.silence < 3 * self._membership.interval for peer in busy)
-        if timeout and busy and heard and all(float(self._heartbeat(peer).get("idle", 0)) >= timeout for peer in busy):
+        # A node without heartbeats may still be printing, so the peer time-out applies to it instead.
+        all_responsive = all(peer.channel.silence < 3 * self._membership.interval for peer in busy)
+        if (
+            timeout
+            and busy
+            and all_responsive
+            and all(float(self._heartbeat(peer).get("idle", 0)) >= timeout for peer in busy)
+        ):
             answers = await call_all(busy, "stacks")
             found = [(peer.name, answer) for peer, answer in zip(busy, answers) if not isinstance(answer, CallFailed)]
             self.abort(failure_causes.hang([(name, place) for name, places in found for place in places], timeout))
@@ -149,27 +154,27 @@ class Attempt:
         return None
 
     def _root_cause(self) -> Cause:
-        """Only the order of our own messages counts here, never a clock of another node."""
+        """Rank the nodes' failures by their causes and by the order of their messages, never by their clocks."""
         lost = [peer for peer in self.active if peer not in self.results and peer in self._membership.losses]
         for peer in lost:
             if (peer.channel.heard or 0) <= self._aborted_at and peer not in self._failed:
-                return self._membership.losses[peer]  # it fell silent first, so the failures are its echoes
-        heard = [self.results[peer] for peer in {**self._failed, **self.results} if peer in self.results]
-        own = [each for each in heard if each["cause"] and each["by_itself"]]
-        # All that mpirun itself can say is that a rank has failed, and it may say so first.
-        vague = Priority.UNEXPLAINED if self._led_by_head else None
-        if all(_is_secondary_failure(each, also=vague) for each in own):
+                return self._membership.losses[peer]  # it was lost first, so the other failures are secondary
+        reported = [self.results[peer] for peer in {**self._failed, **self.results} if peer in self.results]
+        failures = [each for each in reported if each["cause"] and each["by_itself"]]
+        # mpirun may be the first to report, and only says that some rank has failed.
+        vague = Priority.UNEXPLAINED if self._ends_with_node_0 else None
+        if all(_is_secondary_failure(each, also=vague) for each in failures):
             if lost:
                 return self._membership.losses[lost[0]]
-            # The node at fault may have printed its error and still been on its way out when we halted it.
-            own += [each for each in heard if each["cause"] and not each["by_itself"]]
-        causes: list[Any] = [each["cause"] for each in own]
+            # The node at fault may have printed its error, and been halted before it exited.
+            failures += [each for each in reported if each["cause"] and not each["by_itself"]]
+        causes: list[Any] = [each["cause"] for each in failures]
         if not causes:
             return failure_causes.node_error(self.active[0].name, "no node said how its job ended")
-        return causes[first_cause([cause | {"weak": each["weak"]} for cause, each in zip(causes, own)])]
+        return causes[first_cause([cause | {"weak": each["weak"]} for cause, each in zip(causes, failures)])]
 
 
 def _is_secondary_failure(result: AttemptResult, also: Priority | None) -> bool:
-    """It is what a rank prints when the trouble is on another one."""
+    """Whether this is an error that a rank prints when another one has failed."""
     row = TABLE.get(result["cause"]["id"]) if result["cause"] else None
     return row is not None and (row.priority < Priority.UNEXPLAINED or row.priority is also)

@@ -153,11 +153,10 @@ class CheckpointCoordinator:
 
     def interrupt(self) -> None:
         """Stop following. What the job writes from now on is judged once it has ended."""
-        for task in self._tasks[:1]:
-            task.cancel()
+        self._tasks[0].cancel()
 
     async def end_attempt(self, reports: Mapping[Peer, Any], ended_well: bool, stop_requested: float | None) -> None:
-        """Judge the folders as the job left them. `reports` has each node's last word on the job's progress."""
+        """Judge the folders as the job left them. `reports` has each node's last report of the job's progress."""
         tracker = self._tracker
         for task in self._tasks:
             task.cancel()

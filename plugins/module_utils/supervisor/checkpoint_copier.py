@@ -106,9 +106,9 @@ class CheckpointCopier:
             self._note_miss(name, quiet)
         elif not quiet:
             self._misses = 0
-            for problem in problems[:1]:
-                self._warn("copy", f"Muster could not keep a copy of {name} on {problem}.")
-            for failure in [failure for failure in failed if not failure.peer.lost][:1]:
+            if problems:
+                self._warn("copy", f"Muster could not keep a copy of {name} on {problems[0]}.")
+            if failure := next((failure for failure in failed if not failure.peer.lost), None):
                 self._warn("replica", f"{name} could not be copied to {failure.peer.name}: {failure}.")
 
     def _targets(self, writer: Peer, snapshot: Snapshot) -> list[Peer]:
@@ -135,7 +135,9 @@ class CheckpointCopier:
         return _trees([each for each in history if each["number"] < snapshot["number"]]) if snapshot["whole"] else []
 
     def _note_miss(self, name: str, quiet: bool) -> None:
-        self._misses += not quiet
+        if quiet:
+            return
+        self._misses += 1
         if self._misses > MAX_QUIET_MISSES:
             self._warn(
                 "too fast",

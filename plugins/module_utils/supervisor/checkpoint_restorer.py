@@ -93,21 +93,23 @@ class CheckpointRestorer:
 
     def _report_losses(self, selection: Selection, chosen: list[Snapshot]) -> None:
         top = by_priority([*selection.lost, *chosen])[:1]
-        for lost in (each for each in top if each in selection.lost):
+        if top and top[0] in selection.lost:
+            lost = top[0]
             absent = sorted(rank for writer, rank in lost["writers"].items() if writer not in self._tracker.ranks)
             why = f"these nodes lack its files from node rank {', '.join(map(str, absent))}"
             why = why if absent else "it was overwritten by a save that is torn, and has no copy"
             if not any(snapshot["series"] == lost["series"] for snapshot in chosen):
                 raise SaveLost(f"{display_name(lost)} cannot be restored: {why}.")
             self._warn("lost", f"A save of {display_name(lost)} cannot be restored: {why}. An older one is used.")
-        for deleted in selection.deleted[:1]:
-            self._note(f"{display_name(deleted)} was deleted, so it is not used.")
+        if selection.deleted:
+            self._note(f"{display_name(selection.deleted[0])} was deleted, so it is not used.")
 
     async def _discard(self, discard: Discard) -> None:
         places = await self._set_aside(discard)
         if discard.is_rejected:
             self.rejected_files += places
-        for owner, place in places[:1]:
+        if places:
+            owner, place = places[0]
             text = f"{discard.name} was set aside, since {discard.reason}. It is in {place} on {owner.name}."
             self._warn("rejected files" if discard.is_rejected else "set aside", text)
 
@@ -148,21 +150,20 @@ class CheckpointRestorer:
                 self._holders.setdefault(part["tree"], []).append(writer)
         # A part belongs to the node that now has its writer's rank.
         parts = sorted(snapshot["parts"], key=lambda part: part["rank"])
-        heirs = [by_rank[part["rank"] if part["rank"] < len(by_rank) else 0] for part in parts]
+        new_owners = [by_rank[part["rank"] if part["rank"] < len(by_rank) else 0] for part in parts]
         wanted: dict[str, list[Peer]] = {}
-        for part, heir in zip(parts, heirs):
-            wanted[part["tree"]] = owners if gathers else [*wanted.get(part["tree"], []), heir]
-        for failure in await replicate(self._holders, wanted, restoring=True, expendable=[]):
-            raise failure
+        for part, new_owner in zip(parts, new_owners):
+            wanted[part["tree"]] = owners if gathers else [*wanted.get(part["tree"], []), new_owner]
+        check(await replicate(self._holders, wanted, restoring=True, expendable=[]))
         calls = []
         for owner in owners:
             shares: list[Share] = [
                 {
                     "tree": part["tree"],
-                    "owner": None if heir is owner else tracker.folders[heir].id,
-                    "wanted": gathers or heir is owner,
+                    "owner": None if new_owner is owner else tracker.folders[new_owner].id,
+                    "wanted": gathers or new_owner is owner,
                 }
-                for part, heir in zip(parts, heirs)
+                for part, new_owner in zip(parts, new_owners)
             ]
             calls.append(
                 owner.call("place", shares=shares, overwritten=snapshot["overwritten"], keep_own_files=is_other)

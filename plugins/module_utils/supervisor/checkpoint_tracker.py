@@ -1,4 +1,4 @@
-"""Keep node 0's picture of the checkpoint folders of all nodes, and of the job's progress, up to date."""
+"""Track the checkpoint folders of all nodes, and the job's progress, on node 0."""
 
 from __future__ import annotations
 

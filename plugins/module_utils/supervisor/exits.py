@@ -1,4 +1,4 @@
-"""How a node's workers ended. They are not our children, so that takes some finding out."""
+"""Collect the exit codes of a node's workers, which are not the supervisor's children."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..common.processes import Process
 
 
 class ExitWatcher:
-    """Workers of our own command files report to `path`. Others are watched."""
+    """Workers of Muster's command files write their exit codes to `path`. Others are watched through pidfds."""
 
     def __init__(self, on_exit: Callable[[int, int | None], None], reporting: int) -> None:
         self._loop = asyncio.get_running_loop()
@@ -64,7 +64,7 @@ class ExitWatcher:
                     self._loop.add_reader(handle, self._look_at, worker, handle)
 
     def note(self, pid: int, code: int | None) -> None:
-        """A process has ended, which may be a worker."""
+        """Record a process's exit code if it is a worker."""
         if pid in self._ranks and self._codes.get(pid) is None:
             self._codes[pid] = code
             self._on_exit(self._ranks[pid], code)

@@ -1,4 +1,4 @@
-"""The causes that no log shows, since only the supervisors can see them."""
+"""Build the failure causes that only supervisors can see, such as lost nodes, time-outs and hangs."""
 
 from __future__ import annotations
 
@@ -39,10 +39,10 @@ def supervisor_gone(node: str) -> Cause:
     return cause("node_lost", node, f"The supervisor on {node} closed its connection and is gone.", advice)
 
 
-def head_never_met(spec: SupervisorSpec, trouble: str) -> Cause:
+def head_never_connected(spec: SupervisorSpec, error: str) -> Cause:
     head, seconds = spec["run"]["nodes"][0], spec["limits"]["start_timeout"]
     where = f"{spec['head_address']} port {spec['head_port']}"
-    evidence = f"{spec['node']} could not reach {head} at {where} within {seconds:g} s: {trouble}."
+    evidence = f"{spec['node']} could not reach {head} at {where} within {seconds:g} s: {error}."
     return cause("start_timeout", spec["node"], evidence, _START_ADVICE)
 
 
@@ -64,7 +64,7 @@ def never_prepared(slow: list[str], seconds: float) -> Cause:
 
 
 def node_error(node: str, error: str) -> Cause:
-    return cause("node_error", node, f"Muster could not do its work there: {error}", "Mend that and run the job again.")
+    return cause("node_error", node, f"Muster could not do its work there: {error}", "Fix that and run the job again.")
 
 
 def restore_failed(node: str, error: str) -> Cause:
@@ -84,18 +84,18 @@ def sockets(node: str, evidence: str, reason: str) -> Cause:
 
 
 def memory_advice(kernel_killed: bool) -> str:
-    """A log shows a SIGKILL but not its sender."""
-    cure = "fewer DataLoader workers, or load less at once."
+    """A log shows a SIGKILL but not its sender, so the kernel's count of OOM kills decides the advice."""
+    fix = "fewer DataLoader workers, or load less at once."
     if kernel_killed:
-        return f"The node ran out of RAM: its kernel killed a process for that during this attempt. Use {cure}"
+        return f"The node ran out of RAM: its kernel killed a process for that during this attempt. Use {fix}"
     return (
         "The node's kernel killed nothing for lack of RAM. So the job was refused memory, or a person or a program "
-        f"such as earlyoom killed it. If it was memory, use {cure}"
+        f"such as earlyoom killed it. If it was memory, use {fix}"
     )
 
 
 def hang(places: list[tuple[str, StackLocation]], seconds: float) -> Cause:
-    """Blame the ranks that are somewhere else than the rest, above all if the rest wait in a collective."""
+    """Name the ranks whose stacks differ from the rest, preferring those that are not in a collective."""
     evidence = f"Nothing was printed or saved for {seconds:g} s."
     advice = "The stacks are in the nodes' logs and in dumps/. If the job was only quiet, raise launch_hang_timeout."
     if not places:
@@ -105,15 +105,13 @@ def hang(places: list[tuple[str, StackLocation]], seconds: float) -> Cause:
     if len(sizes) == 1 and len(places) > 1:
         return cause("hang", None, f"{evidence} All {len(places)} processes are at {odd['where']}.", advice)
     ranks = [str(place["rank"]) for _, place in places if place["where"] == odd["where"]]
-    who = (
-        "The job is"
-        if odd["rank"] is None
-        else f"Rank {ranks[0]} is"
-        if len(ranks) == 1
-        else f"Ranks {_some(ranks)} are"
-    )
+    if odd["rank"] is None:
+        who = "The job is"
+    else:
+        who = f"Rank {ranks[0]} is" if len(ranks) == 1 else f"Ranks {_some(ranks)} are"
     evidence += f" {who} at {odd['where']}"
     del sizes[odd["where"]]
-    for where, count in sizes.most_common(1):
+    if sizes:
+        where, count = sizes.most_common(1)[0]
         evidence += f"; {count} other{' is' if count == 1 else 's are'} at {where}"
     return cause("hang", node, evidence + ".", advice, odd["rank"])

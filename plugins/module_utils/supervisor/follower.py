@@ -1,4 +1,4 @@
-"""A node's end of its line to node 0: it answers calls, and ends the job by itself when node 0 is gone."""
+"""Connect to the leader, answer its calls, and stop this node's workers if the leader is lost."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class Follower:
         self.channel = ReliableChannel(self._deliver)
         self.node = make_node(self.channel.send)
         self._tasks: set[asyncio.Future[Any]] = set()
-        self._stop_asked = False
+        self._stop_requested = False
         self._ending = False
         self._ended = asyncio.Event()
-        self._trouble = "no answer"  # why the last dial failed
+        self._connect_error = "no answer"  # why the last dial failed
         self._refused = False
 
     def stop(self) -> None:
-        self._stop_asked = True
+        self._stop_requested = True
         self.channel.send({"event": "stop"})
 
     def spawn(self, work: Awaitable[Any]) -> None:
@@ -44,7 +44,7 @@ class Follower:
 
     async def run(self) -> None:
         self.spawn(self._send_heartbeats())
-        if self._spec["node"] != self._head:  # node 0 is wired to itself, whatever becomes of its network
+        if self._spec["node"] != self._head:  # node 0 reaches itself through a socket pair
             self.spawn(self._stay_connected())
             self.spawn(self._watch_head())
         await self._ended.wait()
@@ -67,7 +67,7 @@ class Follower:
                     spec["head_address"], spec["head_port"], spec["token"], spec["node"], 2 * self._interval
                 )
             except protocol.BROKEN as error:
-                self._trouble = str(error) or "no answer"
+                self._connect_error = str(error) or "no answer"
                 self._refused = isinstance(error, ConnectionRefusedError)
                 pause = min(pause * 1.2, self._interval)
             else:
@@ -81,18 +81,20 @@ class Follower:
         while not self._ending:
             if not self.node.prepared.done():
                 waiting_since = time.monotonic()
-            never_met = self.channel.heard is None
-            if self._stop_asked and (never_met or self.channel.silence > STOP_TIMEOUT):
-                await self._end_alone("stopped", failure_causes.stopped())
-            elif never_met and time.monotonic() - waiting_since > policy["start_timeout"]:
-                await self._end_alone("failed", failure_causes.head_never_met(self._spec, self._trouble))
+            never_connected = self.channel.heard is None
+            if self._stop_requested and (never_connected or self.channel.silence > STOP_TIMEOUT):
+                await self._stop_without_leader("stopped", failure_causes.stopped())
+            elif never_connected and time.monotonic() - waiting_since > policy["start_timeout"]:
+                await self._stop_without_leader(
+                    "failed", failure_causes.head_never_connected(self._spec, self._connect_error)
+                )
             elif self.channel.hung_up and self._refused:
-                await self._end_alone("lost", failure_causes.supervisor_gone(self._head))
+                await self._stop_without_leader("lost", failure_causes.supervisor_gone(self._head))
             elif self.channel.silence > policy["peer_timeout"]:
-                await self._end_alone("lost", failure_causes.silent(self._head, node, policy["peer_timeout"]))
+                await self._stop_without_leader("lost", failure_causes.silent(self._head, node, policy["peer_timeout"]))
             await asyncio.sleep(self._interval / 2)
 
-    async def _end_alone(self, state: str, cause: Cause) -> None:
+    async def _stop_without_leader(self, state: str, cause: Cause) -> None:
         self._ending = True
         self.node.output.note(f"{cause['evidence']} This node stops by itself.")
         await self.node.on_end({"state": state, "cause": cause, "agreed": False}, finished=False)
@@ -111,7 +113,7 @@ class Follower:
             answer = {"result": await work}
         except (MusterError, *protocol.BROKEN) as error:
             answer = {"error": str(error) or "it timed out"}
-        except Exception as error:  # a fault of ours must end the job, not leave node 0 waiting
+        except Exception as error:  # a bug in Muster must not leave node 0 waiting
             answer = {"error": repr(error)}
         if message["method"] == "run":
             self.channel.send_heartbeat(self.node.heartbeat())

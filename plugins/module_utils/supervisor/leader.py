@@ -55,7 +55,7 @@ class Leader:
         self._update()
         if (seconds := self._spec["deadline"]) is not None:
             asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.allocation_ending())
-        cause = await self._unless_stopped(self._gather()) or await self._attempts()
+        cause = await self._unless_stopped(self._wait_for_nodes()) or await self._run_attempts()
         self.membership.forget_absent()
         if self._checkpoints:
             with self._checkpoints.errors_as_warnings():
@@ -63,14 +63,14 @@ class Leader:
         finished = bool(self._checkpoints and self._checkpoints.has_no_torn_save)
         state = _state_for(cause)
         ending = {"state": state, "cause": cause, "agreed": True}
-        # Node 0 writes its end last, so whoever sees it knows that every node within reach is clear.
+        # Node 0 writes its final state last, so that state means that no reachable node has a process left.
         others = [peer for peer in self.membership.peers.values() if peer is not self.membership.head]
         await call_all(others, "end", ending=ending, finished=finished)
         self._update(state=state, cause=cause, ended=time.time())
         await self.membership.head.call("end", ending=ending, finished=finished)
         watching.cancel()
 
-    async def _gather(self) -> Cause | None:
+    async def _wait_for_nodes(self) -> Cause | None:
         """Wait until every node is prepared, or one cannot be."""
         timeout = self._policy["start_timeout"]
         waiting = {peer: peer.call("register") for peer in self.membership.peers.values()}
@@ -86,27 +86,27 @@ class Leader:
                 peer.registration = answer
                 prepared_at = prepared_at or time.monotonic()
             if prepared_at and time.monotonic() - max(prepared_at, self._joined_at) > timeout:
-                # The controller waits only once it has started every supervisor, so it cannot vouch for the absent.
+                # The controller attaches after it has started every supervisor, so it adds no time for absent ones.
                 if absent := [peer.name for peer in waiting if peer.channel.heard is None]:
                     return failure_causes.never_joined(absent, self._spec)
                 if waiting and time.monotonic() - self._attached_at > timeout:
                     return failure_causes.never_prepared([peer.name for peer in waiting], timeout)
         return None
 
-    async def _attempts(self) -> Cause | None:
+    async def _run_attempts(self) -> Cause | None:
         while True:
             cause, failure = await self._unless_stopped(self._restore()), None
             if cause is None:
                 began = time.monotonic()
                 cause = await self._run_attempt()
                 failure = cause and self._describe_failure(cause, time.monotonic() - began)
-            if cause is None or cause["id"] in STOPS or not await self._arrange_restart(cause, failure):
+            if cause is None or cause["id"] in STOPS or not await self._decide_restart(cause, failure):
                 return cause
 
     async def _restore(self) -> Cause | None:
         cause = None
         if self._checkpoints and not self._lost_active():
-            others = [peer for peer in self._spares + self._replaced if self._answers(peer)]
+            others = [peer for peer in self._spares + self._replaced if self._is_responsive(peer)]
             cause = await self._checkpoints.restore(self._active, others)
         return next((self.membership.losses[peer] for peer in self._lost_active()), cause)
 
@@ -158,14 +158,14 @@ class Leader:
         was_loading = any(result["was_loading"] for peer, result in results.items() if peer.name == cause["node"])
         return FailedAttempt(cause, seconds, trained, was_loading)
 
-    async def _arrange_restart(self, cause: Cause, failure: FailedAttempt | None) -> bool:
-        """Put spares in the place of bad nodes, or spend a restart. False if the job must end here."""
+    async def _decide_restart(self, cause: Cause, failure: FailedAttempt | None) -> bool:
+        """Decide on a restart: replace bad nodes with spares, or use up one restart. False ends the job."""
         fell_back = False
         if failure and self._checkpoints and not self._lost_active():
             with self._checkpoints.errors_as_warnings():
                 fell_back = await self._checkpoints.fall_back(failure, can_restart=bool(self._restarts_left))
         advice = "none" if cause["id"] in ("socket_fallback", "restore_failed") else remedy(cause["id"])
-        spares = list(filter(self._answers, self._spares))
+        spares = list(filter(self._is_responsive, self._spares))
         bad = self._lost_active()
         if advice == "replace" and len(bad) < len(spares):
             bad += [peer for peer in self._active if peer.name == cause["node"] and peer not in bad]
@@ -173,7 +173,8 @@ class Leader:
             return False
         if self._stop.done():
             return True  # the next step ends the run as stopped
-        self._restarts_left -= not bad
+        if not bad:
+            self._restarts_left -= 1
         for peer, spare in zip(bad, spares):
             self._active[self._active.index(peer)] = spare
             self._spares.remove(spare)
@@ -189,12 +190,12 @@ class Leader:
         self._note(f"Restarting{when} after {cause['id']} on {cause['node'] or 'all nodes'}: {cause['evidence']}")
         folders = {peer.registration.get("folder") for peer in self._active} - {None}
         if any(peer.lost and peer.registration.get("folder") in folders for peer in bad):
-            # It is stopping by itself about now, and its workers must not write to the folder that we share.
+            # Wait until the lost node has stopped its workers, which could write to the shared folder.
             pause = self._policy["grace"] + 2 * self.membership.interval
         await asyncio.wait([self._stop], timeout=pause)
         return True
 
-    def _answers(self, peer: Peer) -> bool:
+    def _is_responsive(self, peer: Peer) -> bool:
         return not peer.lost and peer.channel.silence < self.membership.timeout / 2
 
     def _lost_active(self) -> list[Peer]:

@@ -54,7 +54,7 @@ async def supervise(spec: SupervisorSpec, folder: Path, guard_pipe: int) -> None
     work = [asyncio.ensure_future(follower.run()), *([asyncio.ensure_future(leader.run())] if leader else [])]
     for done in (await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED))[0]:
         done.result()
-    os._exit(0)  # threads may be stuck on a dead disk or a dead peer, and all that matters is written
+    os._exit(0)  # threads may be stuck on a dead disk or a dead peer, and the state has been written
 
 
 def _answer(text: str) -> None:
@@ -64,8 +64,8 @@ def _answer(text: str) -> None:
 
 def main() -> None:
     processes.adopt_orphans()
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # node 0 holds one connection per node
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # node 0 holds one connection per node
     guard_pipe = int(sys.argv[2])
     os.set_inheritable(guard_pipe, False)
     os.set_blocking(guard_pipe, False)

@@ -1,4 +1,4 @@
-"""Keep secrets out of a stream that arrives in pieces."""
+"""Mask secrets in a stream of output, also where a read splits one."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Masker:
         self._held = b""
 
     def feed(self, piece: bytes) -> bytes:
-        """The masked text so far, less an end that may turn out to begin a secret."""
+        """Returns the masked text, and holds back an end that may be the start of a secret."""
         if not self._secrets:
             return piece
         data = self._held + piece

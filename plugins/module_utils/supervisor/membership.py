@@ -1,4 +1,4 @@
-"""Node 0's lines to all nodes, and its judgement of which are still there."""
+"""Accept the nodes' connections on node 0, and detect lost nodes by their heartbeats."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Membership:
     def _lose(self, peer: Peer, cause: Cause) -> None:
         self.losses[peer] = cause
         peer.give_up(cause["evidence"])
-        # Should it come back, this is the first thing that it hears.
+        # If the node reconnects, it gets this call first.
         peer.call("end", ending={"state": "lost", "cause": cause, "agreed": False}, finished=False)
         self._on_event(peer, {"event": "lost"})
 

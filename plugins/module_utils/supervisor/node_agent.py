@@ -1,4 +1,4 @@
-"""What a supervisor does on its own node. Methods named `on_*` answer node 0's calls."""
+"""Prepare, start and halt this node's workers. Methods named `on_*` answer node 0's calls."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ from .worker_group import LauncherTraits, WorkerGroup
 
 
 class AttemptResult(TypedDict):
-    """How one attempt went on one node."""
+    """The result of one attempt on one node."""
 
     exit_code: int
     by_itself: bool  # it ended before we signalled it
     cause: Cause | None  # what its log shows up to that moment
     weak: bool  # the log only hints at it
-    was_loading: bool  # its last words were about loading a save
+    was_loading: bool  # its last lines were about loading a save
     progress: list[float]  # see `_progress`
     clock: float
     transport: str
@@ -48,9 +48,9 @@ class NodeAgent:
         self._folder = folder
         self._tell = tell
         self._saver = ThreadPoolExecutor(1)
-        self._log_trouble_told = False
+        self._warned_of_log_error = False
         self._job: WorkerGroup | None = None
-        self._halt_order: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._halt_request: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._work: asyncio.Future[Any] | None = None
         secrets = [*spec["secrets"].values(), *([shell_token(spec)] if spec["run"]["mpi"] else [])]
         self.output = Output(log.Writer(folder, int(spec["limits"]["log_limit"] * 1e6)), secrets)
@@ -80,8 +80,8 @@ class NodeAgent:
         self._save()
 
     def heartbeat(self) -> Message:
-        if self.output.log.error and not self._log_trouble_told:
-            self._log_trouble_told = True
+        if self.output.log.error and not self._warned_of_log_error:
+            self._warned_of_log_error = True
             self.warn(f"Some output was not logged: {self.output.log.error}.")
         active = max(self.output.last_heard, self.checkpoints.changed_at if self.checkpoints else 0)
         transport = self.output.transport
@@ -106,7 +106,7 @@ class NodeAgent:
         code, by_itself, lines = await self._run_until_exit(self._job)
         if code and by_itself:
             found = diagnose(lines, failed=True)
-            advice = "Mend what the line names, or launch_prepare, and run the job again."
+            advice = "Fix what the line names, or launch_prepare, and run the job again."
             evidence = (
                 found["evidence"] if any(lines) else f"Preparing ended with exit code {code} and printed nothing."
             )
@@ -123,8 +123,8 @@ class NodeAgent:
         return [self._spec["address"], str(free_ports(self._spec["worker_port"])[0])]
 
     def on_run(self, **options: Any) -> asyncio.Future[AttemptResult]:
-        # No await before the order to halt is renewed: the next message may be that order.
-        self._halt_order = asyncio.get_running_loop().create_future()
+        # No await before the halt request is reset, since the next message may be one.
+        self._halt_request = asyncio.get_running_loop().create_future()
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._work = running = asyncio.ensure_future(self._run(**options))
         for step in (self._armed, self._started):
@@ -132,7 +132,7 @@ class NodeAgent:
         return running
 
     async def on_armed(self) -> None:
-        """All that takes time is done, so that the nodes can start at one moment."""
+        """Return when only the start itself is left, so that all nodes start together."""
         await self._armed.wait()
 
     async def on_go(self) -> None:
@@ -159,7 +159,7 @@ class NodeAgent:
         kills_before = processes.memory_kills()
         self._armed.set()
         await self._go.wait()
-        if self._halt_order.done():
+        if self._halt_request.done():
             raise MusterError("the job was halted before it began")
         started = time.time()
         descriptors = [*self._hostfile.descriptors, *self._preload.connect(environment)]
@@ -199,19 +199,19 @@ class NodeAgent:
 
     async def _run_until_exit(self, job: WorkerGroup, announce: bool = False) -> tuple[int, bool, list[str]]:
         """Wait until the job ends or is to be halted, and leave nothing of it running."""
-        either: list[asyncio.Future[Any]] = [job.over, self._halt_order]
+        either: list[asyncio.Future[Any]] = [job.over, self._halt_request]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         code = job.over.result() if job.over.done() else None
         if code and announce:
             self._tell({"event": "failed"})
-        lines = await self.output.tail()  # before our signals add their echoes
-        policy, saving = self._spec["limits"], self._halt_order.done() and self._halt_order.result()
+        lines = await self.output.tail()  # before our signals cause secondary errors
+        policy, saving = self._spec["limits"], self._halt_request.done() and self._halt_request.result()
         halted = await job.halt(policy["grace"], policy["save_grace"] if saving else None)
         return (halted, False, lines) if code is None else (code, True, lines)
 
     async def on_halt(self, saving: bool) -> None:
-        if not self._halt_order.done():
-            self._halt_order.set_result(saving)
+        if not self._halt_request.done():
+            self._halt_request.set_result(saving)
         self._go.set()
         if self._work:
             await asyncio.wait([self._work])

@@ -1,4 +1,4 @@
-"""The job's output on its way to the log. A thread of its own does this, so heartbeats never wait on the disk."""
+"""Write the job's output to the log, in a thread so that heartbeats never wait for the disk."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..runs import log
 from .masking import Masker
 from .progress import ProgressReader
 
-TAIL = 1 << 20  # what a diagnosis gets to see; it is held in memory because the disk may be the trouble
+TAIL = 1 << 20  # bytes for the diagnosis, held in memory because the disk may be full
 PIECE = 1 << 16
 MAX_LINE_LENGTH = 8192
 DISK_TIMEOUT = 5
@@ -31,7 +31,7 @@ class Output:
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._source, False)
         os.set_blocking(self._wake, False)
-        self._errands: deque[Callable[[], object]] = deque()
+        self._callbacks: deque[Callable[[], object]] = deque()
         self._at_line_start = True
         self.relay: Callable[[bytes], None] | None = None  # is given the job's output too, in this thread
         self._forget()
@@ -69,8 +69,8 @@ class Output:
         self.transport: Transport = self._nccl.result()
         self.last_heard = time.monotonic()
 
-    def _after_output(self, errand: Callable[[], object]) -> None:
-        self._errands.append(errand)
+    def _after_output(self, callback: Callable[[], object]) -> None:
+        self._callbacks.append(callback)
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake, b".")
 
@@ -78,10 +78,10 @@ class Output:
         while True:
             if self._woken in select.select([self._source, self._woken], [], [])[0]:
                 os.read(self._woken, PIECE)
-            waiting = len(self._errands)
+            waiting = len(self._callbacks)
             self._read()  # one read empties a pipe of the default size
             for _ in range(waiting):
-                self._errands.popleft()()
+                self._callbacks.popleft()()
 
     def _read(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""A node, as node 0 sees it."""
+"""Make RPC calls from node 0 to one node."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ class Peer:
     def __init__(self, name: str, on_event: Callable[[Peer, Message], None]) -> None:
         self.name = name
         self.channel = ReliableChannel(self._deliver)
-        self.lost: str | None = None  # how we know
+        self.lost: str | None = None  # the evidence, once it is lost
         self.registration: Message = {}  # its answer once it is prepared
         self._on_event = on_event
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
 
     def call(self, method: str, /, **args: Any) -> asyncio.Future[Any]:
-        """Send at once. The result is the node's answer, or a CallFailed: returned, since many calls go together."""
+        """Send at once. A failure is returned as a CallFailed, as `asyncio.gather` does with `return_exceptions`."""
         number = next(self._numbers)
         answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if not self.channel.send({"call": number, "method": method, "args": args}):

@@ -18,7 +18,7 @@ class FailedAttempt(NamedTuple):
     cause: Cause
     seconds: float
     trained: bool  # it printed progress or wrote a save
-    was_loading: bool  # its last words were about loading
+    was_loading: bool  # its last lines were about loading
 
 
 def mentions_loading(lines: list[str]) -> bool:

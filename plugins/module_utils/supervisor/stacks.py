@@ -1,4 +1,4 @@
-"""Ask a hung job's Python processes where they are. `hooks/sitecustomize.py` of the launch role answers."""
+"""Collect the stacks of a hung job's Python processes, through the training library's `sitecustomize.py`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _COLLECTIVE = re.compile(r"torch/(distributed|autograd|nn/parallel|cuda)/")
 class StackLocation(TypedDict):
     rank: int | None
     where: str  # the innermost line of the user's own code
-    waiting: bool  # inside a collective or a backward pass, as those are who wait for the culprit
+    waiting: bool  # inside a collective or a backward pass, where ranks wait for a stuck one
     stack: str
 
 

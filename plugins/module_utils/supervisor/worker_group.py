@@ -1,4 +1,4 @@
-"""The processes of one command on this node, from its start until none is left."""
+"""Start one command on this node, watch its workers, and terminate all its processes."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ def workers_among(found: list[Process]) -> dict[Process, int]:
 
 
 class LauncherTraits(NamedTuple):
-    """What a command's launcher is like."""
+    """How a launcher's workers are found, and how their exits count."""
 
     watched: int = 0  # workers that we must look for, since torchrun takes up to 30 s to tell of one's failure
     reporting: int = 0  # workers that write their exit codes to the path in MUSTER_EXITS
-    strict: bool = True  # a worker's failure is the job's; a user's own shell line may have plans for it
+    strict: bool = True  # a worker's failure fails the job; a user's shell line may handle it instead
     central: bool = False  # the workers of other nodes die with this node's command, as they do with mpirun
 
 
@@ -122,7 +122,7 @@ class WorkerGroup:
         return self._exit_code(killed)
 
     async def _await_exit_codes(self) -> None:
-        """The workers are gone, and a checkpoint depends on how they went."""
+        """The workers have exited, and their exit codes say whether their last save is whole."""
         deadline = time.monotonic() + 5
         while self._exits.ended < self._exits.known and not self._exits.failure and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
@@ -130,7 +130,7 @@ class WorkerGroup:
             await self._resolve_unknown_exits()
 
     async def _resolve_unknown_exits(self) -> None:
-        """A launcher that has collected a worker, and goes on without complaint, has seen it succeed."""
+        """If the launcher has reaped a worker and reports no failure, that worker succeeded."""
         await asyncio.wait([self.over], timeout=3)
         complained = any(words in line for line in await self._output.tail() for words in TORCHRUN_COMPLAINTS)
         self._exits.assume(self.over.result() if self.over.done() else int(complained))
@@ -159,7 +159,7 @@ class WorkerGroup:
             self.over.set_result(code)
 
     def _collect(self) -> None:
-        self._exits.read_reports()  # a worker's own word comes before that of its launcher
+        self._exits.read_reports()  # a worker's own exit code outranks its launcher's
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, code = ended[0], processes.exit_code(ended[1])

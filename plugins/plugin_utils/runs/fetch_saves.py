@@ -71,8 +71,9 @@ class _Planner:
             for judged, snapshot in selection.choices
         ]
         ranked = by_priority(chosen)
-        for lost in selection.lost[:1]:
-            self._plan.notes.append(f"The nodes that can be reached lack some files of {display_name(lost)}.")
+        if selection.lost:
+            lost = display_name(selection.lost[0])
+            self._plan.notes.append(f"The nodes that can be reached lack some files of {lost}.")
         if latest:
             self._add_snapshot(self._newest_whole(ranked, assessment), assessment)
             return self._plan
