@@ -107,6 +107,21 @@ def test_no_restart_is_spent_on_a_cause_that_will_repeat(make_lab):
     assert (record["cause"]["id"], record["attempts"]) == ("missing_module", 1)
 
 
+def test_the_trace_shows_each_decision_and_no_secret(make_lab):
+    lab = make_lab(2)
+    stage = Stage(lab, **SAVING, launch_max_restarts=1, launch_secrets=["KEY"], KEY="hush-hush-hush").start(2)
+    stage.do(0, "dcp_save(10, finish=False)")
+    for attempt in (1, 2):
+        stage.started(2, attempt)
+        stage.tell(1, "raise RuntimeError('CUDA error: unspecified launch failure ' + os.environ['KEY'])")
+    stage.finish()
+    leader, other = ((stage.node_folder(host) / "trace.log").read_text() for host in lab.hosts)
+    assert "'step-10' is torn: it lacks .metadata" in leader
+    assert re.findall(r": ((?:no )?restart) after cuda_fault on node-1", leader) == ["restart", "no restart"]
+    assert "this node ends: cause cuda_fault" in other
+    assert "hush" not in leader + other
+
+
 def test_restarts_that_fail_at_once_back_off_and_a_stop_among_them_is_recorded(make_lab):
     job = {"launch_script": None, "launch_args": None, "launch_launcher": None, "launch_command": "exit 3"}
     stage = Stage(make_lab(1), **job, launch_max_restarts=100)

@@ -17,6 +17,7 @@ from . import failure_causes
 from .membership import Membership
 from .node_agent import AttemptResult
 from .peer import CallFailed, Peer, call_all
+from .trace import logger
 
 # Causes after which the workers get time to save, and nothing restarts.
 STOPS = ("stopped", "time_limit")
@@ -40,6 +41,7 @@ class Attempt:
     def abort(self, cause: Cause | None = None) -> None:
         """End the attempt. Only the first call counts. Without a cause, the nodes' logs give one."""
         if not self._abort.done():
+            logger.info("attempt %d ends: %s", self.number, cause["id"] if cause else "a node's workers have exited")
             self._aborted_at = time.monotonic()
             self._abort.set_result(cause)
 
@@ -83,6 +85,7 @@ class Attempt:
 
         `resume` is the path of the save to resume from, in the checkpoint folder.
         """
+        logger.info("attempt %d starts on %d nodes, rank 0 on %s", self.number, len(self.active), self.active[0].name)
         endings = await self._start(resume)
         while not (await asyncio.wait([self._abort], timeout=self._membership.interval))[0]:
             tick()
@@ -169,6 +172,7 @@ class Attempt:
             # The node at fault may have printed its error, and been halted before it exited.
             failures += [each for each in reported if each["cause"] and not each["by_itself"]]
         causes: list[Any] = [each["cause"] for each in failures]
+        logger.info("candidates for the root cause: %s", [(cause["node"], cause["id"]) for cause in causes[:16]])
         if not causes:
             return failure_causes.node_error(self.active[0].name, "no node said how its job ended")
         return causes[first_cause([cause | {"weak": each["weak"]} for cause, each in zip(causes, failures)])]

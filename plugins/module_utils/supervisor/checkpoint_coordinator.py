@@ -10,8 +10,9 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from ..checkpoints.history import SETTLE_TIME
-from ..checkpoints.model import Snapshot, State, display_name
+from ..checkpoints.model import Snapshot, State, Verdict, display_name
 from ..checkpoints.retention import newest_of_each_series, newest_save
+from ..checkpoints.selection import name_of
 from ..common.run_model import Cause, SupervisorSpec
 from . import failure_causes, restart_policy
 from .checkpoint_copier import CheckpointCopier, Warn
@@ -20,10 +21,12 @@ from .checkpoint_restorer import CheckpointRestorer, SaveLost
 from .checkpoint_tracker import CheckpointTracker
 from .peer import CallFailed, Peer, call_all
 from .restart_policy import FailedAttempt
+from .trace import logger
 
 POLL_INTERVAL = 0.2
 RESTORE_TRIES = 4  # each failed try removes a damaged copy
 UNPROVEN_WARNING_DELAY = 5
+MAX_TRACED_SAVES = 4
 
 
 class CheckpointCoordinator:
@@ -42,6 +45,7 @@ class CheckpointCoordinator:
         self._rejected: list[Snapshot] = []  # since the job last trained
         self._may_fall_back = True
         self._files_changed = False
+        self._traced: dict[str, Verdict] = {}
         self._has_warned_of_proof = False
         self._copy_is_due = asyncio.Event()
         self._tasks: list[asyncio.Future[None]] = []
@@ -127,6 +131,7 @@ class CheckpointCoordinator:
                 await tracker.commit()
                 self._report()
             self._copy_is_due.set()
+            self._trace_verdicts()
             self._warn_if_unprovable()
             recheck_at = self._next_check()
             pause = min(max(POLL_INTERVAL, 5 * (time.monotonic() - began)), 5)
@@ -170,6 +175,7 @@ class CheckpointCoordinator:
         await tracker.refresh()
         tracker.history.update(tracker.assessment, evidence, tracker.ranks)
         tracker.history.note_deletions(tracker.assessment, tracker.ranks)
+        self._trace_verdicts()
         await tracker.commit()
         written = [
             judged
@@ -243,6 +249,13 @@ class CheckpointCoordinator:
         await self.restore(tracker.active, [peer for peer in tracker.peers if peer not in tracker.active])
         self._warn("rejected files", "")
         self._warn("rejected", f"The job could not load an older save either, so {name} was put back.")
+
+    def _trace_verdicts(self) -> None:
+        verdicts = {name_of(judged): judged.verdict for judged in self._tracker.assessment.saves[:MAX_TRACED_SAVES]}
+        for name, verdict in verdicts.items():
+            if verdict != self._traced.get(name):
+                logger.info("%r is %s: %s", name, verdict.state.value, verdict.reason or verdict.marker or "no marker")
+        self._traced = verdicts
 
     def _warn_if_unprovable(self) -> None:
         tracker, evidence = self._tracker, self._tracker.evidence

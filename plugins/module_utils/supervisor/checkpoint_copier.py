@@ -11,6 +11,7 @@ from ..checkpoints.retention import newest_of_each_series, retain, to_copy
 from .checkpoint_tracker import CheckpointTracker
 from .peer import CallFailed, Peer, call_all, check
 from .replication import replicate
+from .trace import logger
 
 REPLICAS = 2
 MAX_QUIET_MISSES = 2  # saves in a row that may change before they are copied, without a warning
@@ -35,6 +36,9 @@ class CheckpointCopier:
             return None
         is_main = snapshot is newest_of_each_series(tracker.history.snapshots)[0]
         await self._copy(snapshot, quiet=not is_main)
+        logger.info(
+            "%r: copied %s, replicated %s", display_name(snapshot), bool(snapshot["parts"]), snapshot["replicated"]
+        )
         if is_main and snapshot["parts"]:
             others = tracker.history.record_other_files(tracker.assessment.other_files, snapshot, tracker.ranks)
             if others and others.snapshot and not others.snapshot["parts"]:

@@ -16,6 +16,7 @@ from .checkpoint_copier import CheckpointCopier, Warn
 from .checkpoint_tracker import CheckpointTracker
 from .peer import CallFailed, Peer, call_all, check
 from .replication import replicate
+from .trace import logger
 
 
 class SaveLost(Exception):
@@ -66,6 +67,11 @@ class CheckpointRestorer:
                 )
             found.append(history.record(judged, tracker.evidence, tracker.ranks) if judged else snapshot)
         chosen = by_priority(found)
+        logger.info(
+            "restoring %s, setting aside %s",
+            [display_name(snapshot) for snapshot in chosen],
+            [(discard.name, discard.reason) for discard in selection.discards],
+        )
         self._report_losses(selection, chosen)
 
         for judged, snapshot in selection.choices:

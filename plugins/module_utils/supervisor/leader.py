@@ -18,6 +18,7 @@ from .membership import Membership
 from .output import Output
 from .peer import CallFailed, Peer, call_all
 from .restart_policy import FailedAttempt
+from .trace import logger
 
 MAX_WARNINGS = 20
 STOPPING_TIMEOUT = 10  # a stop does not wait the whole peer time-out for a node that is gone
@@ -62,6 +63,7 @@ class Leader:
                 await self._checkpoints.finish()
         finished = bool(self._checkpoints and self._checkpoints.has_no_torn_save)
         state = _state_for(cause)
+        logger.info("the run ends: cause %s", cause and cause["id"])
         ending = {"state": state, "cause": cause, "agreed": True}
         # Node 0 writes its final state last, so that state means that no reachable node has a process left.
         others = [peer for peer in self.membership.peers.values() if peer is not self.membership.head]
@@ -169,7 +171,12 @@ class Leader:
         bad = self._lost_active()
         if advice == "replace" and len(bad) < len(spares):
             bad += [peer for peer in self._active if peer.name == cause["node"] and peer not in bad]
-        if len(bad) > len(spares) or not (bad or (self._restarts_left and (advice != "none" or fell_back))):
+        restarts = len(bad) <= len(spares) and bool(bad or (self._restarts_left and (advice != "none" or fell_back)))
+        logger.info(
+            f"{'restart' if restarts else 'no restart'} after {cause['id']} on {cause['node']}: remedy {advice}, "
+            f"{self._restarts_left} restarts left, {len(bad)} bad nodes, {len(spares)} spares, older save {fell_back}"
+        )
+        if not restarts:
             return False
         if self._stop.done():
             return True  # the next step ends the run as stopped
@@ -210,6 +217,7 @@ class Leader:
 
     def _request_stop(self, cause: Cause) -> None:
         if not self._stop.done():
+            logger.info("stop requested: %s", cause["id"])
             self._stop.set_result(cause)
             self._note(f"{cause['evidence']} Workers have {self._policy['save_grace']:g} s to save.")
             self.membership.timeout = min(self.membership.timeout, STOPPING_TIMEOUT)

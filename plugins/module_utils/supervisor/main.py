@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ..common import processes
 from ..common.run_model import SupervisorSpec
-from . import watchdog
+from . import trace, watchdog
 from .follower import Follower
 from .leader import Leader
 from .node_agent import NodeAgent
@@ -40,6 +40,7 @@ def send_heartbeats(pipe: int, peer_timeout: float) -> None:
 
 async def supervise(spec: SupervisorSpec, folder: Path, guard_pipe: int) -> None:
     loop = asyncio.get_running_loop()
+    trace.start(folder)
     try:
         follower = Follower(spec, lambda tell: NodeAgent(spec, folder, tell))
         leader = await lead(spec, follower) if spec["node"] == spec["run"]["nodes"][0] else None

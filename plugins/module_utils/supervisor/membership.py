@@ -14,6 +14,7 @@ from ..rpc.channel import heartbeat_interval
 from ..rpc.protocol import Message
 from . import failure_causes
 from .peer import Peer
+from .trace import logger
 
 # A living node whose connection was closed dials again well within this time.
 REDIAL_TIMEOUT = 2
@@ -40,6 +41,8 @@ class Membership:
         if peer := self.peers.get(name):
             if peer.channel.heard is None:
                 self._on_event(peer, {"event": "joined"})
+            else:
+                logger.info("%s has reconnected after %.1f s", peer.name, peer.channel.silence)
             await peer.channel.serve(reader, writer, close_older=True)
 
     async def watch(self) -> None:
@@ -60,6 +63,7 @@ class Membership:
             await asyncio.sleep(self.interval)
 
     def _lose(self, peer: Peer, cause: Cause) -> None:
+        logger.info("%s is lost after %.1f s without a heartbeat", peer.name, peer.channel.silence)
         self.losses[peer] = cause
         peer.give_up(cause["evidence"])
         # If the node reconnects, it gets this call first.

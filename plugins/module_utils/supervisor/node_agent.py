@@ -20,12 +20,13 @@ from ..common.run_model import MARKER, Cause, Ending, NodeState, Summary, Superv
 from ..diagnosis.reader import diagnose
 from ..rpc.protocol import Message
 from ..runs import log, state
-from . import failure_causes, restart_policy, stacks
+from . import failure_causes, restart_policy, stacks, trace
 from .checkpoint_agent import CheckpointAgent
 from .hostfile import HostEntry, HostfileWriter, shell_token
 from .output import Output
 from .preload import PreloadServer
 from .relay import OutputRelay
+from .trace import logger
 from .worker_group import LauncherTraits, WorkerGroup
 
 
@@ -206,6 +207,7 @@ class NodeAgent:
             self._tell({"event": "failed"})
         lines = await self.output.tail()  # before our signals cause secondary errors
         policy, saving = self._spec["limits"], self._halt_request.done() and self._halt_request.result()
+        logger.info("command exit code %s, halt requested %s, saving %s", code, self._halt_request.done(), saving)
         halted = await job.halt(policy["grace"], policy["save_grace"] if saving else None)
         return (halted, False, lines) if code is None else (code, True, lines)
 
@@ -236,6 +238,8 @@ class NodeAgent:
             await self.checkpoints.close(finished)
         await self.output.close()
         self.state["transport"] = self.output.transport["transport"]
+        logger.info("this node ends: cause %s, agreed %s", ending["cause"] and ending["cause"]["id"], ending["agreed"])
+        await trace.flush()
         self.state["ending"] = ending
         await self._save()
 
