@@ -4,16 +4,12 @@
   gather_facts: false
   strategy: linear
   tasks:
-    - name: The settings are valid
-      muster.cluster.node_setup:
-        step: plan_job
-      run_once: true
-
-    - name: The nodes have what the job needs
+    - name: Build what the job needs
       muster.cluster.node_setup:
         step: build
+        target: job
 
-    - name: The job can start
+    - name: Report the result
       muster.cluster.node_setup:
         step: report
       run_once: true

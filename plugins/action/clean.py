@@ -2,34 +2,41 @@
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.operations.cleaning import Item
-from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.ansible_ext.next_command import next_command
-from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
+from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.text.names import counted, listed
 from ..plugin_utils.text.tables import table
 from ..plugin_utils.text.units import size
 
 
+class CleanState(RunsState):
+    ended = Shared[list[str]]()  # the ids of the runs that may be removed
+    items = PerHost[list[Item]]()
+
+
 class ActionModule(RunsAction):
+    state = CleanState()
+
     def step_choose(self) -> Result:
         catalog, name = self.catalog(), self.run_name
         if name and catalog.named_or_latest(name).live:
             raise MusterError(f"{name} is live. Stop it first: {next_command('stop', '-e', f'launch_name={name}')}")
         live = {info.run["name"] for info in catalog.runs if info.live}
         ended = [info for info in catalog.runs if info.run["name"] not in live and name in (None, info.run["name"])]
-        desk.put("request", {"ended": [info.run["id"] for info in ended], "unused": name is None})
+        self.state.ended = [info.run["id"] for info in ended]
         return {}
 
     def step_measure(self) -> Result:
-        reachable = isinstance(desk.get("runs", self.host), dict)
-        desk.put("items", self._call()["items"] if reachable else [], self.host)
+        reachable = self.host in self.state.runs
+        self.state.items[self.host] = self._call()["items"] if reachable else []
         return {}
 
     def step_ask(self) -> Result:
         groups: dict[tuple[str, str, bool], list[Item]] = {}
         for host in self.hosts:
-            for item in desk.get("items", host):
+            for item in self.state.items[host]:
                 groups.setdefault((item["kind"], item["name"], item["removable"]), []).append(item)
         rows = [
             (kind, name, len(items), size(max(item["size"] for item in items)), "remove" if removable else "keep")
@@ -43,7 +50,7 @@ class ActionModule(RunsAction):
                 self.warn(f"The newest checkpoint of {name} was never fetched. To keep it: {fetch}")
         if not removable_items:
             self.say("There is nothing to remove.")
-        elif not (self._task.check_mode or self.settings("clean")["clean_confirm"]):
+        elif not (self.check_mode or self.settings("clean")["clean_confirm"]):
             runs = listed(name for kind, name, _ in removable_items if kind == "run")
             self.confirm(
                 f"Remove all that is marked{f', with all outputs of {runs}' if runs else ''}?", "clean_confirm"
@@ -51,16 +58,17 @@ class ActionModule(RunsAction):
         return {}
 
     def step_remove(self) -> Result:
-        paths = [item["path"] for item in desk.get("items", self.host) if item["removable"]]
-        if paths and not self._task.check_mode:
+        paths = [item["path"] for item in self.state.items[self.host] if item["removable"]]
+        if paths and not self.check_mode:
             self._call(only=paths)
         return {"changed": bool(paths)}
 
     def step_report(self) -> Result:
-        sizes = [sum(item["size"] for item in desk.get("items", host) if item["removable"]) for host in self.hosts]
-        if (freed := list(filter(None, sizes))) and not self._task.check_mode:
+        sizes = [sum(item["size"] for item in self.state.items[host] if item["removable"]) for host in self.hosts]
+        if (freed := list(filter(None, sizes))) and not self.check_mode:
             self.say(f"Removed what was marked on {counted(len(freed), 'node')}: up to {size(max(freed))} on each.")
         return {}
 
     def _call(self, **more: list[str]) -> Result:
-        return self.call("run_clean", {**self.home_args(self.settings("common")), **desk.get("request"), **more})
+        scope = {"ended": self.state.ended, "unused": self.run_name is None}
+        return self.call("run_clean", self.home_args(self.settings("common")) | scope | more)

@@ -1,23 +1,37 @@
 """The steps of the fetch role."""
 
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TypeVar
 
 from ..module_utils.common.errors import MusterError
-from ..module_utils.common.run_model import Run
+from ..module_utils.operations.outputs import FileManifest, SavesReport
 from ..module_utils.storage.blobs import Blobs, Tree
-from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.ansible_ext.next_command import short_path
+from ..plugin_utils.ansible_ext.play_state import HostValues, PerHost, Shared
 from ..plugin_utils.runs import fetching
-from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.runs.downloading import download
 from ..plugin_utils.runs.fetch_saves import SavesPlan, plan_saves
 from ..plugin_utils.text.names import counted, listed
 from ..plugin_utils.text.units import size
 
+T = TypeVar("T")
+
+
+class FetchState(RunsState):
+    ranked_nodes = Shared[dict[int, str]]()
+    saves = PerHost[SavesReport]()
+    saves_plan = Shared[SavesPlan | None]()
+    manifests = PerHost[FileManifest]()
+    selection = Shared[fetching.FetchList]()
+    shares = PerHost[Tree]()  # the files that each host sends
+    senders = Shared[list[str]]()
+
 
 class ActionModule(RunsAction):
+    state = FetchState()
+
     def step_choose(self) -> Result:
         catalog = self.catalog()
         info = catalog.named_or_latest(self.run_name)
@@ -28,57 +42,59 @@ class ActionModule(RunsAction):
             raise MusterError("fetch_latest and fetch_paths are both set. Keep one of them.")
         self.choose(info)
         nodes = catalog.record(info)["nodes"]
-        desk.put("seats", {node["node_rank"]: node["name"] for node in nodes if node["node_rank"] is not None})
+        self.state.ranked_nodes = {node["node_rank"]: node["name"] for node in nodes if node["node_rank"] is not None}
         return {}
 
     def step_scan(self) -> Result:
-        status = None if self._paths() else self.chosen()[1]
-        desk.put("saves", status and self.call("run_saves", {"folder": status["folder"]})["saves"], self.host)
+        if (status := self.status) and not self._paths():
+            self.state.saves[self.host] = self.call("run_saves", {"folder": status["folder"]})["saves"]
         return {}
 
     def step_plan(self) -> Result:
-        reports = self._by_rank("saves")
+        reports = self._by_rank(self.state.saves)
         latest = self.settings("fetch")["fetch_latest"]
-        desk.put("saves plan", plan_saves(reports, desk.get("chosen"), latest) if reports else None)
+        self.state.saves_plan = plan_saves(reports, self.state.run, latest) if reports else None
         return {}
 
-    def step_offer(self) -> Result:
-        desk.put("offer", None, self.host)
-        if status := self.chosen()[1]:
-            saves: SavesPlan = desk.get("saves plan") or SavesPlan()
+    def step_manifest(self) -> Result:
+        if status := self.status:
+            saves = self.state.saves_plan or SavesPlan()
             args = {"patterns": self._paths() or [], "paths": saves.paths.get(self.host, []), "parts": saves.parts}
-            desk.put("offer", self.call("run_manifest", {"folder": status["folder"], **args})["manifest"], self.host)
+            self.state.manifests[self.host] = self.call("run_manifest", {"folder": status["folder"], **args})[
+                "manifest"
+            ]
         return {}
 
     def step_assign(self) -> Result:
-        run: Run = desk.get("chosen")
-        offers = self._by_rank("offer")
-        if not offers:
+        run = self.state.run
+        manifests = self._by_rank(self.state.manifests)
+        if not manifests:
             raise MusterError(f"No node of {run['name']} could list its files.")
-        from_login = offers.keys().isdisjoint(run["nodes"])
-        selection = fetching.select(offers, desk.get("saves plan"), desk.get("seats"))
+        from_login = manifests.keys().isdisjoint(run["nodes"])
+        selection = fetching.select(manifests, self.state.saves_plan, self.state.ranked_nodes)
         if not (selection.files or self._paths()):
             nothing = f"The run has saved nothing in {run['checkpoint_dir']} on the nodes that can be reached."
             raise MusterError(" ".join([nothing, *selection.notes]))
-        if self._paths() and not from_login and (absent := [node for node in run["nodes"] if node not in offers]):
+        if self._paths() and not from_login and (absent := [node for node in run["nodes"] if node not in manifests]):
             selection.notes.append(f"Files that only {listed(absent)} holds are not among these.")
-        if not self._task.check_mode:
-            self.archive(run).own("files")
-        shares = fetching.assign(selection.files, offers, self._target())
+        if not self.check_mode:
+            self.archive().own("files")
+        shares = fetching.assign(selection.files, manifests, self._target())
         for host in self.hosts:
-            desk.put("share", shares.get(host, {}), host)
-        desk.put("selection", (selection, [node for node, share in shares.items() if share]))
+            self.state.shares[host] = shares.get(host, {})
+        self.state.selection = selection
+        self.state.senders = [node for node, share in shares.items() if share]
         return {}
 
     def step_download(self) -> Result:
-        share: Tree = desk.get("share", self.host)
-        if share and not self._task.check_mode:
-            download(self, share, desk.get("offer", self.host)["sources"], self._target())
+        share = self.state.shares[self.host]
+        if share and not self.check_mode:
+            download(self, share, self.state.manifests[self.host]["sources"], self._target())
         return {"changed": bool(share)}
 
     def step_report(self) -> Result:
-        selection, senders = desk.get("selection")
-        if failed := set(senders) - set(self.hosts):
+        selection = self.state.selection
+        if failed := set(self.state.senders) - set(self.hosts):
             raise MusterError(
                 f"The files from {listed(sorted(failed))} did not arrive. Fetch again; what is here stays."
             )
@@ -86,7 +102,7 @@ class ActionModule(RunsAction):
         what = f"{counted(len(selection.files), 'file')} ({total})"
         for note in selection.notes:
             self.warn(note)
-        if self._task.check_mode:
+        if self.check_mode:
             self.say(f"Would fetch {what} to {short_path(self._target())}.")
             return {}
         for name, entry in selection.files.items():
@@ -96,17 +112,18 @@ class ActionModule(RunsAction):
         return {}
 
     def step_mark(self) -> Result:
-        (run, status), offer = self.chosen(), desk.get("offer", self.host)
-        saved = PurePosixPath(run["checkpoint_dir"]) if run and run["checkpoint_dir"] else None
-        if status and saved and not self._task.check_mode and any(map(saved.is_relative_to, self._paths() or ["."])):
-            self.call("run_mark", {"folder": status["folder"], "mark": (desk.get("saves", self.host) or offer)["mark"]})
+        run, status = self.state.run, self.status
+        saved = PurePosixPath(run["checkpoint_dir"]) if run["checkpoint_dir"] else None
+        if status and saved and not self.check_mode and any(map(saved.is_relative_to, self._paths() or ["."])):
+            report = self.state.saves.get(self.host) or self.state.manifests[self.host]
+            self.call("run_mark", {"folder": status["folder"], "mark": report["mark"]})
         return {}
 
-    def _by_rank(self, key: str) -> dict[str, Any]:
+    def _by_rank(self, values: HostValues[T]) -> dict[str, T]:
         """The hosts' answers, in the order of their ranks."""
-        ranks = {node: rank for rank, node in desk.get("seats").items()}
+        ranks = {node: rank for rank, node in self.state.ranked_nodes.items()}
         hosts = sorted(self.hosts, key=lambda host: ranks.get(host, len(ranks)))
-        return {host: answer for host in hosts if (answer := desk.get(key, host))}
+        return {host: answer for host in hosts if (answer := values.get(host))}
 
     def _paths(self) -> list[str] | None:
         paths = self.settings("fetch")["fetch_paths"] or []
@@ -118,4 +135,4 @@ class ActionModule(RunsAction):
         return paths or None
 
     def _target(self) -> Path:
-        return self.archive(desk.get("chosen")).folder / "files"
+        return self.archive().folder / "files"

@@ -2,13 +2,13 @@
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ansible.errors import AnsibleError
 
 from ..module_utils.common.errors import MusterError
-from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
+from ..plugin_utils.ansible_ext.play_state import PerHost, PlayState, Shared
 from ..plugin_utils.checks import health
 from ..plugin_utils.checks.node_data import NodeHealthData
 from ..plugin_utils.checks.options import read_health_options
@@ -20,80 +20,98 @@ from ..plugin_utils.reports.publish import publish, report_folder, writing
 from ..plugin_utils.topology.overrides import read_overrides
 from ..plugin_utils.topology.placement import HOST_VARIABLES
 
-SWEPT = {"ib_hosts_seen", "ib_switch_links"}
+SWEEP_CHECKS = {"ib_hosts_seen", "ib_switch_links"}
 MAX_REASON_LENGTH = 500
 
 
+class ReachTest(NamedTuple):
+    address: str
+    neighbours: dict[str, str]  # their addresses, by name
+
+
+class HealthState(PlayState):
+    data = PerHost[NodeHealthData]()
+    errors = PerHost[str]()  # why a node has no data
+    reach_tests = PerHost[ReachTest]()
+    paired = Shared[bool]()
+
+
 class ActionModule(NodeAction):
+    state = HealthState()
+    FIRST_STEP = "join"  # a step of its own, since `read` chooses neighbours among all members
+
     def step_choose(self) -> Result:
         check_spelling("health", self.variables)
         read_health_options(self.settings("common", "health"))
+        self.state.paired = False
         return {}
 
     def step_read(self) -> Result:
         """A node that cannot be read is a finding, so this step fails only for a bad variable."""
         settings, hosts = self.settings("common", "health"), self.hosts
-        wishes = read_health_options(settings)
+        options = read_health_options(settings)
         given = self.given(HOST_VARIABLES)
         read_overrides(self.host, given)
-        address = self._address(self.host) if "fabric_reach" in wishes.checks else None
+        address = self._address(self.host) if "fabric_reach" in options.checks else None
         nearby = neighbours_of(hosts.index(self.host), hosts) if address else []
         neighbours = {peer: own for peer in nearby if (own := self._address(peer))}
         args = {
             **self.home_args(settings),
             "deep": True,
             # One sweep covers the whole fabric. The second is in case the first node is the bad one.
-            "sweep": bool(SWEPT & wishes.checks) and self.host in (hosts[0], hosts[-1]),
+            "sweep": bool(SWEEP_CHECKS & options.checks) and self.host in (hosts[0], hosts[-1]),
             "address": address,
             "neighbours": list(neighbours.values()),
         }
         sent = time.time()
-        reading: NodeHealthData | str
         try:
             answer = self._probe(settings, args)
             asked, errors = (sent, time.time()), dict(zip(neighbours, answer.get("neighbours", ()), strict=True))
-            reading = NodeHealthData(answer["facts"], answer["deep"], given, wishes, asked, address, errors)
+            self.state.data[self.host] = NodeHealthData(
+                answer["facts"], answer["deep"], given, options, asked, address, errors
+            )
         except MusterError as error:
-            reading = _reason(error)
-        desk.put("health", reading, self.host)
+            self.state.errors[self.host] = _reason(error)
+            self.state.data.discard(self.host)
         return {}
 
     def step_pair(self) -> Result:
         """Give each node its neighbours, unless the first call has already tried them all."""
-        wanted = {name: own for name, own in self._collect()[0].items() if "fabric_reach" in own.options.checks}
+        wanted = {name: own for name, own in self.state.data.all().items() if "fabric_reach" in own.options.checks}
         nodes, unplaced = health.place(wanted)
-        plans = {}
         if len(nodes) > 1 and not unplaced and not all(own.address for own in wanted.values()):
             for index, node in enumerate(nodes):
                 neighbours = {peer.name: peer.fabric_address for peer in neighbours_of(index, nodes)}
-                plans[node.name] = (node.fabric_address, neighbours)
-        for host in self.hosts:
-            desk.put("health-plan", plans.get(host), host)
+                self.state.reach_tests[node.name] = ReachTest(node.fabric_address, neighbours)
+        self.state.paired = True
         return {}
 
     def step_reach(self) -> Result:
-        if not (plan := desk.get("health-plan", self.host)):
+        if not (test := self.state.reach_tests.get(self.host)):
             return {}
-        address, neighbours = plan
-        reading = desk.get("health", self.host)
+        address, neighbours = test
+        data = self.state.data[self.host]
         try:
             args = {"address": address, "neighbours": list(neighbours.values())}
             errors = self._probe(self.settings("health"), args)["neighbours"]
-            reading = replace(reading, address=address, neighbours=dict(zip(neighbours, errors, strict=True)))
+            self.state.data[self.host] = replace(
+                data, address=address, neighbours=dict(zip(neighbours, errors, strict=True))
+            )
         except MusterError as error:
-            reading = _reason(error)
-        desk.put("health", reading, self.host)
+            self.state.errors[self.host] = _reason(error)
+            self.state.data.discard(self.host)
         return {}
 
     def step_report(self) -> Result:
-        if self.settings("health")["health_second_call"] and not desk.path("health-plan", self.host).exists():
+        if self.settings("health")["health_second_call"] and not self.state.paired:
             self.warn("health_second_call has no effect in the inventory. Give it with -e, or in the play's vars.")
-        readings, silent = self._collect()
+        errors = self.state.errors.all()
+        errors |= dict.fromkeys(self.failed_hosts, "it left the play at an earlier error, which is shown above")
         folder = report_folder(self, "health")
         with writing():
             earlier = history.load(folder)
-            cluster = health.examine(readings, earlier)
-            findings = health.findings_of(cluster, silent)
+            cluster = health.examine(self.state.data.all(), earlier)
+            findings = health.findings_of(cluster, errors)
             if records := health.records_of(cluster):
                 history.save(folder, earlier | records)
         if any(own.rails and not own.health_data.earlier for own in cluster.nodes):
@@ -103,21 +121,14 @@ class ActionModule(NodeAction):
     def _address(self, host: str) -> str | None:
         """As the inventory gives it. A bad one is refused on its own host."""
         try:
-            stated = read_overrides(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
+            overrides = read_overrides(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
         except (MusterError, AnsibleError):
             return None
-        return str(stated.fabric_address) if stated.fabric_address else None
+        return str(overrides.fabric_address) if overrides.fabric_address else None
 
     def _probe(self, settings: Settings, args: dict[str, Any]) -> Result:
         timeout = settings["health_timeout"]
         return self.call("probe", {"timeout": timeout, **args}, timeout=5 * timeout + 30)
-
-    def _collect(self) -> tuple[dict[str, NodeHealthData], dict[str, str]]:
-        """The nodes' readings, and why the other nodes have none."""
-        read = {host: desk.get("health", host) for host in self.hosts}
-        read |= dict.fromkeys(self.failed_hosts, "it left the play at an earlier error, which is shown above")
-        readings = {host: own for host, own in read.items() if isinstance(own, NodeHealthData)}
-        return readings, {host: own for host, own in read.items() if isinstance(own, str)}
 
 
 def _reason(error: MusterError) -> str:

@@ -7,23 +7,24 @@ from typing import Any
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.files import write_atomic
-from ..module_utils.common.run_model import BATCH, cause
+from ..module_utils.common.run_model import BATCH, Cause, cause
 from ..module_utils.operations.slurm_submit import SCRIPT
-from ..plugin_utils.ansible_ext import desk, node_bundle
+from ..plugin_utils.ansible_ext import node_bundle
 from ..plugin_utils.ansible_ext.action import Result, Unreachable
 from ..plugin_utils.ansible_ext.next_command import next_command
+from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
 from ..plugin_utils.config.settings import options
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.launch import commands, preview
 from ..plugin_utils.launch.job import Job, read_job
-from ..plugin_utils.launch.model import MAX_NODES, NodeAssignment, Plan, ProbedHost
+from ..plugin_utils.launch.model import NodeAssignment, Plan, ProbedHost
 from ..plugin_utils.launch.plan import make_plan
-from ..plugin_utils.launch.request import LaunchRequest, make_request
+from ..plugin_utils.launch.request import collect_sources, job_name, sources_key
 from ..plugin_utils.launch.secrets import read_secrets
 from ..plugin_utils.launch.sources import Sources
 from ..plugin_utils.launch.supervisor_spec import make_spec
 from ..plugin_utils.runs import summary
-from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.runs.follow import follow, follow_batch
 from ..plugin_utils.runs.record import LIVE
 from ..plugin_utils.text.names import listed
@@ -43,175 +44,185 @@ for _role in ROLES:  # read now, before Ansible forks a process for each task an
     options(_role)
 
 
+class LaunchState(RunsState):
+    name = Shared[str]()
+    # Hosts whose variables name the same files share an entry, by `sources_key`.
+    sources = PerHost[Sources]()
+    digests = PerHost[tuple[str | None, str]]()  # of the tree, and of all blobs; quicker to load than `sources`
+    source_errors = PerHost[str]()
+
+    probed = PerHost[ProbedHost]()
+    plan = Shared[Plan]()
+    token = Shared[str]()
+    assignments = PerHost[NodeAssignment]()  # none for a host that launch_nodes leaves out
+    scripts = PerHost[dict[str, str]]()
+    inline_bundles = PerHost[str]()
+    start_errors = PerHost[str]()
+    aborted = Shared[Cause | None]()
+    detached = Shared[bool]()
+
+
 class ActionModule(RunsAction):
-    def step_request(self) -> Result:
-        check_spelling("launch", self.variables)
-        if absent := set(self.variables["ansible_play_hosts_all"]) - set(self.hosts):
+    state = LaunchState()
+    FIRST_STEP = "probe"
+
+    def step_probe(self) -> Result:
+        with self.refusing_once():
+            self._check_play()
+            check_spelling("launch", self.variables)
+            job = read_job(self.settings(*ROLES))
+            read_secrets(job, self.variable)
+            check_job_is_named(job.settings, self.variables)
+            steps = setup_steps(job.settings)
+            request = {
+                "blobs": self._hash_sources(job),
+                "name": self.state.name,
+                "library": node_bundle.VERSION,
+                "folders": [step.folder for step in steps],
+                "environment": environment_folder(job.settings),
+                "mpi": job.uses_mpi,
+                **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
+            }
+            try:
+                facts = self.call("launch_facts", {**self._home(job), "request": request})["facts"]
+            except Unreachable as error:
+                self.state.unreachable[self.host] = str(error)
+                return {}
+            needed = [step for step in steps if step.folder in facts["unbuilt"]]
+            self.state.probed[self.host] = ProbedHost(job, self.given(HOST_VARIABLES), facts, needed)
+        return {}
+
+    def _check_play(self) -> None:
+        if absent := set(self.variables["ansible_play_hosts_all"]) - set(self.play_hosts):
             raise MusterError(
                 f"The job would start without {listed(sorted(absent))}, which failed earlier in this play or which "
                 "`serial` holds back. To train without them, leave them out with --limit."
             )
-        if len(self.hosts) > MAX_NODES:
-            raise MusterError(f"The play has {len(self.hosts)} nodes, and a job may have {MAX_NODES}. Use --limit.")
-        job = self._job()
-        check_job_is_named(job.settings, self.variables)
-        if job.under_slurm and len(self.hosts) > 1:
-            raise MusterError(
-                f"With launch_backend slurm, the play's one host must be a login node. It has {listed(self.hosts)}. "
-                "Use an inventory with `source: slurm`, or one whose group cluster holds the login node alone."
-            )
-        if job.task.ignored:
-            self.warn(f"These keys of launch_task have no effect on hosts that exist: {listed(job.task.ignored, 20)}.")
-        setup_steps(job.settings)
-        request, sources = make_request(job)
-        desk.put("request", request)
-        desk.put("sources", sources)
-        desk.put("digests", " ".join(sources.blobs))
-        return {}
 
-    def step_survey(self) -> Result:
-        request: LaunchRequest = desk.get("request")
-        job = self._job()
-        steps = setup_steps(job.settings)
-        needs = {
-            "name": request.name,
-            "library": node_bundle.VERSION,
-            "blobs": desk.get("digests"),
-            "folders": [step.folder for step in steps],
-            "environment": environment_folder(job.settings),
-            "mpi": job.uses_mpi,
-            **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
-        }
-        try:
-            facts = self.call("launch_facts", {**self._home(job), "request": needs})["facts"]
-        except Unreachable as error:
-            desk.put("probed", str(error), self.host)
-            return {}
-        needed = [step for step in steps if step.folder in facts["unbuilt"]]
-        desk.put("probed", ProbedHost(job, self.given(HOST_VARIABLES), facts, needed), self.host)
-        return {}
+    def _hash_sources(self, job: Job) -> str:
+        """Name the run and hash the job's files, unless another host has. Returns the digests of the blobs."""
+        key = sources_key(job)
+        with self.state.lock():
+            if not self.state.has("name"):
+                self.state.name = job_name(job)
+            if key not in self.state.digests and key not in self.state.source_errors:
+                try:
+                    tree, sources = collect_sources(job)
+                    self.state.sources[key] = sources
+                    self.state.digests[key] = (tree, " ".join(sources.blobs))
+                except MusterError as error:
+                    self.state.source_errors[key] = str(error)
+        if message := self.state.source_errors.get(key):
+            raise MusterError(message)
+        return self.state.digests[key][1]
 
     def step_plan(self) -> Result:
-        answers = {host: desk.get("probed", host) for host in self.hosts}
-        plan, assignments, warnings = make_plan(desk.get("request").name, answers)
-        desk.put("plan", plan)
-        desk.put("token", os.urandom(32).hex())
-        for host, assignment in (
-            dict.fromkeys(self.hosts) | {assignment.host: assignment for assignment in assignments}
-        ).items():
-            desk.put("assignment", assignment, host)  # None where launch_nodes leaves the host out
-            desk.put("refused", None, host)
-        for assignment in assignments:  # here, so that the templates are compiled once
-            desk.put("scripts", commands.render(plan, assignment), assignment.host)
+        plan, assignments, warnings = make_plan(self.state.name, self.state.probed.all(), self.state.unreachable.all())
+        self.state.plan, self.state.run = plan, plan.run
+        self.state.token = os.urandom(32).hex()
+        for assignment in assignments:
+            self.state.assignments[assignment.host] = assignment
+            self.state.scripts[assignment.host] = commands.render(plan, assignment)  # here, to compile templates once
+        if ignored := assignments[0].probed.job.task.ignored:
+            self.warn(f"These keys of launch_task have no effect on hosts that exist: {listed(ignored, 20)}.")
         for warning in warnings:
             self.warn(warning)
-        self.say(
-            preview.details(plan, assignments) if self._task.check_mode else preview.summary_line(plan, assignments)
-        )
-        return {"node_0": plan.head, "name": plan.run["name"]}
+        self.say(preview.details(plan, assignments) if self.check_mode else preview.summary_line(plan, assignments))
+        return {}
 
     def step_setup(self) -> Result:
-        if not (assignment := self._assignment()):
+        plan, assignment = self.state.plan, self.state.assignments.get(self.host)
+        if not assignment:
             return {}
         probed = assignment.probed
         home = self._home(probed.job)
         missing = probed.facts["missing_blobs"]
-        sources: Sources = desk.get("sources") if missing else Sources()
+        sources = self.state.sources[sources_key(probed.job)] if missing else Sources()
         large = sources.size(missing) > MAX_INLINE_BYTES
-        if self._task.check_mode:
+        if self.check_mode:
             return {"changed": bool(probed.setup) or large}
         for step in probed.setup:
-            if self.host == desk.get("plan").head:
+            if self.host == plan.head:
                 self.say(f"Setting up {step.what}. Later runs reuse it.")
             self.build(step, home)
-        bundle = io.BytesIO()
+        inline = io.BytesIO()
         if large:
-            with open(desk.path("bundle", self.host), "wb") as out:
+            bundle = self.state.path("bundle", self.host)
+            with open(bundle, "wb") as out:
                 sources.pack(out, missing)
-            self.call("source_cache", {**home, "bundle": self.send(desk.path("bundle", self.host))})
-            desk.path("bundle", self.host).unlink()
+            self.call("source_cache", {**home, "bundle": self.send(bundle)})
+            bundle.unlink()
         elif missing:
-            sources.pack(bundle, missing)
-        desk.put("inline", base64.b64encode(bundle.getvalue()).decode(), self.host)
+            sources.pack(inline, missing)
+        self.state.inline_bundles[self.host] = base64.b64encode(inline.getvalue()).decode()
         return {"changed": bool(probed.setup) or large}
 
     def step_start(self) -> Result:
-        assignment = self._assignment()
-        if self._task.check_mode or not assignment:
-            return {"changed": bool(assignment)}
-        plan: Plan = desk.get("plan")
-        request: LaunchRequest = desk.get("request")
-        job, scripts = assignment.probed.job, desk.get("scripts", self.host)
+        """Also returns `node_0`, to which the next task is delegated."""
+        plan, assignment = self.state.plan, self.state.assignments.get(self.host)
+        if assignment and not self.check_mode:
+            try:
+                self._start(plan, assignment)
+            except MusterError as error:  # if this task failed, Ansible would leave the other nodes waiting
+                self.state.start_errors[self.host] = str(error)
+        return {"changed": bool(assignment) and self.host not in self.state.start_errors, "node_0": plan.head}
+
+    def _start(self, plan: Plan, assignment: NodeAssignment) -> None:
+        job, scripts = assignment.probed.job, self.state.scripts[self.host]
         workload, secrets = chosen_workload(job.settings), read_secrets(job, self.variable)
         args: dict[str, Any] = {
             **self._home(job),
-            "spec": make_spec(plan, assignment, desk.get("token"), secrets),
+            "spec": make_spec(plan, assignment, self.state.token, secrets),
             "layout": {
                 "library": node_bundle.VERSION,
-                "bundle": desk.get("inline", self.host),
-                "source": request.source,
+                "bundle": self.state.inline_bundles[self.host],
+                "source": self.state.digests[sources_key(job)][0],
                 "built": workload.tree if workload else None,
                 "scripts": scripts,
             },
         }
         if plan.batch:
-            write_atomic(self.archive(plan.run).folder / SCRIPT, scripts[SCRIPT])
-        try:
-            for note in self.call("run_start", args, secret=bool(secrets))["notes"]:
-                self.warn(f"{self.host}: {note}")
-        except MusterError as error:  # not this task's failure, or Ansible would leave the other nodes waiting
-            desk.put("refused", str(error), self.host)
-            return {}
-        return {"changed": True}
+            write_atomic(self.archive().folder / SCRIPT, scripts[SCRIPT])
+        for note in self.call("run_start", args, secret=bool(secrets))["notes"]:
+            self.warn(f"{self.host}: {note}")
 
     def step_follow(self) -> Result:
-        if self._task.check_mode:
+        if self.check_mode:
             return {}
-        plan: Plan = desk.get("plan")
-        refused = {host: why for host in self.hosts if (why := desk.get("refused", host))}
-        advice = "No node was started. Mend that, and run the job again."
-        desk.put("aborted", next((cause("start_failed", host, why, advice) for host, why in refused.items()), None))
-        desk.put("detached", None)
-        if refused:
+        plan = self.state.plan
+        self.state.aborted, self.state.detached = None, False
+        if errors := self.state.start_errors.all():
+            host, message = next(iter(errors.items()))
+            advice = "No node was started. Fix that, and run the job again."
+            self.state.aborted = cause("start_failed", host, message, advice)
             return {}
-        probed: ProbedHost = desk.get("assignment", self.host).probed
+        probed = self.state.assignments[self.host].probed
         detach = probed.job.settings["launch_detach"]
         if not detach:
             stop = next_command("stop", "-e", f"launch_name={plan.run['name']}")
             self.say(f"Ctrl-C leaves the job running. To stop it: {stop}")
         watch = follow_batch if plan.batch else follow
         status = watch(self, probed.facts["paths"]["run"], plan.run["id"], plan.policy, detach)
-        if status and status["supervised"] and not status["state"]["ending"] and detach:
-            desk.put("detached", status)
+        if detach and status and status["supervised"] and not status["state"]["ending"]:
+            self.state.detached = True
+            self.state.status[self.host] = status
         return {}
 
     def step_collect(self) -> Result:
-        if self._task.check_mode:
-            return {}
-        plan: Plan = desk.get("plan")
-        if (assignment := self._assignment()) and not desk.get("detached"):
-            folder = assignment.probed.facts["paths"]["run"]
-            self.collect(plan.run, folder, stop=bool(desk.get("aborted")), settle=plan.policy["grace"] + 10)
-        else:  # node 0 has just said all that there is to say
-            self.keep_view(desk.get("detached") if self.host == plan.head else None)
+        assignment = self.state.assignments.get(self.host)
+        if assignment and not self.check_mode and not self.state.detached:
+            folder, settle = assignment.probed.facts["paths"]["run"], self.state.plan.policy["grace"] + 10
+            self.collect(folder, stop=bool(self.state.aborted), settle=settle)
         return {}
 
     def step_record(self) -> Result:
-        if self._task.check_mode:
+        if self.check_mode:
             return {}
-        record, folder = self.save_record(desk.get("plan").run, desk.get("aborted"))
+        record, folder = self.save_record(self.state.aborted)
         self.say(summary.of_run(record, folder), summary.color(record))
-        if record["state"] == "succeeded" or (desk.get("detached") and record["state"] in LIVE):
-            return {"record": str(folder / "run.json")}
+        if record["state"] == "succeeded" or (self.state.detached and record["state"] in LIVE):
+            return {}
         raise MusterError(summary.one_line(record))
-
-    def _assignment(self) -> NodeAssignment | None:
-        return desk.get("assignment", self.host)
 
     def _home(self, job: Job) -> dict[str, Any]:
         return self.home_args(job.settings) | ({"node": BATCH} if job.under_slurm else {})
-
-    def _job(self) -> Job:
-        job = read_job(self.settings(*ROLES))
-        read_secrets(job, self.variable)
-        return job

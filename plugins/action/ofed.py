@@ -42,7 +42,7 @@ class ActionModule(NodeAction):
         missing = [package for package in settings["ofed_packages"] if package not in installed]
         if not missing:
             return {"changed": False}
-        if self._task.check_mode:
+        if self.check_mode:
             self.say(f"{self.host} would get {listed(missing, 12)}.")
             return {"changed": True}
         wanted = {"name": missing, "update_cache": True, "install_recommends": False, "lock_timeout": 300}

@@ -3,17 +3,24 @@
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import NodeState, is_live
 from ..module_utils.runs.log import readable
-from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import Result
+from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
 from ..plugin_utils.config.settings import Settings
-from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.workloads.setup_plan import ROLES
 from ..plugin_utils.workloads.table import WORKLOADS
 
 MAX_LENGTH = 100_000
 
 
+class SampleState(RunsState):
+    head = PerHost[NodeState]()  # only for the host that holds the checkpoint
+    on_gpus = Shared[bool]()
+
+
 class ActionModule(RunsAction):
+    state = SampleState()
+
     def step_choose(self) -> Result:
         if not 1 <= self.settings("sample")["sample_length"] <= MAX_LENGTH:
             raise MusterError(f"sample_length must be from 1 to {MAX_LENGTH}.")
@@ -29,20 +36,22 @@ class ActionModule(RunsAction):
                 f"{head} holds the checkpoint of {name} and cannot be reached. fetch can bring a copy home."
             )
         host, status = info.nodes[head]
-        desk.put("sampled", (status["state"], info.run["on_gpus"] and host == head and not is_live(status)))
-        return {"node_0": host}
+        self.state.head[host] = status["state"]
+        self.state.on_gpus = info.run["on_gpus"] and host == head and not is_live(status)
+        return {}
 
     def step_sample(self) -> Result:
-        state: NodeState
-        state, on_gpus = desk.get("sampled")
-        run = state["run"]
+        on_gpus, node = self.state.on_gpus, self.state.head.get(self.host)
+        if not node:
+            return {}
+        run = node["run"]
         saved: Settings = {"launch_checkpoint_dir": run["checkpoint_dir"], "launch_args": None, "nanogpt_args": None}
         settings = self.settings(*ROLES, "sample") | saved
         workload = WORKLOADS[str(run["workload"])](settings)
         words = workload.sample_args(on_gpus, settings["sample_prompt"], settings["sample_length"])
-        argv = [f"{state['environment']}/bin/python", *words]
-        if not self._task.check_mode:
-            command = {"argv": argv, "chdir": state["workdir"], "expand_argument_vars": False}
+        argv = [f"{node['environment']}/bin/python", *words]
+        if not self.check_mode:
+            command = {"argv": argv, "chdir": node["workdir"], "expand_argument_vars": False}
             text = self.call("ansible.builtin.command", command)["stdout"]
             self.say("\n".join([f"From {run['name']}:", "", *map(readable, text.split("\n"))]))
         return {}

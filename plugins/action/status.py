@@ -1,28 +1,37 @@
-"""The steps of the status role."""
+"""The steps of the status role: list all runs, and bring the chosen one's record up to date."""
 
-from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import Result
+from ..plugin_utils.ansible_ext.play_state import Shared
 from ..plugin_utils.runs import summary
-from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.runs.action import RunsAction, RunsState
+from ..plugin_utils.runs.record import Record
+
+
+class StatusState(RunsState):
+    records = Shared[list[Record]]()
 
 
 class ActionModule(RunsAction):
+    state = StatusState()
+
     def step_choose(self) -> Result:
         catalog = self.catalog()
-        self.choose(catalog.named_or_latest(self.run_name) if catalog.runs or self.run_name else None)
-        desk.put("records", [catalog.record(info) for info in catalog.current])
+        if catalog.runs or self.run_name:
+            self.choose(catalog.named_or_latest(self.run_name))
+        self.state.records = [catalog.record(info) for info in catalog.current]
         return {}
 
     def step_collect(self) -> Result:
-        self.collect_chosen()
+        if status := self.status:
+            self.collect(status["folder"])
         return {}
 
     def step_report(self) -> Result:
-        if not (run := desk.get("chosen")):
+        if not self.state.records:
             self.say("The nodes have no runs.")
             return {}
-        record, folder = self.save_record(run)
-        records = [record if each["id"] == record["id"] else each for each in desk.get("records")]
+        record, folder = self.save_record()
+        records = [record if other["id"] == record["id"] else other for other in self.state.records]
         self.say(summary.of_runs(records) + (f"\n\n{summary.of_nodes(record)}" if record["nodes"] else ""))
         self.say(summary.of_run(record, folder), summary.color(record))
         return {}

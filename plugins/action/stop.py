@@ -2,15 +2,20 @@
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import is_live
-from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.runs import summary
-from ..plugin_utils.runs.action import RunsAction
+from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.runs.record import LIVE
 from ..plugin_utils.text.names import listed
 
 
+class StopState(RunsState):
+    pass
+
+
 class ActionModule(RunsAction):
+    state = StopState()
+
     def step_choose(self) -> Result:
         catalog = self.catalog()
         info = catalog.run_to_stop(self.run_name)
@@ -18,25 +23,26 @@ class ActionModule(RunsAction):
             raise MusterError(
                 f"No run is live on the nodes that answered, but {listed(catalog.unreachable)} could not be asked."
             )
-        self.choose(info)
         if info is None:
             self.say("No run is live.")
-        elif info.live:
+            return {}
+        self.choose(info)
+        if info.live:
             grace = next(iter(info.statuses.values()))["state"]["limits"]["save_grace"]
-            verb = "Would stop" if self._task.check_mode else "Stopping"
+            verb = "Would stop" if self.check_mode else "Stopping"
             self.say(f"{verb} {info.run['name']}. Its workers get up to {grace:g} s to save.")
         return {}
 
     def step_stop(self) -> Result:
-        status = self.chosen()[1]
-        if not self._task.check_mode:
-            self.collect_chosen(stop=True)
+        status = self.status
+        if status and not self.check_mode:
+            self.collect(status["folder"], stop=True)
         return {"changed": bool(status and is_live(status))}
 
     def step_report(self) -> Result:
-        if not (run := desk.get("chosen")) or self._task.check_mode:
+        if not self.state.has("run") or self.check_mode:
             return {}
-        record, folder = self.save_record(run)
+        record, folder = self.save_record()
         self.say(summary.of_run(record, folder), summary.color(record))
         if record["state"] in LIVE:
             raise MusterError(f"{record['name']} is still {record['state']}. Run stop again.")

@@ -101,7 +101,7 @@ def test_a_misspelt_check_is_refused_before_any_node_is_called(lab):
     result = lab.playbook("health", args=["-e", "health_skip=gpu_xids"])
     assert result.returncode != 0
     assert "Did you mean gpu_xid?" in result.stdout
-    assert "have been read" not in result.stdout
+    assert "Probe the nodes" not in result.stdout
 
 
 def test_the_probe_works_ad_hoc_without_root(lab):

@@ -69,6 +69,7 @@ class NodeAction(ActionBase):
         self.host = str(self._task.delegate_to or self.variables["inventory_hostname"])
         self._facts: dict[str, Any] = {}
         self._parent = os.getppid()
+        self._is_first_to_join = False
         step = self._task.args["step"]
         try:
             self._open_state(step)
@@ -93,7 +94,7 @@ class NodeAction(ActionBase):
     def _open_state(self, step: str) -> None:
         host = str(self.variables["inventory_hostname"])
         if step == self.FIRST_STEP:
-            self.state.join(host, self._task._uuid, self.play_hosts)
+            self._is_first_to_join = self.state.join(host, self._task._uuid, self.play_hosts)
         elif self.FIRST_STEP:
             self.state.resume(host, self.play_hosts)
             if self._task.run_once:
@@ -119,6 +120,10 @@ class NodeAction(ActionBase):
             raise MusterError("\n".join(lines[:10]))
 
     @property
+    def check_mode(self) -> bool:
+        return bool(self._task.check_mode)
+
+    @property
     def play_hosts(self) -> list[str]:
         """The hosts of this play that have not failed, including those that `when:` skips."""
         return [str(name) for name in self.variables["ansible_play_batch"]]
@@ -134,7 +139,7 @@ class NodeAction(ActionBase):
         return [str(name) for name in self.variables["ansible_play_hosts_all"] if name not in left]
 
     def settings(self, *roles: str) -> Settings:
-        if self._task.run_once:
+        if self._task.run_once or self._is_first_to_join:  # one host is enough, and the search is slow
             self.warn_of_typos(*roles)
         return read_settings(roles, self.variables, self._templar.template)
 

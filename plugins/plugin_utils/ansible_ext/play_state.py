@@ -117,16 +117,18 @@ class PlayState:
     _joined = PerHost[bool]()
     _first_task = Shared[str]()
 
-    def join(self, host: str, task_id: str, play_hosts: Sequence[str]) -> None:
-        """Make the host a member. The first host to arrive removes what an earlier use of the role left."""
+    def join(self, host: str, task_id: str, play_hosts: Sequence[str]) -> bool:
+        """Make the host a member. The first host to arrive resets the state, and gets True."""
         self._play_hosts = play_hosts
         with self.lock():
             # Under `serial`, each batch runs the same task again.
-            if not (any(other in self._joined for other in play_hosts) and self._first_task == task_id):
+            is_first = not (any(other in self._joined for other in play_hosts) and self._first_task == task_id)
+            if is_first:
                 shutil.rmtree(self._folder, ignore_errors=True)
                 self._folder.mkdir()
                 self._first_task = task_id
             self._joined[host] = True
+        return is_first
 
     def resume(self, host: str, play_hosts: Sequence[str]) -> None:
         self._play_hosts = play_hosts

@@ -9,12 +9,22 @@ from ..topology.overrides import read_overrides
 from ..topology.placement import rank_keys
 from ..workloads.setup_plan import chosen_workload
 from . import slurm, ssh, validation
-from .model import NodeAssignment, Plan, ProbedHost
+from .model import MAX_NODES, NodeAssignment, Plan, ProbedHost
 
 
-def make_plan(name: str, answers: dict[str, ProbedHost | str]) -> tuple[Plan, list[NodeAssignment], list[str]]:
-    """`answers` has the reason for each host that could not be reached. Also returns warnings."""
-    hosts = _chosen(answers)
+def make_plan(
+    name: str, reached: dict[str, ProbedHost], unreachable: dict[str, str]
+) -> tuple[Plan, list[NodeAssignment], list[str]]:
+    """`unreachable` has the reason for each host that could not be probed. Also returns warnings."""
+    names = [*reached, *unreachable]
+    if len(names) > MAX_NODES:
+        raise MusterError(f"The play has {len(names)} nodes, and a job may have {MAX_NODES}. Use --limit.")
+    if len(names) > 1 and any(probed.job.under_slurm for probed in reached.values()):
+        raise MusterError(
+            f"With launch_backend slurm, the play's one host must be a login node. It has {listed(names)}. "
+            "Use an inventory with `source: slurm`, or one whose group cluster holds the login node alone."
+        )
+    hosts = _chosen(reached, unreachable)
     _check_idle(name, hosts)
     host, first = next(iter(hosts.items()))
     plan, assignments, warnings = (
@@ -25,22 +35,20 @@ def make_plan(name: str, answers: dict[str, ProbedHost | str]) -> tuple[Plan, li
     return plan, assignments, warnings
 
 
-def _chosen(answers: dict[str, ProbedHost | str]) -> dict[str, ProbedHost]:
+def _chosen(reached: dict[str, ProbedHost], unreachable: dict[str, str]) -> dict[str, ProbedHost]:
     """All hosts, or the first `launch_nodes` and their spares of those that answered."""
-    reached = {host: answer for host, answer in answers.items() if isinstance(answer, ProbedHost)}
+    total = len(reached) + len(unreachable)
     job = next((probed.job for probed in reached.values()), None)
     asked = job and not job.under_slurm and job.settings["launch_nodes"]
-    needed = asked + job.settings["launch_spares"] if job and asked else len(answers)
-    if needed > len(answers):
-        raise MusterError(
-            f"The job asks for {counted(needed, 'node')}, spares included, and the play has {len(answers)}."
-        )
+    needed = asked + job.settings["launch_spares"] if job and asked else total
+    if needed > total:
+        raise MusterError(f"The job asks for {counted(needed, 'node')}, spares included, and the play has {total}.")
     if needed > len(reached):
-        absent = [host for host in answers if host not in reached]
-        lines = [f"{host} cannot be reached: {answers[host]}" for host in absent[:10]]
+        absent = list(unreachable)
+        lines = [f"{host} cannot be reached: {unreachable[host]}" for host in absent[:10]]
         limit = shlex.quote(":".join(["cluster", *(f"!{host}" for host in absent)]))
         without = f", or train without {listed(absent)}: --limit {limit}" if reached and not asked else "."
-        raise MusterError("\n".join([*lines, f"Nothing was started. Wait for the nodes or mend SSH{without}"]))
+        raise MusterError("\n".join([*lines, f"Nothing was started. Wait for the nodes or fix SSH{without}"]))
     if needed == len(reached):
         return reached
     keys = rank_keys({host: read_overrides(host, probed.host_variables) for host, probed in reached.items()})

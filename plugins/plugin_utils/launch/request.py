@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import time
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ...module_utils.common.errors import MusterError
@@ -14,13 +13,25 @@ from . import sources
 from .job import Job
 
 
-@dataclass(frozen=True)
-class LaunchRequest:
-    name: str
-    source: str | None  # the digest of a tree
+def job_name(job: Job) -> str:
+    """`launch_name`, or a name made from the job and the time."""
+    if name := job.settings["launch_name"]:
+        return str(name)
+    workload = chosen_workload(job.settings)
+    program = workload.name if workload else job.script[-1] if job.script else "job"
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", PurePosixPath(program).name.removesuffix(".py")).strip("-")[:32] or "job"
+    return f"{stem}-{time.strftime('%m%d-%H%M')}-{os.urandom(2).hex()}"
 
 
-def make_request(job: Job) -> tuple[LaunchRequest, sources.Sources]:
+def sources_key(job: Job) -> str:
+    """A hash of all that `collect_sources` depends on, so that hosts can share its result."""
+    values = [job.settings[name] for name in ("launch_src", "launch_src_limit", "launch_task", "train_workload")]
+    flags = [bool(job.settings[f"launch_{name}"]) for name in ("workdir", "prepare", "prepare_once", "command")]
+    return hashlib.sha256(repr([values, flags, job.script]).encode()).hexdigest()
+
+
+def collect_sources(job: Job) -> tuple[str | None, sources.Sources]:
+    """Hash the controller's files that the job needs. Returns their tree's digest, if there are any, and the blobs."""
     settings, workload = job.settings, chosen_workload(job.settings)
     found = sources.bundled(workload.source) if workload and workload.source else {}
     cache_file = None
@@ -37,10 +48,7 @@ def make_request(job: Job) -> tuple[LaunchRequest, sources.Sources]:
         source = blobs.add(found, cache_file) if found else None
     except OSError as error:
         raise MusterError(f"launch_src could not be read: {error}") from None
-    name = settings["launch_name"] or _generated_name(
-        workload.name if workload else job.script[-1] if job.script else "job"
-    )
-    return LaunchRequest(name, source), blobs
+    return source, blobs
 
 
 def _standalone_script(job: Job, found: sources.Found) -> sources.Found:
@@ -67,8 +75,3 @@ def _standalone_script(job: Job, found: sources.Found) -> sources.Found:
 def _digest_cache(folder: Path) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     return cache / "muster" / f"digests-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}.json"
-
-
-def _generated_name(job: str) -> str:
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", PurePosixPath(job).name.removesuffix(".py")).strip("-")[:32] or "job"
-    return f"{stem}-{time.strftime('%m%d-%H%M')}-{os.urandom(2).hex()}"

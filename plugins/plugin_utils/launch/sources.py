@@ -14,7 +14,7 @@ from ...module_utils.common.files import read_json, write_json
 from ...module_utils.storage import tar_bundle
 from ...module_utils.storage.blobs import Tree, digest_of, encode_tree
 from ...module_utils.storage.trees import plain_mode, walk
-from ..ansible_ext import desk
+from ..ansible_ext.play_state import temp_path
 from ..setup.git_files import list_files
 from ..text.names import listed
 
@@ -48,8 +48,9 @@ class Sources:
             write_json(cache_file, kept)
         encoded = encode_tree(tree)
         digest = hashlib.sha256(encoded).hexdigest()
-        desk.path("tree", digest).write_bytes(encoded)
-        self.blobs[digest] = (str(desk.path("tree", digest)), len(encoded))
+        tree_file = temp_path(f"tree-{digest}")
+        tree_file.write_bytes(encoded)
+        self.blobs[digest] = (str(tree_file), len(encoded))
         return digest
 
     def size(self, digests: Iterable[str]) -> int:

@@ -1,11 +1,11 @@
-"""The steps that all playbooks about runs share."""
+"""The base action of the roles that work on runs: list the runs, choose one, collect its logs and record it."""
 
 from pathlib import Path, PurePosixPath
 
 from ...module_utils.common.run_model import Cause, NodeStatus, Run, is_live
 from ...module_utils.operations.control import LogChunk
-from ..ansible_ext import desk
 from ..ansible_ext.action import CALL_TIMEOUT, NodeAction, Result, Unreachable
+from ..ansible_ext.play_state import PerHost, PlayState, Shared
 from ..config.settings import controller_path
 from ..config.typos import check_spelling
 from ..text.names import listed
@@ -15,20 +15,32 @@ from .record import Record, make_record
 from .screen import text_of
 
 
+class RunsState(PlayState):
+    runs = PerHost[dict[str, NodeStatus]]()  # by name
+    unreachable = PerHost[str]()  # the reason
+    run = Shared[Run]()  # the chosen one
+    status = PerHost[NodeStatus]()  # the newest that is known of the chosen run
+
+
 class RunsAction(NodeAction):
+    state = RunsState()
+    FIRST_STEP = "list"
+
     def step_list(self) -> Result:
         """Ask each node for its runs. One that cannot answer is reported, and the others go on."""
-        check_spelling("launch", self.variables)
-        try:
-            runs = self.call("run_list", self.home_args(self.settings("common")), timeout=CALL_TIMEOUT)["runs"]
-        except Unreachable as error:
-            runs = str(error)
-        desk.put("runs", runs, self.host)
+        with self.refusing_once():
+            check_spelling("launch", self.variables)
+            home = self.home_args(self.settings("common"))
+        if self.host not in self.state.refusals:
+            try:
+                self.state.runs[self.host] = self.call("run_list", home, timeout=CALL_TIMEOUT)["runs"]
+            except Unreachable as error:
+                self.state.unreachable[self.host] = str(error)
         return {}
 
     def catalog(self) -> Catalog:
         self.warn_of_typos("common", "status")  # they choose the home and the run
-        catalog = Catalog.of({host: desk.get("runs", host) for host in self.hosts})
+        catalog = Catalog.of(self.state.runs.all(), self.state.unreachable.all())
         if catalog.unreachable:
             self.warn(f"{listed(catalog.unreachable)} cannot be reached: {next(iter(catalog.unreachable.values()))}")
         return catalog
@@ -38,45 +50,45 @@ class RunsAction(NodeAction):
         name = self.variable("launch_name")
         return None if name is None else str(name)
 
-    def choose(self, info: RunInfo | None) -> None:
-        """Leave the run for the next steps, which find their node's part with `chosen`."""
-        desk.put("chosen", info.run if info else None)
-        for host in self.hosts:
-            desk.put("chosen status", info.statuses.get(host) if info else None, host)
+    def choose(self, info: RunInfo) -> None:
+        """Store the run, and each host's status of it, for the next steps."""
+        self.state.run = info.run
+        for host, status in info.statuses.items():
+            self.state.status[host] = status
 
-    def chosen(self) -> tuple[Run | None, NodeStatus | None]:
-        return desk.get("chosen"), desk.get("chosen status", self.host)
+    @property
+    def status(self) -> NodeStatus | None:
+        """This host's status of the chosen run, if it took part and could be asked."""
+        return self.state.status.get(self.host)
 
-    def archive(self, run: Run) -> Archive:
-        return Archive(controller_path(self.settings("common")["muster_output"]), run)
+    def archive(self) -> Archive:
+        return Archive(controller_path(self.settings("common")["muster_output"]), self.state.run)
 
-    def collect_chosen(self, stop: bool = False) -> None:
-        run, status = self.chosen()
-        if run and status:
-            self.collect(run, status["folder"], stop)
-        else:
-            runs = desk.get("runs", self.host)
-            self.keep_view(runs if isinstance(runs, str) else None)
+    def collect(self, folder: str, stop: bool = False, settle: float = 0) -> None:
+        """Copy what is new in the host's logs, and refresh its status.
 
-    def collect(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> None:
-        """Bring home what is new in the host's logs. With `stop` or `settle`, first wait for the job to end there."""
-        status = self._collect_log(run, folder, stop, settle)
-        for member in status["members"] if status and not isinstance(status, str) else ():
-            self._collect_log(run, member["folder"])
-        self.keep_view(status)
+        With `stop`, stop the job first. With `settle`, wait so many seconds for it to end on this host.
+        """
+        self.state.status.discard(self.host)
+        try:
+            if status := self._collect_log(folder, stop, settle):
+                self.state.status[self.host] = status
+                for member in status["members"]:
+                    self._collect_log(member["folder"])
+        except Unreachable as error:
+            if self.host not in self.state.status:
+                self.state.unreachable[self.host] = str(error)
 
-    def _collect_log(self, run: Run, folder: str, stop: bool = False, settle: float = 0) -> NodeStatus | str | None:
-        archive, node = self.archive(run), PurePosixPath(folder).name
+    def _collect_log(self, folder: str, stop: bool = False, settle: float = 0) -> NodeStatus | None:
+        """Returns None if the folder does not hold this run."""
+        archive, node, run_id = self.archive(), PurePosixPath(folder).name, self.state.run["id"]
         offset = archive.open_log(node)
-        end = None  # a job that floods its log must not keep us here for ever
+        end = None  # fixed at the first answer, so that a job that floods its log cannot keep us here
         while True:
-            most = 10 if stop else settle
-            wait = {"until": "ended", "least": 0, "most": most}
-            args = {"folder": folder, "id": run["id"], "offset": offset, "stop": stop, "wait": wait, "dumps": True}
-            try:
-                answer = self.call("run_read", args, timeout=CALL_TIMEOUT + most)
-            except Unreachable as error:
-                return str(error)
+            seconds = 10 if stop else settle
+            wait = {"until": "ended", "least": 0, "most": seconds}
+            args = {"folder": folder, "id": run_id, "offset": offset, "stop": stop, "wait": wait, "dumps": True}
+            answer = self.call("run_read", args, timeout=CALL_TIMEOUT + seconds)
             chunk: LogChunk | None = answer["chunk"]
             if chunk is None:
                 return None
@@ -90,18 +102,11 @@ class RunsAction(NodeAction):
                 if offset >= end or not data:
                     return status
 
-    def keep_view(self, status: NodeStatus | str | None) -> None:
-        """Store the node's status for `save_record`, or the reason why it cannot be reached."""
-        desk.put("status", status, self.host)
-
-    def save_record(self, run: Run, aborted: Cause | None = None) -> tuple[Record, Path]:
-        answers = {host: desk.get("status", host) for host in self.hosts}
-        statuses = {host: status for host, status in answers.items() if status and not isinstance(status, str)}
-        record = make_record(
-            run, statuses, {host for host, status in answers.items() if isinstance(status, str)}, aborted
-        )
-        archive = self.archive(run)
+    def save_record(self, aborted: Cause | None = None) -> tuple[Record, Path]:
+        """Write run.json from the hosts' statuses. Returns the record and its folder."""
+        run, statuses, archive = self.state.run, self.state.status.all(), self.archive()
+        record = make_record(run, statuses, set(self.state.unreachable.all()), aborted)
         for node in record["nodes"]:
-            archive.open_log(node["name"])  # an earlier run's must not pass for this one's
+            archive.open_log(node["name"])  # moves an earlier run's log away, even if this node sent none
         from_head = bool(statuses and (record["slurm"] or run["nodes"][0] in statuses))
         return archive.save_record(record, from_head), archive.folder

@@ -38,15 +38,14 @@ class Catalog:
     unreachable: dict[str, str]
 
     @classmethod
-    def of(cls, answers: dict[str, dict[str, NodeStatus] | str]) -> "Catalog":
-        """From each node's runs by name, or the reason why it could not be asked."""
-        unreachable = {host: why for host, why in answers.items() if isinstance(why, str)}
-        if len(unreachable) == len(answers):
-            host, why = next(iter(unreachable.items()))
-            raise MusterError(f"No node can be reached. {host}: {why}")
+    def of(cls, runs_by_host: dict[str, dict[str, NodeStatus]], unreachable: dict[str, str]) -> "Catalog":
+        """`unreachable` has the reason for each host that could not be asked."""
+        if not runs_by_host:
+            host, reason = next(iter(unreachable.items()))
+            raise MusterError(f"No node can be reached. {host}: {reason}")
         runs: dict[str, RunInfo] = {}
-        for host, statuses in answers.items():
-            for status in () if isinstance(statuses, str) else statuses.values():
+        for host, statuses in runs_by_host.items():
+            for status in statuses.values():
                 run = status["state"]["run"]
                 if not (status["slurm"] and run["id"] in runs):  # every host that shares the home sees such a run
                     runs.setdefault(run["id"], RunInfo(run)).statuses[host] = status

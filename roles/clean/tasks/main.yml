@@ -1,27 +1,28 @@
 ---
-- name: The nodes have listed their runs
+- name: List the runs
   muster.cluster.clean:
     step: list
+  register: __clean
 
-- name: The ended runs are known
+- name: Find the runs that have ended
   muster.cluster.clean:
     step: choose
-  run_once: true
+  run_once: "{{ __clean.joined is defined }}"
 
-- name: The disk use is measured
+- name: Measure the disk use
   muster.cluster.clean:
     step: measure
 
-- name: The removal is agreed
+- name: Confirm the removal
   muster.cluster.clean:
     step: ask
-  run_once: true
+  run_once: "{{ __clean.joined is defined }}"
 
-- name: Ended runs and unused environments are gone
+- name: Remove ended runs and unused environments
   muster.cluster.clean:
     step: remove
 
-- name: The removal is done
+- name: Report the removal
   muster.cluster.clean:
     step: report
-  run_once: true
+  run_once: "{{ __clean.joined is defined }}"

@@ -1,12 +1,13 @@
 ---
-- name: The nodes have listed their runs
+- name: List the runs
   muster.cluster.fetch:
     step: list
+  register: __fetch
 
-- name: The run is chosen
+- name: Choose the run
   muster.cluster.fetch:
     step: choose
-  run_once: true
+  run_once: "{{ __fetch.joined is defined }}"
 
 - name: List the saves
   muster.cluster.fetch:
@@ -15,26 +16,26 @@
 - name: Choose the saves to fetch
   muster.cluster.fetch:
     step: plan
-  run_once: true
+  run_once: "{{ __fetch.joined is defined }}"
 
-- name: The files are listed
+- name: List the files
   muster.cluster.fetch:
-    step: offer
+    step: manifest
 
-- name: Each file has one node to come from
+- name: Choose a node for each file
   muster.cluster.fetch:
     step: assign
-  run_once: true
+  run_once: "{{ __fetch.joined is defined }}"
 
-- name: The files are here and verified
+- name: Download and verify the files
   muster.cluster.fetch:
     step: download
 
-- name: Nothing is missing
+- name: Report what was fetched
   muster.cluster.fetch:
     step: report
-  run_once: true
+  run_once: "{{ __fetch.joined is defined }}"
 
-- name: The nodes know that the checkpoint is home
+- name: Mark the checkpoint as fetched
   muster.cluster.fetch:
     step: mark

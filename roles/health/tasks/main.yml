@@ -1,13 +1,18 @@
 ---
-- name: The checks are chosen
+- name: Start the health check
+  muster.cluster.health:
+    step: join
+  register: __health
+
+- name: Choose the checks
   muster.cluster.health:
     step: choose
-  run_once: true # noqa: run-once[task] (a bad variable is refused once)
+  run_once: "{{ __health.joined is defined }}"
 
-- name: The nodes have been read
+- name: Probe the nodes
   muster.cluster.health:
     step: read
 
 # A `when` would print a skipped task for each host, and cost about as much as running it.
-- name: The nodes are judged
+- name: Judge the nodes
   ansible.builtin.import_tasks: "{{ 'second_call' if health_second_call is defined and health_second_call | bool else 'report' }}.yml"

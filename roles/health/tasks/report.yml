@@ -1,5 +1,5 @@
 ---
-- name: The nodes are healthy
+- name: Judge the nodes and write the report
   muster.cluster.health:
     step: report
-  run_once: true # noqa: run-once[task] (nodes are compared with their peers)
+  run_once: "{{ __health.joined is defined }}"

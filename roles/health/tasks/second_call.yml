@@ -1,12 +1,12 @@
 ---
-- name: Each node has its neighbours
+- name: Choose each node's neighbours
   muster.cluster.health:
     step: pair
-  run_once: true # noqa: run-once[task] (the fabric is the subnet that all nodes share)
+  run_once: "{{ __health.joined is defined }}"
 
-- name: The nodes have tried their neighbours
+- name: Connect to the neighbours
   muster.cluster.health:
     step: reach
 
-- name: The nodes are judged
+- name: Judge the nodes
   ansible.builtin.import_tasks: report.yml

@@ -1,41 +1,37 @@
 ---
-- name: The job runs on all nodes or on none
+- name: Run the job on all nodes or on none
   any_errors_fatal: true
   block:
-    - name: The job's files are found
+    - name: Probe the nodes
       muster.cluster.launch:
-        step: request
-      run_once: true
+        step: probe
+      register: __launch
 
-    - name: The nodes are probed
-      muster.cluster.launch:
-        step: survey
-
-    - name: The nodes are fit and have their ranks
+    - name: Check and rank the nodes
       muster.cluster.launch:
         step: plan
-      run_once: true
-      register: __launch_plan
+      run_once: "{{ __launch.joined is defined }}"
 
-    - name: The nodes are set up
+    - name: Set up the nodes
       muster.cluster.launch:
         step: setup
 
-    - name: The nodes have their orders
+    - name: Start the supervisors
       muster.cluster.launch:
         step: start
+      register: __launch_start
 
-    - name: The job runs
+    - name: Follow the job
       muster.cluster.launch:
         step: follow
-      run_once: true
-      delegate_to: "{{ __launch_plan.node_0 }}"
+      run_once: "{{ __launch.joined is defined }}"
+      delegate_to: "{{ __launch_start.node_0 | default(inventory_hostname) }}"
 
-    - name: The logs are here
+    - name: Collect the logs
       muster.cluster.launch:
         step: collect
 
-    - name: The run is recorded
+    - name: Record the run
       muster.cluster.launch:
         step: record
-      run_once: true
+      run_once: "{{ __launch.joined is defined }}"

@@ -1,18 +1,19 @@
 ---
-- name: The nodes have listed their runs
+- name: List the runs
   muster.cluster.logs:
     step: list
+  register: __logs
 
-- name: The run is chosen
+- name: Choose the run
   muster.cluster.logs:
     step: choose
-  run_once: true
+  run_once: "{{ __logs.joined is defined }}"
 
-- name: The last lines are read
+- name: Read the last lines
   muster.cluster.logs:
     step: read
 
-- name: The output is shown
+- name: Show the output
   muster.cluster.logs:
     step: show
-  run_once: true
+  run_once: "{{ __logs.joined is defined }}"

@@ -1,16 +1,14 @@
 ---
-- name: The nodes have listed their runs
+- name: List the runs
   muster.cluster.sample:
     step: list
+  register: __sample
 
-- name: The run is chosen
+- name: Choose the run
   muster.cluster.sample:
     step: choose
-  run_once: true
-  register: __sample_run
+  run_once: "{{ __sample.joined is defined }}"
 
-- name: The model has written some text
+- name: Sample the model
   muster.cluster.sample:
     step: sample
-  run_once: true
-  delegate_to: "{{ __sample_run.node_0 }}"

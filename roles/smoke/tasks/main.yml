@@ -1,9 +1,5 @@
 ---
-- name: The settings are valid
-  muster.cluster.node_setup:
-    step: plan_smoke
-  run_once: true  # noqa: run-once[task]
-
-- name: The nodes are ready to train the smoke model
+- name: Set up the smoke workload
   muster.cluster.node_setup:
     step: build
+    target: smoke

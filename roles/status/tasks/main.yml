@@ -1,18 +1,19 @@
 ---
-- name: The nodes have listed their runs
+- name: List the runs
   muster.cluster.status:
     step: list
+  register: __status
 
-- name: The run is chosen
+- name: Choose the run
   muster.cluster.status:
     step: choose
-  run_once: true
+  run_once: "{{ __status.joined is defined }}"
 
-- name: The logs are here
+- name: Collect the logs
   muster.cluster.status:
     step: collect
 
-- name: The run is recorded
+- name: Record the run
   muster.cluster.status:
     step: report
-  run_once: true
+  run_once: "{{ __status.joined is defined }}"

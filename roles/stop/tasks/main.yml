@@ -1,18 +1,19 @@
 ---
-- name: The nodes have listed their runs
+- name: List the runs
   muster.cluster.stop:
     step: list
+  register: __stop
 
-- name: The run is chosen
+- name: Choose the run
   muster.cluster.stop:
     step: choose
-  run_once: true
+  run_once: "{{ __stop.joined is defined }}"
 
-- name: The job has stopped
+- name: Stop the job
   muster.cluster.stop:
     step: stop
 
-- name: The run is recorded
+- name: Record the run
   muster.cluster.stop:
     step: report
-  run_once: true
+  run_once: "{{ __stop.joined is defined }}"
