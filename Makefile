@@ -29,7 +29,7 @@ lint: install .venv/.dev
 	mypy
 	ansible-lint
 
-## Write docs/variables.md from the roles' argument specs.
+## Write docs/variables.md and each role's README from the roles' argument specs.
 docs: install .venv/.dev
 	PYTHONPATH=tests python -m support.reference
 
@@ -56,3 +56,4 @@ COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header 
 lock:
 	$(COMPILE) --group dev -o requirements-dev.lock
 	$(COMPILE) --constraint requirements-dev.lock -o requirements.lock
+	$(COMPILE) --group galaxy -o requirements-galaxy.lock

@@ -18,6 +18,7 @@ dependencies: {}
 build_ignore:
   - .*
   - collections
+  - context
   - dist
   - molecule
   - runs
@@ -25,5 +26,6 @@ build_ignore:
   - "*.lock"
   - Makefile
   - ansible.cfg
+  - execution-environment.yml
   - pyproject.toml
   - requirements.yml

@@ -58,5 +58,16 @@ def torch_env_with(*requirements):
     return cached("torch-with", (sorted(requirements), borrowed), install)
 
 
+def galaxy_env():
+    """A virtual environment with galaxy-importer, ansible-builder and ansible-test."""
+    lock = ROOT / "requirements-galaxy.lock"
+
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        _pip("--python", folder / "bin/python", "install", "--no-compile", "--requirement", lock)
+
+    return cached("galaxy", (lock.read_text(), sys.version, ROOT), install)
+
+
 def _pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments], check=True)
