@@ -12,7 +12,7 @@ from typing import Any
 from ..module_utils.benchmark.facts import BenchmarkFacts
 from ..module_utils.benchmark.model import RoundSpec, TestCase, TestKind
 from ..module_utils.common.errors import MusterError
-from ..plugin_utils.ansible_ext import desk
+from ..plugin_utils.ansible_ext import desk, node_bundle
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.benchmark import node_config
@@ -40,8 +40,8 @@ class ActionModule(NodeAction):
 
     def step_survey(self) -> Result:
         desk.put("lost", None, self.host)
-        if found := self._ask("benchmark_survey", environment_args(self.settings(*ROLES))):
-            desk.put("surveyed", (found["survey"], self.given(HOST_VARIABLES)), self.host)
+        if found := self._ask("benchmark_facts", environment_args(self.settings(*ROLES))):
+            desk.put("surveyed", (found["facts"], self.given(HOST_VARIABLES)), self.host)
         return {}
 
     def step_admit(self) -> Result:
@@ -106,14 +106,6 @@ class ActionModule(NodeAction):
         desk.put("tournament", scheduler)
         return {}
 
-    def step_introduce(self) -> Result:
-        """The leader of an mpirun makes its key, and the others say how to log in to them."""
-        if test := self._mpirun_test():
-            is_leader = test["members"][0]["name"] == self.host
-            address = None if is_leader else desk.get("entrant", self.host).placement.fabric_address
-            desk.put("introduction", self._in_round("introduce", {"address": address}), self.host)
-        return {}
-
     def step_start(self) -> Result:
         tests: list[TestCase] = desk.get("tests", self.host)
         if not tests or desk.get("lost", self.host):
@@ -123,25 +115,16 @@ class ActionModule(NodeAction):
             "tests": tests,
             "config": node_config.node_config(desk.get("entrant", self.host), read_options(self.settings(*ROLES))),
             "connect_timeout": 120 + 5 * len(self.hosts),
-            "public_key": None,
-            "logins": [],
-            "cannot_mpirun": None,
+            "token": desk.get("benchmark-token"),
         }
-        if test := self._mpirun_test():
-            leader, *others = (member["name"] for member in test["members"])
-            if leader == self.host:
-                own["logins"] = [desk.get("introduction", name).get("login") for name in others]
-            else:
-                own["public_key"] = desk.get("introduction", leader).get("public_key")
-            own["cannot_mpirun"] = desk.get("introduction", self.host).get("problem")
-        started = self._in_round("start", {"orders": own, "token": desk.get("benchmark-token")})
+        started = self._in_round("start", {"spec": own, "library": node_bundle.VERSION})
         desk.path("last-start").touch()
         return {"changed": bool(started)}
 
     def step_collect(self) -> Result:
         if desk.get("tests", self.host) and not desk.get("lost", self.host):
             since = time.time() - desk.path("last-start").stat().st_mtime
-            desk.put("accounts", self._in_round("collect", {"since": since}).get("accounts", []), self.host)
+            desk.put("accounts", self._in_round("collect", {"since_last_start": since}).get("results", []), self.host)
         return {}
 
     def step_report(self) -> Result:
@@ -164,7 +147,7 @@ class ActionModule(NodeAction):
             return {}
 
     def _in_round(self, do: str, args: dict[str, Any]) -> Result:
-        return self._ask("benchmark_round", {"do": do, "round": desk.get("round"), **args})
+        return self._ask(f"benchmark_{do}", {"round": desk.get("round"), **args})
 
     def _lost(self) -> dict[str, str]:
         return {host: why for host in self.hosts if (why := desk.get("lost", host))}
@@ -176,10 +159,6 @@ class ActionModule(NodeAction):
         if scheduler.running:
             scheduler.record({host: desk.get("accounts", host) for host in self.hosts})
         return scheduler
-
-    def _mpirun_test(self) -> TestCase | None:
-        tests: list[TestCase] = desk.get("tests", self.host)
-        return next((test for test in tests if test["kind"] == "nccl_tests" and len(test["members"]) > 1), None)
 
     def _write_logs(self, scheduler: BenchmarkScheduler) -> None:
         try:

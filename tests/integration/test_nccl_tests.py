@@ -1,4 +1,4 @@
-"""The role nccl_tests, and all_reduce_perf through the real mpirun and sshd. The program itself is a stand-in."""
+"""Test the role nccl_tests, and all_reduce_perf under the real mpirun. The program itself is a stand-in."""
 
 import re
 
@@ -28,6 +28,12 @@ def gpu_lab(make_lab, hosts, **options):
         (host.home / ".ssh").mkdir(exist_ok=True)
         (host.home / ".ssh/authorized_keys").write_text(OWN_KEYS)
     return lab
+
+
+def ssh_files(lab):
+    """A file that is changed and then restored has a new ctime, and so has the folder if a file came and went."""
+    paths = [host.home / name for host in lab.hosts for name in (".ssh", ".ssh/authorized_keys")]
+    return [(path.stat().st_ino, path.stat().st_ctime_ns) for path in paths]
 
 
 def assert_no_key_is_left(lab):
@@ -60,8 +66,9 @@ def test_the_role_builds_once_for_the_nodes_gpu_and_the_jobs_nccl(make_lab, vari
     assert found.returncode == 0 and "changed=0" in found.stdout
 
 
-def test_mpirun_reaches_every_gpu_over_ipv6_with_a_key_that_is_then_gone(make_lab, variables):
+def test_mpirun_reaches_every_gpu_over_ipv6_and_authorized_keys_is_untouched(make_lab, variables):
     lab = gpu_lab(make_lab, 3, shared_home=True)
+    before = ssh_files(lab)
 
     run = benchmark(lab, "--forks=2", benchmark_tests=["nccl_tests"], muster_home="~/my home", **variables)
 
@@ -70,6 +77,7 @@ def test_mpirun_reaches_every_gpu_over_ipv6_with_a_key_that_is_then_gone(make_la
     assert ("node-2", "nccl_tests_node", "370 GB/s at 4.29 GB over 2 ranks") in run.findings("pass")
     ranks = re.findall(r"Rank +\d on (.*)", run.log("node-0").partition("Round 3")[2])
     assert ranks == [f"node-{index} with =fab{index}" for index in (0, 0, 1, 1, 2, 2)]
+    assert ssh_files(lab) == before
     assert_no_key_is_left(lab)
 
 

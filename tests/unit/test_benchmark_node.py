@@ -1,12 +1,18 @@
-"""What a benchmark reads of a node, and how its agents meet."""
+"""Test what a benchmark reads from a node, and how its agents connect."""
 
-import json
+import asyncio
 import socket
-import threading
 
-from ansible_collections.muster.cluster.plugins.module_utils.benchmark import peers, topology
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.benchmark import topology
+from ansible_collections.muster.cluster.plugins.module_utils.benchmark.peers import (
+    PeerGroup,
+    PeerUnavailable,
+    connect_peers,
+)
 from ansible_collections.muster.cluster.plugins.module_utils.common.ports import listen
 from ansible_collections.muster.cluster.plugins.module_utils.mpi import installs
+from ansible_collections.muster.cluster.plugins.module_utils.rpc import protocol
 
 
 def write(root, files):
@@ -53,19 +59,52 @@ def test_hpcx_is_found_off_the_path_and_gets_its_libraries(tmp_path, monkeypatch
     }
 
 
+async def connect(names, before=None):
+    """A connected group for each name, all on loopback. `before` runs while the leader waits for its peers."""
+    listeners = [listen("127.0.0.1") for _ in names]
+    address, port = listeners[0].getsockname()
+    test = {"id": 0, "members": [{"name": name, "address": address, "port": port} for name in names]}
+    groups = [PeerGroup(test, name) for name in names]
+    leader, *others = (
+        connect_peers(listener, [group], "token", lambda: False)
+        for listener, group in zip(listeners, groups, strict=True)
+    )
+    waiting = asyncio.ensure_future(leader)
+    if before:
+        await before(address, port)
+    await asyncio.gather(waiting, *others)
+    return groups
+
+
 def test_a_caller_without_the_token_takes_no_members_place():
-    listener = listen("127.0.0.1", 0)
-    address, port = listener.getsockname()
-    test = {"members": [{"name": name, "address": address, "port": port} for name in "ab"]}
-    leader, member = peers.PeerGroup(test, "a"), peers.PeerGroup(test, "b")
-    for greeting in (b"GET / HTTP/1.1\n", json.dumps({"proof": "old", "test": 0, "node": "b"}).encode() + b"\n"):
-        with socket.create_connection((address, port)) as stranger:
-            stranger.sendall(greeting)
-    peers.connect_peers(listen("127.0.0.1", 0), {0: member}, "b", "token", lambda: False)
-    peers.connect_peers(listener, {0: leader}, "a", "token", lambda: False)
-    other = threading.Thread(target=member.all_gather, args=["from b"])
-    other.start()
-    assert leader.all_gather("from a") == ["from a", "from b"]
-    other.join()
-    leader.close()
-    member.close()
+    async def call_without_the_token(address, port):
+        with socket.create_connection((address, port)) as other_program:
+            other_program.sendall(b"GET / HTTP/1.1\n")
+        with pytest.raises(protocol.BROKEN):
+            await protocol.dial(address, port, "an earlier round's token", "0/b", 30)
+
+    async def main():
+        leader, member = await connect("ab", before=call_without_the_token)
+        values = await asyncio.gather(leader.all_gather("from a"), member.all_gather("from b"))
+        assert values == [["from a", "from b"]] * 2
+        await asyncio.gather(leader.close(), member.close())
+
+    asyncio.run(main())
+
+
+def test_a_failure_counts_until_the_next_barrier_and_a_lost_member_is_named():
+    async def main():
+        groups = leader, second, third = await connect("abc")
+        second.report_failure()
+        while not leader.peer_failed():
+            await asyncio.sleep(0.01)
+        third.report_failure()  # it arrives after the leader's programs have ended
+        await asyncio.gather(*(group.all_gather() for group in groups))
+        assert not leader.peer_failed()
+
+        await second.close()
+        with pytest.raises(PeerUnavailable, match="b closed the connection"):
+            await leader.all_gather()
+        await asyncio.gather(leader.close(), third.close())
+
+    asyncio.run(main())

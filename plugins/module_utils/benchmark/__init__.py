@@ -1,1 +1,1 @@
-"""Running benchmarks on a node, and reading what their programs print."""
+"""Run benchmark tests on a node, and parse the output of their programs."""

@@ -13,9 +13,9 @@ from ..probe.crusoe_image import discover
 from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs import state
-from .peers import free_port
 from .perftest import BANDWIDTH, LATENCY
 from .rounds import is_benchmarking
+from .runner import free_port
 
 
 class BenchmarkFacts(TypedDict):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from ..diagnosis.transport import Transport
-from ..mpi.access import Login
 
 TestKind = Literal["perftest", "torch", "nccl_tests"]
 
@@ -58,9 +57,7 @@ class RoundSpec(TypedDict):
     tests: list[TestCase]
     config: NodeConfig
     connect_timeout: float  # for the other nodes' agents to be started
-    public_key: str | None  # lets the leader's mpirun in
-    logins: list[Login]  # for that leader: the other members'
-    cannot_mpirun: str | None  # why this node has no key, or no login
+    token: str  # authenticates the agents to each other
 
 
 class ProgramResult(TypedDict):

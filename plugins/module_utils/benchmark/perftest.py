@@ -1,4 +1,4 @@
-"""perftest between two nodes on one rail: bandwidth in each direction, then latency."""
+"""Run perftest between two nodes on one rail: bandwidth in each direction, then latency."""
 
 from __future__ import annotations
 
@@ -11,15 +11,14 @@ from ..probe import kernel
 from ..probe.gpus import has_peer_memory
 from ..probe.programs import Program
 from . import topology
-from .peers import free_port
 from .perftest_output import read_perftest
 from .perftest_relay import LOOPBACK, HandshakeRelay
-from .runner import TestRunner
+from .runner import RunningProgram, TestRunner, free_port
 
 BANDWIDTH, LATENCY = "ib_write_bw", "ib_write_lat"
-# Runs are labelled with what they test and with the place of the member that sends: "gpu 0", "latency 0".
+# A program's label is its mode and the index of the member that sends: "gpu 0", "latency 0".
 GPU_MODE, HOST_MODE, LATENCY_MODE = "gpu", "host", "latency"
-LISTENING = "0A"
+TCP_LISTEN = "0A"  # the state in /proc/net/tcp
 
 
 class PerftestFeatures(TypedDict):
@@ -28,82 +27,92 @@ class PerftestFeatures(TypedDict):
     gids: dict[str, int]
 
 
-def run_perftest(runner: TestRunner) -> None:
+async def run_perftest(runner: TestRunner) -> None:
     pair = _PerftestPair(runner)
-    sound = pair.in_both_directions(GPU_MODE) if pair.cuda else None
-    # Host memory tells a bad link from a GPU that the adapter cannot reach, or not quickly.
-    if sound is None or sound < runner.test["enough_gbps"]:
-        sound = pair.in_both_directions(HOST_MODE)
-    if sound is not None:  # on a dead link, ib_write_lat would wait for ever
-        pair.measure(LATENCY_MODE, 0)
+    await pair.negotiate()
+    gbps = await pair.measure_both_directions(GPU_MODE) if pair.use_cuda else None
+    # A test in host memory tells a bad link from a slow or missing path between the GPU and the adapter.
+    if gbps is None or gbps < runner.test["enough_gbps"]:
+        gbps = await pair.measure_both_directions(HOST_MODE)
+    if gbps is not None:  # on a dead link, ib_write_lat would wait for ever
+        await pair.measure(LATENCY_MODE, sender=0)
 
 
 class _PerftestPair:
     def __init__(self, runner: TestRunner) -> None:
-        self.runner, self.group = runner, runner.group
-        self.device, _, port = runner.test["ports"][self.group.place].partition(":")
-        # Debian 12's build exits with 1 after its help.
-        self.usage = Program([BANDWIDTH, "--help"], 60).result()[1]
-        own: PerftestFeatures = {
-            "ipv6": "--ipv6-addr" in self.usage,
-            "cuda": "--use_cuda=" in self.usage and runner.config["gpus"] > 0,
-            "gids": topology.roce_gids(self.device, port),
+        self._runner, self._group = runner, runner.group
+        self._device, _, self._port = runner.test["ports"][runner.group.index].partition(":")
+        _, self._help = Program([BANDWIDTH, "--help"], 60).result()  # Debian 12's build then exits with 1
+        self._common_args = ["-d", self._device, "-i", self._port, "-F"]
+        self._use_relay = False
+        self.use_cuda = False
+
+    async def negotiate(self) -> None:
+        """Choose the options that both ends support."""
+        local: PerftestFeatures = {
+            "ipv6": "--ipv6-addr" in self._help,
+            "cuda": "--use_cuda=" in self._help and self._runner.config["gpus"] > 0,
+            "gids": topology.roce_gids(self._device, self._port),
         }
-        both: list[PerftestFeatures] = self.group.all_gather(own)
-        self.cuda = all(end["cuda"] for end in both)
-        self.common = ["-d", self.device, "-i", port, "-F"]
-        if kinds := [kind for kind in topology.GID_KINDS if all(kind in end["gids"] for end in both)]:
-            self.common += ["-x", str(own["gids"][kinds[0]])]
-        over_ipv6 = ":" in self.group.leader["address"]
-        self.relayed = over_ipv6 and not all(end["ipv6"] for end in both)
-        self.common += ["--ipv6-addr"] * (over_ipv6 and not self.relayed)
+        ends: list[PerftestFeatures] = await self._group.all_gather(local)
+        self.use_cuda = all(end["cuda"] for end in ends)
+        if kinds := [kind for kind in topology.GID_KINDS if all(kind in end["gids"] for end in ends)]:
+            self._common_args += ["-x", str(local["gids"][kinds[0]])]
+        if ":" in self._group.leader["address"]:
+            self._use_relay = not all(end["ipv6"] for end in ends)
+            if not self._use_relay:
+                self._common_args.append("--ipv6-addr")
 
-    def in_both_directions(self, memory: str) -> float | None:
-        there = self.measure(memory, 0)
-        back = there and self.measure(memory, 1)
-        return min(there, back) if there and back else None
+    async def measure_both_directions(self, mode: str) -> float | None:
+        """The bandwidth of the slower direction, or None if either one fails."""
+        forward = await self.measure(mode, sender=0)
+        backward = await self.measure(mode, sender=1) if forward else None
+        return min(forward, backward) if forward and backward else None
 
-    def measure(self, mode: str, sender: int) -> float | None:
-        """The sender's figure, which both members get."""
-        sends = self.group.place == sender
-        # Without stdbuf, a program that has to be stopped takes all that it has printed with it.
-        label, argv = f"{mode} {sender}", ["stdbuf", "-oL", *self._command(mode)]
-        with contextlib.closing(HandshakeRelay(self.group)) as relay:
-            if sends:
-                port = self.group.all_gather()[1 - sender]
-                if port is None:
-                    self.group.all_gather()
-                    return None
-                address = LOOPBACK if self.relayed else self.runner.test["members"][1 - sender]["address"]
-                program = self.runner.start(
-                    label, [*argv, "-p", str(relay.await_client() if self.relayed else port), address]
-                )
-            else:
+    async def measure(self, mode: str, sender: int) -> float | None:
+        """Run the client on `sender` and the server on the other member. Both return the client's measurement."""
+        label, receiver = f"{mode} {sender}", 1 - sender
+        # Without stdbuf, the buffered output of a program that has to be killed is lost.
+        argv = ["stdbuf", "-oL", *self._command(mode)]
+        value = None
+        with contextlib.closing(HandshakeRelay(self._group, label)) as relay:
+            if self._group.index == receiver:
                 port = free_port()
-                program = self.runner.start(label, [*argv, "-p", str(port)])
-                # The client does not retry, and a trial connection would use up the server's only one.
-                port = port if self.runner.wait_until(lambda: _listens(port), program) else None
-                if port and self.relayed:
-                    relay.call_server(port)
-                self.group.all_gather(port)
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(program.process.pid, topology.local_cpus(self.device))
-            (run,) = self.runner.attend([program], relay, doomed=port is None)
-        parsed = read_perftest(run["output"])
-        return self.group.all_gather(parsed["gbps"] or parsed["latency_us"])[sender]
+                server = self._runner.start(label, [*argv, "-p", str(port)])
+                # The client does not retry, and a probing connection would use up the only one that the server accepts.
+                listening = await self._runner.wait_until(lambda: _is_listening(port), server)
+                if listening and self._use_relay:
+                    await relay.connect_to_server(port)
+                await self._group.all_gather(port if listening else None)
+                await self._finish(server, already_failed=not listening)
+            elif port := (await self._group.all_gather())[receiver]:
+                address = self._runner.test["members"][receiver]["address"]
+                if self._use_relay:
+                    address, port = LOOPBACK, await relay.listen_for_client()
+                value = await self._finish(self._runner.start(label, [*argv, "-p", str(port), address]))
+            # The relay must stay open until both programs have exited.
+            return (await self._group.all_gather(value))[sender]
+
+    async def _finish(self, program: RunningProgram, already_failed: bool = False) -> float | None:
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(program.process.pid, topology.local_cpus(self._device))
+        (result,) = await self._runner.wait([program], already_failed=already_failed)
+        output = read_perftest(result["output"])
+        return output["gbps"] or output["latency_us"]
 
     def _command(self, mode: str) -> list[str]:
-        config = self.runner.config
-        if mode == LATENCY_MODE:  # perftest cannot poll GPU memory, so this is always in the host's
-            return [LATENCY, *self.common, "-n", "1000", *config["lat_args"]]
-        argv = [BANDWIDTH, *self.common, "--report_gbits", "-s", str(1 << 20), "-q", "2", "-D", "4"]
+        config = self._runner.config
+        if mode == LATENCY_MODE:  # perftest cannot poll GPU memory, so this always uses host memory
+            return [LATENCY, *self._common_args, "-n", "1000", *config["lat_args"]]
+        argv = [BANDWIDTH, *self._common_args, "--report_gbits", "-s", str(1 << 20), "-q", "2", "-D", "4"]
         if mode == GPU_MODE:
-            argv.append(f"--use_cuda={topology.nearest_gpu(self.device, self.runner.test['rail'] or 0)}")
-            argv += ["--use_cuda_dmabuf"] * ("--use_cuda_dmabuf" in self.usage and not has_peer_memory())
+            argv.append(f"--use_cuda={topology.nearest_gpu(self._device, self._runner.test['rail'] or 0)}")
+            if "--use_cuda_dmabuf" in self._help and not has_peer_memory():
+                argv.append("--use_cuda_dmabuf")
         return [*argv, *config["bw_args"]]
 
 
-def _listens(port: int) -> bool:
+def _is_listening(port: int) -> bool:
     tables = (kernel.text(Path("/proc/net", name)) or "" for name in ("tcp", "tcp6"))
     rows = (line.split() for table in tables for line in table.splitlines())
-    return any(row[1].endswith(f":{port:04X}") and row[3] == LISTENING for row in rows)
+    return any(row[1].endswith(f":{port:04X}") and row[3] == TCP_LISTEN for row in rows)

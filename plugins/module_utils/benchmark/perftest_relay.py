@@ -1,12 +1,13 @@
-"""Carries perftest's handshake between nodes that share only IPv6, for releases that speak only IPv4.
+"""Relay perftest's TCP handshake between nodes that share only IPv6, for perftest releases that support only IPv4.
 
-Each end talks to 127.0.0.1, and the bytes cross on the bout's own line. The RDMA traffic does not pass through here.
+Each program talks to 127.0.0.1, and the bytes travel over the agents' connection. RDMA traffic does not use the relay.
 """
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-import socket
+from asyncio import StreamReader, StreamWriter
 
 from .peers import PeerGroup
 
@@ -14,52 +15,38 @@ LOOPBACK = "127.0.0.1"
 
 
 class HandshakeRelay:
-    def __init__(self, group: PeerGroup) -> None:
-        self._meeting = group
-        self._listener: socket.socket | None = None
-        self._local: socket.socket | None = None
-        self._early: list[bytes] = []
+    """One end of the relay. Both ends use the same `stream` name, and an empty message marks the stream's end."""
 
-    def call_server(self, port: int) -> None:
-        self._local = socket.create_connection((LOOPBACK, port))
+    def __init__(self, group: PeerGroup, stream: str) -> None:
+        self._group, self._stream = group, stream
+        self._cleanup = contextlib.ExitStack()
 
-    def await_client(self) -> int:
-        self._listener = socket.create_server((LOOPBACK, 0))
-        self._listener.setblocking(False)
-        return self._listener.getsockname()[1]
+    async def connect_to_server(self, port: int) -> None:
+        self._start(*await asyncio.open_connection(LOOPBACK, port))
 
-    def deliver(self, data: bytes) -> None:
-        """Hand the program what the other one wrote. No bytes stand for the end of the stream."""
-        if self._local is None:
-            self._early.append(data)
-            return
-        with contextlib.suppress(OSError):  # the program has gone, and its exit code says why
-            if data:
-                self._local.sendall(data)
-            else:
-                self._local.shutdown(socket.SHUT_WR)
-
-    def forward(self) -> None:
-        """Send on all that the program has written."""
-        if self._listener and self._local is None:
-            try:
-                self._local = self._listener.accept()[0]
-            except BlockingIOError:
-                return
-            for data in self._early:
-                self.deliver(data)
-        while self._local:
-            try:
-                data = self._local.recv(1 << 14, socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                return
-            except OSError:
-                data = b""
-            self._meeting.tell(data=data.hex())
-            if not data:
-                self.close()
+    async def listen_for_client(self) -> int:
+        """Return the port that the client should connect to."""
+        server = await asyncio.start_server(self._start, LOOPBACK, 0)
+        self._cleanup.callback(server.close)
+        return server.sockets[0].getsockname()[1]
 
     def close(self) -> None:
-        for end in filter(None, (self._listener, self._local)):
-            end.close()
-        self._listener = self._local = None
+        self._cleanup.close()
+
+    def _start(self, reader: StreamReader, writer: StreamWriter) -> None:
+        self._cleanup.callback(writer.close)
+        for copy in (self._to_peer(reader), self._from_peer(writer)):
+            self._cleanup.callback(asyncio.ensure_future(copy).cancel)
+
+    async def _to_peer(self, reader: StreamReader) -> None:
+        with contextlib.suppress(OSError):  # the program has exited, and its exit code says why
+            while data := await reader.read(1 << 14):
+                self._group.send_bytes(self._stream, data)
+        self._group.send_bytes(self._stream, b"")
+
+    async def _from_peer(self, writer: StreamWriter) -> None:
+        with contextlib.suppress(OSError):
+            while data := await self._group.receive_bytes(self._stream):
+                writer.write(data)
+                await writer.drain()
+            writer.write_eof()

@@ -1,126 +1,126 @@
-"""Where one node plays its part in one bout: it starts programs, and sees them end with those of the others."""
+"""Run the programs of one benchmark test on this node, and stop them at the time limit or when a peer's fail."""
 
 from __future__ import annotations
 
+import asyncio
 import os
-import selectors
+import random
 import shlex
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ..common import processes
+from ..common.errors import MusterError
+from ..common.ports import is_free
 from .model import ProgramResult, RoundSpec, TestCase
-from .peers import PeerConnection, PeerGroup
-from .perftest_relay import HandshakeRelay
+from .peers import PeerGroup
+from .rounds import ROUND_VARIABLE, kill_programs
 
-MARKER = "MUSTER_BENCHMARK"
-MAX_OUTPUT_PART = 1 << 18
-# After one member has failed, the others get this long to say what they saw.
+MAX_OUTPUT_PART = 1 << 18  # bytes kept from the start of a long output, and again from its end
+# After one member's program has failed, the others get this many seconds to print their own errors.
 FAILURE_GRACE = 2
+POLL_INTERVAL = 0.02
 
 
-def kill_programs(folder: Path) -> None:
-    """End every program of this node's round. The marker also finds the ranks that mpirun started through sshd."""
-
-    def marked() -> list[processes.Process]:
-        living = (each for each in processes.all_processes() if not each.ended)
-        return [each for each in living if processes.variable(each.pid, MARKER) == str(folder)]
-
-    processes.terminate(marked, 0)
+def free_port() -> int:
+    """A port below the range that Linux gives to outgoing connections, and outside the range that jobs use."""
+    port = next(filter(is_free, random.sample(range(15000, 20000), 200)), None)
+    if port is None:
+        raise MusterError("No TCP port from 15000 to 19999 is free.")
+    return port
 
 
-class RunningProgram:
-    def __init__(self, label: str, argv: Sequence[str], env: Mapping[str, str], log: Path) -> None:
-        self.label, self.argv, self.log = label, argv, log
-        with open(log, "wb") as out:
-            self.process = subprocess.Popen(
-                argv, env=env, cwd=log.parent, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT
-            )
+class RunningProgram(NamedTuple):
+    label: str
+    argv: Sequence[str]
+    log: Path
+    process: subprocess.Popen[bytes]
 
-    def result(self, timed_out: bool) -> ProgramResult:
-        code = self.process.poll()
+    def output(self) -> str:
         output = self.log.read_bytes()
         if len(output) > 2 * MAX_OUTPUT_PART:
             output = output[:MAX_OUTPUT_PART] + b"\n" + output[-MAX_OUTPUT_PART:]
+        return output.decode(errors="replace")
+
+    def result(self, past_time_limit: bool) -> ProgramResult:
+        code = self.process.poll()
         return {
             "label": self.label,
             "command": shlex.join(self.argv)[:2000],
             "code": code,
-            "timed_out": timed_out and code is None,
-            "output": output.decode(errors="replace"),
+            "timed_out": past_time_limit and code is None,
+            "output": self.output(),
         }
 
 
 class TestRunner:
-    def __init__(self, orders: RoundSpec, test: TestCase, group: PeerGroup, round_folder: Path) -> None:
-        self.orders, self.config, self.test, self.group = orders, orders["config"], test, group
+    def __init__(self, spec: RoundSpec, test: TestCase, group: PeerGroup, round_folder: Path) -> None:
+        self.config, self.token = spec["config"], spec["token"]
+        self.test, self.group = test, group
         self.round_folder = round_folder
         self.folder = round_folder / str(test["id"])
         self.folder.mkdir()
         self.env = {
             **test["env"],
             **self.config["env"],
-            # In a file, or NCCL's lines would break into the table.
             "NCCL_DEBUG": "INFO",
-            "NCCL_DEBUG_FILE": str(self.folder / "nccl-%p.log"),
-            MARKER: str(round_folder),
+            "NCCL_DEBUG_FILE": str(self.folder / "nccl-%p.log"),  # on stdout, its lines would break into the table
+            ROUND_VARIABLE: str(round_folder),
         }
-        self.runs: list[ProgramResult] = []
+        self.results: list[ProgramResult] = []
         self._started = 0
 
-    def start(self, label: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> RunningProgram:
+    def start(
+        self, label: str, argv: Sequence[str], env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
+    ) -> RunningProgram:
         self._started += 1
-        return RunningProgram(
-            label, argv, {**os.environ, **self.env, **(env or {})}, self.folder / f"{self._started}.out"
-        )
+        log = self.folder / f"{self._started}.out"
+        with open(log, "wb") as out:
+            process = subprocess.Popen(
+                argv,
+                env={**os.environ, **self.env, **(env or {})},
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=subprocess.STDOUT,
+                pass_fds=pass_fds,
+            )
+        return RunningProgram(label, argv, log, process)
 
-    def wait_until(self, condition: Callable[[], bool], program: RunningProgram) -> bool:
+    def add_output(self, label: str, output: str) -> None:
+        """Add text to the results that did not come from one of the measuring programs."""
+        if output:
+            self.results.append(ProgramResult(label=label, command="", code=0, timed_out=False, output=output))
+
+    async def wait_until(self, condition: Callable[[], bool], program: RunningProgram) -> bool:
+        """Return False if the program exits or reaches the time limit first."""
         deadline = time.monotonic() + self.config["timeout"]
         while program.process.poll() is None and time.monotonic() < deadline:
             if condition():
                 return True
-            time.sleep(0.05)
+            await asyncio.sleep(POLL_INTERVAL)
         return False
 
-    def attend(
-        self, programs: Sequence[RunningProgram], relay: HandshakeRelay | None = None, *, doomed: bool = False
-    ) -> list[ProgramResult]:
-        """Wait for the programs. They are stopped at the time limit, or soon after any member's program fails."""
-        limit = time.monotonic() + self.config["timeout"]
-        deadline, failed = limit, False
+    async def wait(self, programs: Sequence[RunningProgram], *, already_failed: bool = False) -> list[ProgramResult]:
+        """Wait for the programs. They are killed at the time limit, or soon after any member's program fails."""
+        time_limit = time.monotonic() + self.config["timeout"]
+        kill_at: float | None = None
         try:
-            with selectors.DefaultSelector() as selector:
-                for line in self.group.lines.values():
-                    selector.register(line.connection, selectors.EVENT_READ, line)
-                while True:
-                    codes = [program.process.poll() for program in programs]
-                    heard = [_hear(line, relay) for line in self.group.lines.values()]
-                    if not failed and (doomed or any(codes) or any(heard) or time.monotonic() > limit):
-                        failed, deadline = True, min(limit, time.monotonic() + FAILURE_GRACE)
-                        self.group.tell(failed=True)
-                    if relay:
-                        relay.forward()
-                    if None not in codes or (failed and time.monotonic() > deadline):
-                        break
-                    for key, _ in selector.select(0.02):
-                        key.data.fill()
+            while True:
+                codes = [program.process.poll() for program in programs]
+                failed = self.group.peer_failed() or already_failed or any(codes) or time.monotonic() > time_limit
+                if failed and kill_at is None:
+                    kill_at = min(time_limit, time.monotonic() + FAILURE_GRACE)
+                    self.group.report_failure()
+                if None not in codes or (kill_at is not None and time.monotonic() > kill_at):
+                    break
+                await asyncio.sleep(POLL_INTERVAL)
         finally:
-            runs = [program.result(time.monotonic() > limit) for program in programs]
-            self.runs.extend(runs)
+            results = [program.result(past_time_limit=time.monotonic() > time_limit) for program in programs]
+            self.results.extend(results)
             for program in programs:
                 program.process.kill()
             kill_programs(self.round_folder)
-        return runs
-
-
-def _hear(line: PeerConnection, relay: HandshakeRelay | None) -> bool:
-    """Act on what a member has said about the running programs, and return whether one of them failed."""
-    failed = False
-    while line.inbox and "value" not in line.inbox[0]:
-        message = line.inbox.pop(0)
-        failed = failed or "failed" in message
-        if relay and "data" in message:
-            relay.deliver(bytes.fromhex(message["data"]))
-    return failed
+        return results

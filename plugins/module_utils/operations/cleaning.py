@@ -113,6 +113,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Entry]:
         yield _Entry("synced sources", [home.sources], unused and not busy)
     for folder in sorted(home.root.glob(f"{LIBRARIES}/[!.]*")):
         # The other nodes of a shared home are running this very version.
-        yield _Entry("Muster's code", [folder], unused and not busy and not Path(__file__).is_relative_to(folder))
+        in_use = busy or measuring or Path(__file__).is_relative_to(folder)
+        yield _Entry("Muster's code", [folder], unused and not in_use)
     for folder in sorted(home.caches.glob("*")):
         yield _Entry("cache", [folder], False)

@@ -111,6 +111,29 @@ def node_setup(args: Args) -> Args:
     return {"missing": home.unbuilt(args["folders"]), "paths": [str(home.root / name) for name in args["folders"]]}
 
 
+def benchmark_facts(args: Args) -> Args:
+    from ..benchmark.facts import gather_facts
+
+    home = Home.of(args)
+    return {"facts": gather_facts(home, home.environment(args))}
+
+
+def benchmark_start(args: Args) -> Args:
+    from .benchmark_round import start
+
+    home = Home.of(args)
+    library = home.library(args["library"])
+    _install_code(library)
+    start(home, library, args["round"], args["spec"])
+    return {"changed": True}
+
+
+def benchmark_collect(args: Args) -> Args:
+    from .benchmark_round import collect
+
+    return {"results": collect(Home.of(args), args["round"], args["since_last_start"])}
+
+
 def _install_code(library: Path) -> None:
     """Leave the code that is running now on the node, so that later calls need not bring it."""
     if not is_ready(library):
@@ -135,6 +158,9 @@ _ALL = (
     run_mark,
     run_clean,
     node_setup,
+    benchmark_facts,
+    benchmark_start,
+    benchmark_collect,
 )
 CALLS: dict[str, Callable[[Args], Args]] = {function.__name__: function for function in _ALL}
 

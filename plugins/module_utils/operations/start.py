@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -73,22 +74,34 @@ def write_scripts(folder: Path, scripts: dict[str, str]) -> None:
         write_atomic(folder / script, text, 0o700)
 
 
-def spawn(library: Path, folder: Path, spec: SupervisorSpec) -> subprocess.Popen[bytes]:
-    """Returns the supervisor's parent, once the supervisor is up."""
-    with open(folder / "supervisor.log", "wb") as errors:
+def spawn(
+    library: Path,
+    folder: Path,
+    spec: Mapping[str, object],
+    child: str = "supervisor.main",
+    pass_fds: Sequence[int] = (),
+) -> subprocess.Popen[bytes]:
+    """Start the module `child` under a guard, and return the guard once the child is up."""
+    name = child.partition(".")[0]
+    log = folder / f"{name}.log"
+    with open(log, "wb") as errors:
         guard = subprocess.Popen(
-            [sys.executable, "-E", "-S", "-m", "muster_node.supervisor.guard", str(folder)],
+            [sys.executable, "-E", "-S", "-m", "muster_node.supervisor.guard", str(folder), child],
             cwd=library,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
             start_new_session=True,
+            pass_fds=pass_fds,
         )
     assert guard.stdin and guard.stdout
     with guard.stdin as pipe:
         pipe.write(json.dumps(spec).encode())
     answer = guard.stdout.readline().decode().strip()
     if answer != "up":
-        crash = (folder / "supervisor.log").read_text().strip().rpartition("\n")[2]
-        raise MusterError(f"The supervisor could not start: {answer or crash}")
+        raise MusterError(f"The {name} could not start: {answer or last_error(log)}")
     return guard
+
+
+def last_error(log: Path) -> str:
+    return log.read_text(errors="replace").strip().rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""Tell a job that starts its own ranks, as mpirun does, who its nodes are and how to start a process on them."""
+"""Write the MPI hostfile of a job or a benchmark, and set mpirun up to start its daemons through muster-shell."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from ..common.files import write_atomic
 from ..common.ports import listen
-from ..common.run_model import SupervisorSpec
 
-AGENT = "muster-shell"
+SHELL = "muster-shell"
 
 
 class HostEntry(NamedTuple):
@@ -23,13 +22,13 @@ class HostEntry(NamedTuple):
     shell_port: int | None
 
 
-def shell_token(spec: SupervisorSpec) -> str:
-    """The job sees this one, and it must not open the supervisors' ports."""
-    return hmac.new(spec["token"].encode(), b"shell", "sha256").hexdigest()
+def shell_token(token: str) -> str:
+    """Derive the token for muster-shell. The job can read it, so it must not be valid on the supervisors' ports."""
+    return hmac.new(token.encode(), b"shell", "sha256").hexdigest()
 
 
 def host_names(hosts: list[HostEntry]) -> list[str]:
-    """Open MPI takes neither an IPv6 address for a host, nor one address for two."""
+    """Open MPI accepts neither an IPv6 address as a host name, nor one address for two hosts."""
     uses = Counter(host.address for host in hosts)
     return [
         host.address if uses[host.address] == 1 and ":" not in host.address else f"muster-node-{rank}"
@@ -38,33 +37,47 @@ def host_names(hosts: list[HostEntry]) -> list[str]:
 
 
 class HostfileWriter:
-    def __init__(self, spec: SupervisorSpec, folder: Path) -> None:
-        self._spec, self._folder = spec, folder
-        # Opened here and served by the job, so that it is there before any node's command starts.
-        self._door = listen(spec["address"]) if spec["run"]["mpi"] else None
+    """Without a `token`, there is a hostfile but no muster-shell."""
+
+    def __init__(self, folder: Path, address: str, interface: str, workers: int, token: str | None) -> None:
+        self._folder, self._token = folder, token
+        # `muster-shell --serve` inherits this socket. Opening it here makes it listen before any mpirun can start.
+        self._listener = listen(address) if token else None
+        port = self._listener.getsockname()[1] if self._listener else None
+        self._entry = HostEntry(address=address, interface=interface, workers=workers, shell_port=port)
 
     @property
     def descriptors(self) -> list[int]:
-        return [self._door.fileno()] if self._door else []
+        return [self._listener.fileno()] if self._listener else []
 
     def describe(self) -> HostEntry:
-        spec = self._spec
-        port = self._door.getsockname()[1] if self._door else None
-        return HostEntry(spec["address"], spec["interface"], spec["workers"], port)
+        return self._entry
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
 
     def write(self, hosts: list[HostEntry]) -> dict[str, str]:
-        """The files for one attempt, since a spare changes them. Returns the variables that go with them."""
+        """Write `hostfile`, `hosts` and `bin/muster-shell`. Returns the environment for mpirun and for the shell."""
         named = list(zip(host_names(hosts), hosts))
         write_atomic(self._folder / "hostfile", "".join(f"{name} slots={host.workers}\n" for name, host in named))
         rows = (f"{name} {host.address} {host.interface} {host.shell_port or '-'}\n" for name, host in named)
         write_atomic(self._folder / "hosts", "".join(rows))
-        if not self._door:
+        if not (self._listener and self._token):
             return {}
-        module = shlex.join([sys.executable, "-E", "-S", "-m", f"{__package__.partition('.')[0]}.supervisor.mpi_shell"])
+        module = shlex.join([sys.executable, "-E", "-S", "-m", f"{__package__}.mpi_shell"])
         script = f'#!/bin/sh\ncd {shlex.quote(str(Path.cwd()))} && exec {module} "$@"\n'
-        write_atomic(self._folder / "bin" / AGENT, script, 0o700)
+        write_atomic(self._folder / "bin" / SHELL, script, 0o700)
+        interfaces = ",".join(sorted({host.interface for host in hosts}))
         return {
-            "MUSTER_SHELL_SOCKET": str(self._door.fileno()),
+            "MUSTER_SHELL_SOCKET": str(self._listener.fileno()),
             "MUSTER_SHELL_HOSTS": str(self._folder / "hosts"),
-            "MUSTER_SHELL_TOKEN": shell_token(self._spec),
+            "MUSTER_SHELL_TOKEN": self._token,
+            "OMPI_MCA_plm_rsh_agent": SHELL,
+            "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+            "OMPI_MCA_routed": "direct",
+            "OMPI_MCA_oob_tcp_if_include": interfaces,
+            "OMPI_MCA_btl_tcp_if_include": interfaces,
+            "PRTE_MCA_plm_ssh_agent": SHELL,  # Open MPI 5
+            "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         }

@@ -53,11 +53,12 @@ class NodeAgent:
         self._job: WorkerGroup | None = None
         self._halt_request: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._work: asyncio.Future[Any] | None = None
-        secrets = [*spec["secrets"].values(), *([shell_token(spec)] if spec["run"]["mpi"] else [])]
+        mpi_token = shell_token(spec["token"]) if spec["run"]["mpi"] else None
+        secrets = [*spec["secrets"].values(), *([mpi_token] if mpi_token else [])]
         self.output = Output(log.Writer(folder, int(spec["limits"]["log_limit"] * 1e6)), secrets)
         checkpoint_dir = spec["run"]["checkpoint_dir"]
         self.checkpoints = CheckpointAgent(spec, checkpoint_dir, folder, tell) if checkpoint_dir else None
-        self._hostfile = HostfileWriter(spec, folder)
+        self._hostfile = HostfileWriter(folder, spec["address"], spec["interface"], spec["workers"], mpi_token)
         self._preload = PreloadServer(folder, self.output.sink, self.warn)
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.state: NodeState = {

@@ -129,9 +129,9 @@ def _diagnose_failure(completed: CompletedTest, output: NcclTestsOutput) -> Outc
             detail = line if len(completed.nodes) == 1 or line.startswith(name) else f"{name} {line}"
             return Outcome("unknown", detail, "Give the job's environment a torch and a CUDA that suit the driver.")
     if not programs or _did_not_start(completed):
-        lines = _rank_0_output(completed).splitlines()
-        error = first_match(lines, r"Permission denied|ssh: |Host key|error while loading|not found", r"[A-Za-z]{4} ")
-        advice = f"This is a problem of MPI or SSH, and is no evidence against the links. {SEE_LOGS}"
+        lines = [line for _, program in programs for line in program["output"].splitlines()]
+        error = first_match(lines, r"muster-shell: |error while loading|not found|No such file", r"[A-Za-z]{4} ")
+        advice = f"This is a problem of MPI, and is no evidence against the links. {SEE_LOGS}"
         return Outcome("unknown", f"all_reduce_perf did not start: {error or describe_last_line(lines)}", advice)
     programs.sort(key=lambda item: not item[1]["code"])  # programs that failed come before those that were stopped
     causes = [diagnose(program["output"].splitlines(), failed=True) for _, program in programs]

@@ -65,7 +65,8 @@ def read_options(settings: Settings) -> BenchmarkOptions:
 
 def environment_args(settings: Settings) -> dict[str, Any]:
     """The arguments that tell a node where the job's environment is."""
-    return {"venv" if settings["launch_venv"] else "environment": environment_folder(settings)}
+    folder = environment_folder(settings)
+    return {"venv": folder, "environment": None} if settings["launch_venv"] else {"venv": None, "environment": folder}
 
 
 def build_args(settings: Settings) -> dict[str, Any]:

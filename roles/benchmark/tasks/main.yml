@@ -48,10 +48,6 @@
     step: plan
   run_once: true # noqa: run-once[task]
 
-- name: The nodes are ready for mpirun
-  muster.cluster.benchmark:
-    step: introduce
-
 - name: The sound nodes are being tested together
   muster.cluster.benchmark:
     step: start
