@@ -80,10 +80,12 @@ def check_restart(run, framework, kill, attempt):
 
 
 @pytest.mark.parametrize(
-    "moments",
-    [pytest.param(FEW_KILLS, id="2_kills"), pytest.param(MANY_KILLS, id="20_kills", marks=pytest.mark.slow)],
+    ("name", "moments"),
+    [
+        *(pytest.param(name, FEW_KILLS, id=f"{name}-2_kills") for name in ("trainer", "dcp_async")),
+        *(pytest.param(name, MANY_KILLS, id=f"{name}-20_kills", marks=pytest.mark.slow) for name in FRAMEWORKS),
+    ],
 )
-@pytest.mark.parametrize("name", FRAMEWORKS)
 @pytest.mark.timeout(1800)
 def test_a_killed_job_resumes_from_its_newest_save_and_ends_with_the_same_weights(make_lab, name, moments):
     lab, framework = make_lab(), FRAMEWORKS[name]

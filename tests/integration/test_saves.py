@@ -61,9 +61,10 @@ def test_a_death_in_or_just_after_a_save_of_a_known_layout(start, save, prefix, 
     path, found = job.crash(rank=0)
     assert (path, [within(each, f"{prefix}4") for each in found]) == (f"out/{prefix}40", [files(40)] * 2)
     assert [within(each, f"{prefix}6") for each in found] == [{}, {}]
-    job.do(0, f"os.mkdir('out/{prefix}60')")
+    job.do(0, f"save('{prefix}60/.tmpAb3xQz', '')")
+    job.do(1, f"os.makedirs('out/{prefix}60', exist_ok=True)")
     assert job.crash()[0] == f"out/{prefix}40"
-    assert not (job.workdir(job.lab.hosts[0]) / f"out/{prefix}60").exists()
+    assert not any((job.workdir(host) / f"out/{prefix}60").exists() for host in job.lab.hosts)
     record = job.end()
     assert {name.partition("/")[0] for name in job.set_aside()} == {f"{prefix}10", f"{prefix}60"}
     assert (record["resumed_save"], record["newest_save"]["name"]) == (f"{prefix}40", f"{prefix}40")

@@ -79,6 +79,14 @@ def test_an_unfinished_first_save_of_a_known_layout_is_not_resumed_from(layout, 
     assert job.resumed(job.crash()) == []
 
 
+@pytest.mark.parametrize("earlier", [(), (100,)])
+def test_a_folder_with_only_the_temporary_file_of_safetensors_is_set_aside(earlier):
+    job = after_saves("trainer", *earlier)
+    job.write(0, "checkpoint-200/.tmpAb3xQz", 200, cut=True)
+    (discard,) = job.crash().discards
+    assert [discard.folder_of(file) for file in discard.files] == ["checkpoint-200"]
+
+
 def test_silence_proves_nothing_but_further_training_does():
     job = Simulation()
     job.write(0, "model.pt", 100)

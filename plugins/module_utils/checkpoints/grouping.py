@@ -24,7 +24,7 @@ class Location(NamedTuple):
 
 def group(files: Iterable[File], world_size: int) -> list[Save]:
     """Some of the results hold only documents. Whether those are saves depends on the job; see `assessment`."""
-    files = [file for file in files if file.kind != Kind.LOG and not names.is_temporary(file.path)]
+    files = _without_temporary_files([file for file in files if file.kind != Kind.LOG])
     step_families = _step_families(files, world_size)
     saves: dict[str, Save] = {}
     for file in files:
@@ -39,6 +39,19 @@ def group(files: Iterable[File], world_size: int) -> list[Save]:
 
 def in_numbered_folder(path: str) -> bool:
     return _numbered_folder(posixpath.dirname(path)) is not None
+
+
+def _without_temporary_files(files: list[File]) -> list[File]:
+    """A save's folder that holds nothing else counts as empty: a script that looks for the highest step finds it."""
+    kept = [file for file in files if not names.is_temporary(file.path)]
+    if len(kept) == len(files):
+        return kept
+    occupied = {(file.folder, _numbered_folder(posixpath.dirname(file.path))) for file in kept}
+    for file in files:
+        location = _numbered_folder(posixpath.dirname(file.path))
+        if location and (file.folder, location) not in occupied and not names.is_temporary(f"{location.key}/"):
+            kept.append(file._replace(kind=Kind.EMPTY_FOLDER))
+    return kept
 
 
 def _is_pointer(file: File, location: Location) -> bool:

@@ -121,12 +121,11 @@ class CheckpointRestorer:
 
     async def _set_aside(self, discard: Discard) -> list[tuple[Peer, str]]:
         calls = {}
+        folders = list({discard.folder_of(file) for file in discard.files} - {None})
         for owner, folder in self._tracker.folders.items():
-            files = [file for file in discard.files if file.folder == folder.id]
-            if files:
-                folders = {discard.folder_of(file) for file in files} - {None}
-                stamps = " ".join(file.stamp for file in files)
-                calls[owner] = owner.call("set_aside", stamps=stamps, folders=list(folders))
+            stamps = " ".join(file.stamp for file in discard.files if file.folder == folder.id)
+            if stamps or folders:
+                calls[owner] = owner.call("set_aside", stamps=stamps, folders=folders)
         places = check(await asyncio.gather(*calls.values()))
         return [(owner, place) for owner, place in zip(calls, places) if place]
 
