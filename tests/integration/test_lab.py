@@ -119,7 +119,7 @@ def test_a_reboot_ends_processes_and_changes_the_boot_id(lab):
     assert second.run(["cat", BOOT_ID]).stdout == before[1]
 
 
-def test_mounts_and_programs_show_on_one_host_only(make_lab, tmp_path):
+def test_mounts_and_programs_are_visible_on_one_host_only(make_lab, tmp_path):
     lab = make_lab()
     first, second = lab.hosts
     (tmp_path / "devices/mlx5_lab").mkdir(parents=True)
@@ -148,7 +148,7 @@ def test_a_slow_link_still_carries_packets(make_lab):
     assert connects(first, second.fabric_address)
 
 
-def test_two_labs_do_not_meet_and_a_home_can_be_shared(lab, make_lab):
+def test_two_labs_are_isolated_and_a_home_can_be_shared(lab, make_lab):
     other = make_lab(["a", "b"], shared_home=True)
     assert other.hosts[0].address == lab.hosts[0].address
     ssh(other, other.hosts[0], "hostname >note")

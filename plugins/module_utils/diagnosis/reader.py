@@ -203,11 +203,7 @@ class _LogReader:
         died = self.exits.first.get("unknown")
         vague = " ".join(self._unexplained_lines())
         if match is None or match.rule.id != "user_exception" or "cuda" in match.evidence.lower():
-            error_text = match.evidence if match else vague
-            explaining = (
-                h for h in self.hints.values() if h.rule.explains and compiled(h.rule.explains).search(error_text)
-            )
-            match = next((hint for hint in explaining if not match or hint.rule != match.rule), match)
+            match = self._hint_that_explains(match, vague) or match
         if match is None and not vague:
             match = _strongest(self.hints.values())
         if match:
@@ -226,6 +222,15 @@ class _LogReader:
             cause["advice"] = network["reason"] or cause["advice"]
             return cause
         return _cause("none", "", None)
+
+    def _hint_that_explains(self, match: _Match | None, vague: str) -> _Match | None:
+        """Return an earlier warning of another rule that gives the real reason for the error, if there is one."""
+        error = match.evidence if match else vague
+        for hint in self.hints.values():
+            is_same_rule = match is not None and hint.rule == match.rule
+            if not is_same_rule and hint.rule.explains and compiled(hint.rule.explains).search(error):
+                return hint
+        return None
 
     def _unexplained_lines(self) -> list[str]:
         """Return the first error and the first exit that match no specific rule."""
@@ -262,7 +267,7 @@ class _LogReader:
             return best
         if best is None and died and died.code in _CRASHED and not self.survived_long_ago:
             return self.survived
-        # A log from elsewhere may be several nodes' logs in a rule. Ignore only errors that jobs often catch.
+        # A log from elsewhere may be several nodes' logs in a row. Ignore only errors that jobs often catch.
         if not failed and self.survived.rule.id not in ("user_exception", "missing_module"):
             return self.survived
         return best
