@@ -64,7 +64,7 @@ def galaxy_env():
 
     def install(folder):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-        _pip("--python", folder / "bin/python", "install", "--no-compile", "--requirement", lock)
+        _pip("--python", folder / "bin/python", "install", "--requirement", lock)
 
     return cached("galaxy", (lock.read_text(), sys.version, ROOT), install)
 

@@ -50,7 +50,14 @@ def output_of(
 ) -> str:
     """Run a command and return its stdout. On failure, raise with `failure` and the last lines of its output."""
     result = subprocess.run(
-        command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        command,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
     )
     if result.returncode:
         reason = (result.stderr.strip() or result.stdout.strip()).splitlines()[-SHOWN_LINES:]

@@ -99,9 +99,8 @@ def as_url(location: str, start: Path | None = None) -> str:
 
 def _split_index_name(index: str) -> tuple[str, str]:
     """Split uv's `name=location` syntax. The name keeps its `=`, and is empty if there is none."""
-    name = re.match(r"[\w.-]+=|", index)
-    assert name
-    return name[0], index[name.end() :]
+    name = re.match(r"[\w.-]+=", index)
+    return (name[0], index[name.end() :]) if name else ("", index)
 
 
 def local_path(url: str) -> Path | None:

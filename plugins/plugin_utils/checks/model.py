@@ -51,7 +51,8 @@ class CheckedNode:
 
     @property
     def health_data(self) -> NodeHealthData:
-        assert self.collected, "only health checks have this data"
+        if not self.collected:
+            raise AssertionError("only health checks have this data")
         return self.collected
 
     @property

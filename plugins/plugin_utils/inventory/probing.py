@@ -130,7 +130,8 @@ def _receive(reader: Connection) -> Facts | str:
 
 
 def _end(process: BaseProcess) -> None:
-    assert process.pid
+    if process.pid is None:  # never started
+        return
     with contextlib.suppress(ProcessLookupError):  # it may not have its own group yet
         os.killpg(process.pid, signal.SIGKILL)
     process.kill()

@@ -109,5 +109,7 @@ def _user_ssh_options(connection: ConnectionBase, ssh_args: list[str]) -> set[st
 @functools.cache
 def _resolved(program: str, *arguments: str) -> frozenset[str]:
     """Return ssh's effective settings, without connecting. Errors are ignored: the probe reports them."""
-    result = subprocess.run([program, "-G", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    result = subprocess.run(
+        [program, "-G", *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
     return frozenset(result.stdout.splitlines())

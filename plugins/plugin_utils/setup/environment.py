@@ -8,8 +8,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from ...module_utils.common.errors import MusterError
 from ...module_utils.environments.build import EnvironmentSpec
 from ...module_utils.environments.indexes import machine_indexes, no_indexes, secrets_of
@@ -60,6 +58,9 @@ def _python(given: object) -> str:
         return text
     if version := re.fullmatch(r"(?:python ?)?(3(?:\.\d+){0,2}t?)", text, re.IGNORECASE):
         return version[1]
+    # ansible-core installs packaging, but ansible-test imports each plugin without it.
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
     try:
         return str(SpecifierSet(text))
     except InvalidSpecifier:

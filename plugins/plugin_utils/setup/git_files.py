@@ -17,7 +17,7 @@ def list_files(folder: Path, variable: str) -> Iterator[str]:
     if not shutil.which("git"):
         raise MusterError(f"{variable} needs git on the controller, to read .gitignore files. Install git.")
     # Exit code 1 means that the directory is in a repository and not ignored, so that repository's rules apply.
-    if subprocess.run(["git", "check-ignore", "-q", "."], cwd=folder, capture_output=True).returncode == 1:
+    if subprocess.run(["git", "check-ignore", "-q", "."], cwd=folder, capture_output=True, check=False).returncode == 1:
         yield from _git_ls_files(folder, variable, [])
         return
     with tempfile.TemporaryDirectory() as empty:
@@ -28,7 +28,7 @@ def list_files(folder: Path, variable: str) -> Iterator[str]:
 def _git_ls_files(folder: Path, variable: str, git_options: list[str]) -> Iterator[str]:
     command = ["git", *git_options, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--deduplicate"]
     result = subprocess.run(
-        [*command, *(f"--exclude={name}" for name in _ALWAYS_EXCLUDED)], cwd=folder, capture_output=True
+        [*command, *(f"--exclude={name}" for name in _ALWAYS_EXCLUDED)], cwd=folder, capture_output=True, check=False
     )
     if result.returncode:
         raise MusterError(f"{variable} could not be listed: {os.fsdecode(result.stderr).strip()}")

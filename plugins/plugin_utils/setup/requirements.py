@@ -7,8 +7,6 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from ...module_utils.common.errors import MusterError
 from ...module_utils.environments.indexes import as_url, no_indexes, search_like_pip
 from ...module_utils.environments.url_credentials import LOGIN_IN_URL, Logins, logins_in, without_logins
@@ -191,6 +189,9 @@ def _expanded(text: str) -> str:
 
 
 def _syntax_error(requirement: str) -> str | None:
+    # ansible-core installs packaging, but ansible-test imports each plugin without it.
+    from packaging.requirements import InvalidRequirement, Requirement
+
     try:
         Requirement(requirement)
     except InvalidRequirement as error:

@@ -41,7 +41,7 @@ def from_repository(repository: str, ref: str) -> Origin:
     if not os.path.isdir(path):
         return Origin(content="", place=absolute_node_path(repository, "nanogpt_repo"), pin=ref)
     git = [_git("nanogpt_repo"), f"--git-dir={path / '.git' if (path / '.git').exists() else path}"]
-    result = subprocess.run([*git, "archive", "--format=tar", ref], capture_output=True)
+    result = subprocess.run([*git, "archive", "--format=tar", ref], capture_output=True, check=False)
     if result.returncode:
         raise MusterError(
             f"nanogpt_repo: {short_path(path)} does not give {ref} (nanogpt_ref): "
