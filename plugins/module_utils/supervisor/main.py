@@ -5,13 +5,17 @@ It reads its spec on stdin. It answers on stdout, with one line that says whethe
 
 from __future__ import annotations
 
+import sys
+
+if __name__ == "__main__":
+    sys.modules["ssl"] = None  # type: ignore[assignment]  # asyncio works without it, in 1 MB less memory
+
 import asyncio
 import json
 import os
 import resource
 import signal
 import socket
-import sys
 from pathlib import Path
 
 from ..common import processes
