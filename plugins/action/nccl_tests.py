@@ -1,4 +1,4 @@
-"""The step of the nccl_tests role."""
+"""Run the step of the nccl_tests role, which finds or builds all_reduce_perf."""
 
 from ..module_utils.common.errors import MusterError
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
@@ -15,9 +15,9 @@ class ActionModule(NodeAction):
             changed = False
             for step in environment_steps(settings):
                 changed |= self.build(step, home)
-            if changed and self._task.check_mode:
+            if changed and self.check_mode:
                 return {"changed": True}
             built = self.call("nccl_build", home | args, secret=bool(args["secrets"]))
-        except MusterError as refusal:
-            raise MusterError(f"{self.host}: {refusal}") from None
+        except MusterError as error:
+            raise MusterError(f"{self.host}: {error}") from None
         return {"changed": changed or built["changed"], "program": built["build"]["program"]}

@@ -19,7 +19,7 @@ description:
   - Muster's roles call this module. Its options may change between releases, so use the roles.
 extends_documentation_fragment: [muster.cluster.home, muster.cluster.environment]
 options:
-  wish:
+  spec:
     description: The variables of the role C(muster.cluster.nccl_tests).
     type: dict
     required: true

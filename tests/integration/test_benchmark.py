@@ -1,4 +1,4 @@
-"""benchmark.yml in the lab: real torch over real links, and a stand-in perftest on stand-in rails."""
+"""Test benchmark.yml in the lab: real torch over real links, and a stand-in perftest on stand-in rails."""
 
 import os
 import signal
@@ -14,12 +14,12 @@ PERFTEST = {"benchmark_tests": ["perftest"]}
 
 
 def servers(host):
-    return [each for each in host.processes() if "ib_write_bw" in " ".join(each.argv) and "-p" in each.argv]
+    return [one for one in host.processes() if "ib_write_bw" in " ".join(one.argv) and "-p" in one.argv]
 
 
 def test_torch_names_the_one_of_eight_hosts_whose_link_is_slow(make_lab, torch_env):
     lab = make_lab(hosts=8)
-    for host in lab.hosts:  # so that the links set the pace, however busy the cores are
+    for host in lab.hosts:  # so that the links are the bottleneck, however busy the cores are
         host.slow(1 if host.name == "node-5" else 20)
 
     variables = {"benchmark_max_size": "256K", "benchmark_thresholds": {"cpu_peers": 0.2}}
@@ -29,10 +29,10 @@ def test_torch_names_the_one_of_eight_hosts_whose_link_is_slow(make_lab, torch_e
     ((node, check, detail),) = run.findings("fail")
     assert (node, check) == ("node-5", "torch_pair")
     assert "tried with node-4 and node-" in detail
-    sound = [host.name for host in lab.hosts if host.name != "node-5"]
-    assert f"--limit {','.join(sound)}" in run.output
+    healthy = [host.name for host in lab.hosts if host.name != "node-5"]
+    assert f"--limit {','.join(healthy)}" in run.output
     (together,) = [curve for curve in run.report["measurements"]["curves"] if curve["check"] == "torch_cluster"]
-    assert together["nodes"] == sound
+    assert together["nodes"] == healthy
     (row,) = nccl_tests(run.log("node-0").partition("Round 3")[2])["rows"]
     assert row["busbw"] == pytest.approx(row["size_bytes"] / row["time_us"] / 1000 * 2 * 6 / 7, rel=0.02)
     assert "skipping" not in run.output and "WARNING" not in run.output
@@ -89,13 +89,15 @@ def test_a_running_benchmark_is_not_disturbed_and_leaves_no_server_when_it_is_ki
     assert job.returncode != 0 and "A benchmark is running on node-0 and node-1" in job.stdout
     (ready := lab.hosts[0].home / ".muster/envs/in-use" / READY).parent.mkdir(parents=True)
     ready.touch()
+    (other_version := lab.hosts[0].home / ".muster/lib/other-version").mkdir()
     assert lab.playbook("clean", {"clean_confirm": True}).returncode == 0 and ready.exists()
+    assert other_version.exists()  # the benchmark may be running from any version of the code
 
     os.killpg(first.pid, signal.SIGKILL)
     with open(f"/proc/{server.pid}/stat") as stat:
         os.kill(int(stat.read().rpartition(") ")[2].split()[1]), signal.SIGKILL)  # its parent, the agent
     for host in lab.hosts:
-        eventually(lambda host=host: not host.processes(), f"{host.name} to clear up")
+        eventually(lambda host=host: not host.processes(), f"{host.name} to have no processes")
 
 
 def test_busy_gpus_are_refused_unless_allowed_and_check_mode_runs_nothing(make_lab):

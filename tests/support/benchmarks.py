@@ -1,4 +1,4 @@
-"""Runs benchmark.yml in a lab and reads its report, and equips hosts with stand-ins for what needs hardware."""
+"""Run benchmark.yml in a lab and read its report, and give hosts stand-ins for programs that need hardware."""
 
 import json
 import shutil
@@ -23,11 +23,11 @@ class Benchmark:
         return json.loads((self.folder / "report.json").read_text())
 
     def findings(self, *verdicts):
-        """As (node, check, detail)."""
+        """The findings with these verdicts, as (node, check, detail)."""
         return [
             (node, finding["check"], finding["detail"])
-            for node, own in self.report["nodes"].items()
-            for finding in own["findings"]
+            for node, node_report in self.report["nodes"].items()
+            for finding in node_report["findings"]
             if finding["verdict"] in verdicts
         ]
 
@@ -36,13 +36,13 @@ class Benchmark:
         return (self.folder / "logs" / f"{node}.log").read_text()
 
 
-def benchmark(lab, *args, timeout=500, **variables):
-    result = lab.playbook("benchmark", variables, args, timeout=timeout)
+def benchmark(lab, *args, playbook="benchmark", timeout=500, **variables):
+    result = lab.playbook(playbook, variables, args, timeout=timeout)
     return Benchmark(result.returncode, result.stdout, lab.dir / "runs" / "benchmark")
 
 
 def give_rails(host, adapters, **behaviour):
-    """`behaviour` is that of the stand-in perftest."""
+    """Install the stand-in perftest, with `behaviour` as its settings."""
     host.mount(hardware.write_sysfs(host.home / "sysfs", adapters), "/sys/class/infiniband")
     (host.home / "perftest.json").write_text(json.dumps({"options": [], **behaviour}))
     for name in ("ib_write_bw", "ib_write_lat"):
@@ -74,7 +74,7 @@ def build_variables(folder):
 
 def assert_nothing_is_left(lab):
     for host in lab.hosts:
-        left = [each.argv for each in host.processes()]
+        left = [process.argv for process in host.processes()]
         assert not left, left
         assert [line for line in host.run(["ss", "-Hltn"]).stdout.splitlines() if ":22 " not in line] == []
         assert list(host.home.glob("*/benchmarks/*/*")) == []

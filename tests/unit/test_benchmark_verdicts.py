@@ -264,3 +264,35 @@ def test_a_single_node_without_gpus_is_not_passed():
 def test_a_bad_setting_is_refused(variables, words):
     with pytest.raises(MusterError, match=words):
         read_options(**variables)
+
+
+@pytest.mark.parametrize(
+    ("test", "cluster_options", "threshold"),
+    [
+        ("perftest", {"usual": {"gpu": 300, "host": 300}}, {"link": 0.7}),
+        ("perftest", {"usual": {"latency": 6}}, {"latency_us": 7}),
+        ("torch", {"rails": 8, "usual": {"torch": 200}}, {"published": 0.5}),
+        ("torch", {"gpus": 4, "faults": {("node-1", "torch"): 250}}, {"peers": 0.6}),
+        ("torch", {"gpus": 0, "faults": {("node-1", "torch"): 150}}, {"cpu_peers": 0.3}),
+    ],
+)
+def test_each_threshold_changes_its_verdict(test, cluster_options, threshold):
+    cluster = FakeCluster(4, **cluster_options)
+    assert cluster.run(test) != []
+    assert cluster.run(test, benchmark_thresholds=threshold) == []
+
+
+@pytest.mark.parametrize(("max_size", "sizes"), [("5M", [256 << 10, 1 << 20, 4 << 20]), ("1K", [1 << 10])])
+def test_the_message_sizes_end_at_benchmark_max_size(max_size, sizes):
+    cluster = FakeCluster(2, gpus=0)
+    cluster.run("torch", benchmark_max_size=max_size)
+    assert cluster.rounds[0][0]["sizes"] == sizes
+
+
+@pytest.mark.parametrize(
+    "variable", [{"benchmark_tests": "torch"}, {"benchmark_thresholds": {"link": 0.5}}, {"benchmark_max_size": "1M"}]
+)
+def test_a_variable_of_the_whole_benchmark_must_not_differ_by_host(variable):
+    by_host = {"a": read_options(), "b": read_options(benchmark_timeout=5), "c": read_options(**variable)}
+    with pytest.raises(MusterError, match=f"{next(iter(variable))} differs between a and c,"):
+        options.shared_options(by_host)

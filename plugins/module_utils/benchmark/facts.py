@@ -1,4 +1,4 @@
-"""All that a benchmark must know of a node, learnt in one call that changes nothing."""
+"""Gather the facts that a benchmark needs about a node, without changing the node."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from .runner import free_port
 class BenchmarkFacts(TypedDict):
     probe: Facts
     image_env: dict[str, str]
-    live: list[str]  # the names of live runs
+    live_runs: list[str]
     benchmarking: bool
     has_perftest: bool
     python: str
     has_python: bool
-    built: bool  # the environment, if it is one of ours
-    port: int
+    environment_ready: bool  # only for an environment that Muster builds
+    port: int  # a free one, for the agent
 
 
 def gather_facts(home: Home, environment: Path) -> BenchmarkFacts:
@@ -36,11 +36,11 @@ def gather_facts(home: Home, environment: Path) -> BenchmarkFacts:
     return {
         "probe": facts,
         "image_env": discover(facts)["env"],
-        "live": sorted(name for name, view in state.read_statuses(home).items() if is_live(view)),
+        "live_runs": sorted(name for name, status in state.read_statuses(home).items() if is_live(status)),
         "benchmarking": is_benchmarking(home),
         "has_perftest": all(map(shutil.which, (BANDWIDTH, LATENCY))),
         "python": str(python),
         "has_python": os.access(python, os.X_OK),
-        "built": is_ready(environment),
+        "environment_ready": is_ready(environment),
         "port": free_port(),
     }

@@ -11,11 +11,13 @@ from ...module_utils.environments.url_credentials import logins_in, without_logi
 from ..config import parsing
 from ..config.settings import Settings
 from ..setup.environment import login_args
+from ..text.names import listed
 from ..workloads.setup_plan import ROLES as SETUP_ROLES
 from ..workloads.setup_plan import environment_folder
 
 ROLES = (*SETUP_ROLES, "nccl_tests", "benchmark")
 MIN_SIZE, MAX_SIZE = 1 << 10, 1 << 36
+SHARED_OPTIONS = ("tests", "thresholds", "max_size")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,17 @@ def read_options(settings: Settings) -> BenchmarkOptions:
         lat_args=parsing.words("benchmark_lat_args", settings["benchmark_lat_args"]),
         allow_busy=settings["benchmark_allow_busy"],
     )
+
+
+def shared_options(by_host: dict[str, BenchmarkOptions]) -> BenchmarkOptions:
+    """The first host's options, after checking that all hosts agree on those that the scheduler uses."""
+    (first, options), *others = by_host.items()
+    for name in SHARED_OPTIONS:
+        if differing := [host for host, other in others if getattr(other, name) != getattr(options, name)]:
+            raise MusterError(
+                f"benchmark_{name} differs between {first} and {listed(differing)}, but must be the same on all hosts."
+            )
+    return options
 
 
 def environment_args(settings: Settings) -> dict[str, Any]:

@@ -5,6 +5,8 @@ argument_specs:
     description:
       - Tests nodes alone and in pairs, retests suspect nodes with healthy partners, then tests all healthy nodes together.
       - The variables of the roles C(venv) and C(nccl_tests), and C(launch_venv), apply too.
+      - C(benchmark_tests), C(benchmark_thresholds) and C(benchmark_max_size) must be the same on all hosts. The others
+        may differ by host.
     options:
       benchmark_tests:
         description: The tests to run. Each is skipped on nodes without the hardware for it.

@@ -1,62 +1,58 @@
 ---
-- name: The settings are valid
+- name: Probe the nodes
   muster.cluster.benchmark:
-    step: request
-  run_once: true # noqa: run-once[task]
+    step: probe
+  register: __benchmark
 
-- name: The nodes are probed
+- name: Check the settings, and that the nodes are idle
   muster.cluster.benchmark:
-    step: survey
+    step: check
+  run_once: "{{ __benchmark.joined is defined }}"
 
-- name: No job would be disturbed
-  muster.cluster.benchmark:
-    step: admit
-  run_once: true # noqa: run-once[task]
-
-- name: The nodes have the tests
+- name: Install the tests
   muster.cluster.benchmark:
     step: setup
 
-- name: The nodes are paired
+- name: Pair the nodes
   muster.cluster.benchmark:
     step: plan
-  run_once: true # noqa: run-once[task]
+  run_once: "{{ __benchmark.joined is defined }}"
 
-- name: The pairs are being tested
+- name: Start the tests of nodes and pairs
   muster.cluster.benchmark:
     step: start
 
-- name: The pairs' results are here
+- name: Collect the results of nodes and pairs
   muster.cluster.benchmark:
     step: collect
 
-- name: The suspects have new partners
+- name: Pair the suspect nodes with healthy ones
   muster.cluster.benchmark:
     step: plan
-  run_once: true # noqa: run-once[task]
+  run_once: "{{ __benchmark.joined is defined }}"
 
-- name: The suspects are being tested
+- name: Start the retests
   muster.cluster.benchmark:
     step: start
 
-- name: The suspects' results are here
+- name: Collect the results of the retests
   muster.cluster.benchmark:
     step: collect
 
-- name: The sound nodes are known
+- name: Select the healthy nodes
   muster.cluster.benchmark:
     step: plan
-  run_once: true # noqa: run-once[task]
+  run_once: "{{ __benchmark.joined is defined }}"
 
-- name: The sound nodes are being tested together
+- name: Start the cluster tests
   muster.cluster.benchmark:
     step: start
 
-- name: Their results are here
+- name: Collect the results of the cluster tests
   muster.cluster.benchmark:
     step: collect
 
-- name: No node or rail is at fault
+- name: Report the results
   muster.cluster.benchmark:
     step: report
-  run_once: true # noqa: run-once[task]
+  run_once: "{{ __benchmark.joined is defined }}"

@@ -8,6 +8,7 @@ argument_specs:
         headers, git, make and g++.
       - The job's environment is set up first, since its torch provides NCCL.
       - The program's path is returned in C(nccl_tests_result.program).
+      - Every variable may differ by host.
     options:
       nccl_tests_path:
         description: An C(all_reduce_perf) on the nodes, or its folder, to use in place of any other.

@@ -1,5 +1,5 @@
 ---
-- name: The node has all_reduce_perf
+- name: Find or build all_reduce_perf
   muster.cluster.nccl_tests:
     step: build
   register: nccl_tests_result
