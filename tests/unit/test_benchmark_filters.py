@@ -1,4 +1,4 @@
-"""The filters perftest and nccl_tests, on real output and on layouts composed from the programs' print statements."""
+"""Test the filters perftest and nccl_tests, on captured output and on small made-up tables."""
 
 import pytest
 from ansible.errors import AnsibleFilterError
@@ -54,14 +54,14 @@ def test_every_real_perftest_run_is_ok_unless_it_failed():
     assert len(paths) > 30
     for path in paths:
         failed = any(word in path.name for word in ("fail-", "err-", "help", "ipv6-address", "output-bandwidth"))
-        reading = perftest(path.read_text())
-        assert reading["ok"] != failed, (path.name, reading["reason"])
-        assert bool(reading["reason"]) == failed == (reading["gbps"] is reading["latency_us"] is None)
+        parsed = perftest(path.read_text())
+        assert parsed["ok"] != failed, (path.name, parsed["reason"])
+        assert bool(parsed["reason"]) == failed == (parsed["gbps"] is parsed["latency_us"] is None)
 
 
 def test_real_latency():
-    reading = perftest(field("captured/rxe/write_lat.client.txt"))
-    assert (reading["gbps"], reading["latency_us"], reading["rows"][0]["p99_us"]) == (None, 11993.75, 21837.25)
+    parsed = perftest(field("captured/rxe/write_lat.client.txt"))
+    assert (parsed["gbps"], parsed["latency_us"], parsed["rows"][0]["p99_us"]) == (None, 11993.75, 21837.25)
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_real_latency():
     ],
 )
 def test_real_all_reduces(name, busbw, reason):
-    reading = nccl_tests(field(f"outputs/all_reduce_perf/{name}.txt"))
-    assert (reading["ok"], reading["busbw"]) == (reason is None, busbw)
-    assert reason is None or reason in reading["reason"]
+    parsed = nccl_tests(field(f"outputs/all_reduce_perf/{name}.txt"))
+    assert (parsed["ok"], parsed["busbw"]) == (reason is None, busbw)
+    assert reason is None or reason in parsed["reason"]
 
 
 @pytest.mark.parametrize(
@@ -138,11 +138,11 @@ def test_output_as_launchers_and_editors_save_it(prefix, newline):
 def test_output_that_is_cut_anywhere_gives_no_number():
     for read, key, text in ((perftest, "gbps", BANDWIDTH[: -len(RULE)]), (nccl_tests, "busbw", ALL_REDUCE[:-1])):
         for length in range(len(text)):
-            reading = read(text[:length])
-            assert (reading["ok"], reading[key], reading["rows"]) == (False, None, []) and reading["reason"]
+            parsed = read(text[:length])
+            assert (parsed["ok"], parsed[key], parsed["rows"]) == (False, None, []) and parsed["reason"]
 
 
-def test_a_second_run_that_is_cut_off_spoils_the_first():
+def test_a_second_run_that_is_cut_off_invalidates_the_first():
     assert not perftest(BANDWIDTH + BANDWIDTH[:200])["ok"]
     assert not nccl_tests(ALL_REDUCE + ALL_REDUCE[:100])["ok"]
 
@@ -153,12 +153,88 @@ def test_a_table_of_zeros_is_no_measurement():
 
 
 @given(st.lists(st.sampled_from([*BANDWIDTH.split(" "), *ALL_REDUCE.split(), "\n", "nan", "N/A", "1e99"])))
-def test_a_jumble_raises_nothing(words):
+def test_shuffled_words_raise_nothing(words):
     for read in (perftest, nccl_tests):
-        reading = read(" ".join(words))
-        assert reading["ok"] or reading["reason"]
+        parsed = read(" ".join(words))
+        assert parsed["ok"] or parsed["reason"]
 
 
 def test_a_whole_result_in_place_of_its_text_is_refused():
     with pytest.raises(AnsibleFilterError, match="stdout"):
         perftest({"stdout": BANDWIDTH})
+
+
+@pytest.mark.parametrize("unit", ["MiB/sec", "MB/sec"])
+def test_a_bandwidth_table_gives_gbps_at_its_largest_size(unit):
+    parsed = perftest(BANDWIDTH.replace("MiB/sec", unit))
+    assert (parsed["size_bytes"], parsed["gbps"], parsed["latency_us"]) == (65536, pytest.approx(100), None)
+    assert parsed["rows"][0] == {
+        "size_bytes": 4096,
+        "iterations": 5000,
+        "gbps": pytest.approx(67.108864),
+        "peak_gbps": pytest.approx(75.497472),
+        "latency_us": None,
+        "p99_us": None,
+    }
+
+
+def test_a_latency_table_gives_the_typical_time_and_the_percentile():
+    heading = "#bytes #iterations t_min[usec] t_typical[usec] t_avg[usec] 99% percentile[usec] 99.9% percentile[usec]"
+    parsed = perftest(f"{heading}\n 2 500 1.1 1.3 1.4 2.5 6.0\n{RULE}")
+    assert (parsed["gbps"], parsed["latency_us"], parsed["rows"][0]["p99_us"]) == (None, 1.3, 2.5)
+
+
+def test_a_run_without_an_end_gives_the_median_of_its_rows():
+    rows = "".join(f" 8192 900 {gbps}\n" for gbps in (90, 40, 80))
+    assert perftest(f" #bytes #iterations BW average[Gb/sec]\n{rows}")["gbps"] == 80
+
+
+def test_a_json_report_may_lack_quotes_or_hold_a_latency():
+    assert perftest("results: {\nMsgSize: 1000,\nBW_average: 8.0,\nMsgRate: 1.0,\n}")["gbps"] == 8
+    parsed = perftest('{"results": {"MsgSize": 2, "t_typical": 1.5, "percentile_99": 3.0}}')
+    assert (parsed["latency_us"], parsed["rows"][0]["p99_us"]) == (1.5, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (f"{BANDWIDTH} Completion with error at client\n Failed status 12: wr_id 3", "Failed status 12: wr_id 3"),
+        (" Port number 2 state is Down\n Couldn't set the link layer", "Port number 2 state is Down"),
+        ("IB device mlx5_9 not found", "mlx5_9 not found"),
+        ("Couldn't connect to 192.0.2.7:15001", "Couldn't connect"),
+        ("bash: ib_write_bw: command not found", "command not found"),
+        ("387.25\n", "no unit"),
+        ('{"results": {"MsgSize": 8, "BW_average": 5}}', "no message rate"),
+        ("Usage: ib_write_bw", "no table of perftest. Its last line is: Usage"),
+    ],
+)
+def test_a_perftest_failure_gives_its_most_specific_line_and_no_number(text, reason):
+    parsed = perftest(text)
+    assert (parsed["ok"], parsed["gbps"], parsed["rows"]) == (False, None, [])
+    assert reason in parsed["reason"]
+
+
+def test_an_all_reduce_table_gives_the_out_of_place_bandwidth_at_its_largest_size():
+    parsed = nccl_tests(ALL_REDUCE)
+    assert (parsed["size_bytes"], parsed["busbw"], parsed["ranks"]) == (4096, 4.25, 2)
+    assert parsed["rows"][1] == {"size_bytes": 4096, "time_us": 1, "algbw": 4.1, "busbw": 4.25, "in_place_busbw": 4.5}
+    assert (parsed["checked"], parsed["wrong"]) == (True, False)
+    unchecked = nccl_tests(ALL_REDUCE.replace("      0", "    N/A"))
+    assert (unchecked["busbw"], unchecked["checked"]) == (4.25, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "wrong"),
+    [
+        (ALL_REDUCE.replace("0 OK", "3 FAILED"), "3 FAILED", True),
+        (ALL_REDUCE.replace("#  Rank  1", "#"), "one rank", False),
+        (f"8 2 float sum -1 1 2 0.00 0 1 2 0.00 0{END}", "one rank", False),
+        (f"8 2 float sum -1 1 0.00 0.00 0 1 0.00 0.00 0{END}", "rounds to 0", False),
+        (ALL_REDUCE[:-30] + "\nb: Test NCCL failure all_reduce.cu:9 'internal error'", "internal error", False),
+        (ALL_REDUCE.rpartition("# Out")[0] + "rank 1 exited on signal 9\nbye", "exited on signal 9", False),
+    ],
+)
+def test_an_all_reduce_failure_gives_its_reason_and_no_number(text, reason, wrong):
+    parsed = nccl_tests(text)
+    assert (parsed["ok"], parsed["busbw"], parsed["rows"], parsed["wrong"]) == (False, None, [], wrong)
+    assert reason in parsed["reason"]
