@@ -1,5 +1,5 @@
 #!/usr/bin/python3 -S
-"""Stands in for ib_write_bw and ib_write_lat. The two ends meet over TCP as the real ones do, and move no data.
+"""Stands in for ib_write_bw and ib_write_lat. The two ends connect over TCP as the real ones do, and move no data.
 
 ~/perftest.json holds `options`, those that this build knows; `gbps`, by device, where 0 is a dead link; and `hang`.
 """

@@ -1,4 +1,4 @@
-"""Finds all_reduce_perf on a node, or builds it."""
+"""Find all_reduce_perf on a node, or build it from the nccl-tests source."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from ..probe.programs import Program
 from .model import NcclTestsBuild
 
 PROGRAM = "all_reduce_perf"
-# Where providers' images, and people who follow their guides, put it.
+# Where providers' images and guides install it.
 SEARCH_PATHS = ("/opt/nccl-tests/build", "/opt/nccl_tests/build", "/opt/nccl-test/build", "~/nccl-tests/build")
 
 
 class BuildSpec(TypedDict):
-    """The role's variables, without their prefix."""
+    """The variables of the role nccl_tests, without their prefix."""
 
     path: str | None
     repo: str
@@ -54,8 +54,9 @@ def ensure_build(home: Home, environment: Path, spec: BuildSpec, logins: Logins,
         build: NcclTestsBuild = {"program": str(program), "libraries": libraries, "mpi_home": spec["mpi_home"]}
         return {"changed": changed, "build": build}
 
-    if found := _named(spec["path"], env) if spec["path"] else _already_there(env):
-        return result(found, False)
+    existing = _given_program(spec["path"], env) if spec["path"] else _installed_program(env)
+    if existing:
+        return result(existing, changed=False)
     if cuda is None:
         raise MusterError(
             "nvcc was not found. Install the CUDA toolkit, or set nccl_tests_cuda_home or nccl_tests_path."
@@ -68,36 +69,36 @@ def ensure_build(home: Home, environment: Path, spec: BuildSpec, logins: Logins,
             "nvidia-nccl-cu12 or nvidia-nccl-cu13 to venv_packages, or install libnccl-dev."
         )
     arch = _architectures(spec["arch"])
-    asked = {"repo": spec["repo"], "ref": spec["ref"], "arch": arch, "nccl": str(nccl.library), "cuda": str(cuda)}
-    asked["mpi"] = str(mpi.prefix)
-    identity = json.dumps([asked, hashlib.sha256(nccl.header.read_bytes()).hexdigest()])
-    folder = home.nccl_builds / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    inputs = {"repo": spec["repo"], "ref": spec["ref"], "arch": arch, "nccl": str(nccl.library), "cuda": str(cuda)}
+    inputs["mpi"] = str(mpi.prefix)
+    cache_key = json.dumps([inputs, hashlib.sha256(nccl.header.read_bytes()).hexdigest()])
+    folder = home.nccl_builds / hashlib.sha256(cache_key.encode()).hexdigest()[:16]
     if check_mode:
         return result(folder / PROGRAM, not is_ready(folder))
 
-    def fill() -> dict[str, Any]:
-        if absent := [tool for tool in ("git", "make", "g++") if not shutil.which(tool)]:
-            raise MusterError(f"Building nccl-tests needs {', '.join(absent)}. Install git and build-essential.")
-        # make cannot take a space in a path, so it works in a plain folder with links to all that it needs.
+    def build_program() -> dict[str, Any]:
+        if missing := [tool for tool in ("git", "make", "g++") if not shutil.which(tool)]:
+            raise MusterError(f"Building nccl-tests needs {', '.join(missing)}. Install git and build-essential.")
+        # make cannot handle a space in a path, so it builds in a temporary folder with links to its inputs.
         with tempfile.TemporaryDirectory() as name:
             advice = "Set nccl_tests_repo to a copy that the node can reach, and nccl_tests_ref to a revision of it."
             check_out(spec["repo"], spec["ref"], Path(name, "source"), logins, advice)
             shutil.move(_compile(Path(name), cuda, nccl, mpi, arch, env), folder / PROGRAM)
         output_of([folder / PROGRAM, "--help"], f"{PROGRAM} was built but does not start", env=env)
-        return asked
+        return inputs
 
     with masking([]):
-        return result(folder / PROGRAM, build_once(folder, fill))
+        return result(folder / PROGRAM, build_once(folder, build_program))
 
 
 def run_environment(mpi: MpiInstall | None, libraries: list[str], base: Mapping[str, str]) -> dict[str, str]:
-    """What to add to `base`, since the programs hold no path to NCCL, CUDA or MPI."""
+    """The variables to add to `base`. The program has no rpath to NCCL, CUDA or MPI."""
     env = mpi.environment(base) if mpi else {}
     inherited = env.get("LD_LIBRARY_PATH", base.get("LD_LIBRARY_PATH"))
     return {**env, "LD_LIBRARY_PATH": ":".join(filter(None, [*libraries, inherited]))}
 
 
-def _named(path: str, env: dict[str, str]) -> Path:
+def _given_program(path: str, env: dict[str, str]) -> Path:
     given = node_path(path)
     for program in (given, given / PROGRAM, given / "build" / PROGRAM):
         if program.is_file():
@@ -106,9 +107,9 @@ def _named(path: str, env: dict[str, str]) -> Path:
     raise MusterError(f"nccl_tests_path is {path}, and this node has no {PROGRAM} there.")
 
 
-def _already_there(env: dict[str, str]) -> Path | None:
-    """A build that starts and has MPI. Without MPI, each process under mpirun would test itself alone."""
-    for program in [Path(shutil.which(PROGRAM) or ""), *(node_path(place) / PROGRAM for place in SEARCH_PATHS)]:
+def _installed_program(env: dict[str, str]) -> Path | None:
+    """Find a build that starts and has MPI. Without MPI, each process under mpirun would test itself alone."""
+    for program in [Path(shutil.which(PROGRAM) or ""), *(node_path(path) / PROGRAM for path in SEARCH_PATHS)]:
         try:
             if program.is_file() and b"MPI_Init" in program.read_bytes():
                 output_of([program, "--help"], "", env=env)
@@ -119,16 +120,10 @@ def _already_there(env: dict[str, str]) -> Path | None:
 
 
 def _job_nccl(environment: Path) -> NcclInstall | None:
-    """That of torch's wheels, else that of a conda environment, else the system's."""
-    for root in (
-        *environment.glob("lib/python3*/*-packages/nvidia/nccl"),
-        environment,
-        Path("/usr/local"),
-        Path("/usr"),
-    ):
-        libraries = [
-            path for place in ("lib", "lib64", "lib/*-linux-gnu") for path in root.glob(f"{place}/libnccl.so.2")
-        ]
+    """Find NCCL in torch's wheels, else in a conda environment, else on the system."""
+    wheels = environment.glob("lib/python3*/*-packages/nvidia/nccl")
+    for root in (*wheels, environment, Path("/usr/local"), Path("/usr")):
+        libraries = [path for lib in ("lib", "lib64", "lib/*-linux-gnu") for path in root.glob(f"{lib}/libnccl.so.2")]
         if libraries and (root / "include" / "nccl.h").is_file():
             return NcclInstall(root / "include" / "nccl.h", libraries[0])
     return None
@@ -139,16 +134,16 @@ def _cuda_home(given: str | None) -> Path | None:
         if not (node_path(given) / "bin" / "nvcc").exists():
             raise MusterError(f"nccl_tests_cuda_home is {given}, and this node has no bin/nvcc there.")
         return node_path(given).resolve()
-    places = [
+    candidates = [
         "/usr/local/cuda/bin/nvcc",
         shutil.which("nvcc"),
         *sorted(Path("/usr/local").glob("cuda-*/bin/nvcc"))[::-1],
     ]
-    return next((Path(nvcc).resolve().parents[1] for nvcc in places if nvcc and os.path.exists(nvcc)), None)
+    return next((Path(nvcc).resolve().parents[1] for nvcc in candidates if nvcc and os.path.exists(nvcc)), None)
 
 
 def _architectures(given: str | None) -> str:
-    """Such as "80 90". Building for the node's GPUs alone saves minutes."""
+    """The compute capabilities to build for, such as "80 90". Building for the node's GPUs alone saves minutes."""
     if not given:
         _, listing = Program(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], 60).result()
         given = " ".join(re.findall(r"^\d+\.\d$", listing, re.MULTILINE))
@@ -163,7 +158,7 @@ def _architectures(given: str | None) -> str:
 def _compile(work: Path, cuda: Path, nccl: NcclInstall, mpi: MpiInstall, arch: str, env: dict[str, str]) -> Path:
     links = {
         "nccl/include": nccl.header.parent,
-        "nccl/lib/libnccl.so": nccl.library,  # the wheel has only libnccl.so.2, which the linker passes over
+        "nccl/lib/libnccl.so": nccl.library,  # the wheel has only libnccl.so.2, which the linker ignores
         "mpi": mpi.development_home(),
     }
     for name, target in links.items():

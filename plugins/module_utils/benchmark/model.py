@@ -1,4 +1,4 @@
-"""What the controller asks of a node in one round of a benchmark, and what it gets back."""
+"""Define the spec that a node gets for one benchmark round, and the results that it returns."""
 
 from __future__ import annotations
 
@@ -12,26 +12,26 @@ TestKind = Literal["perftest", "torch", "nccl_tests"]
 class Participant(TypedDict):
     name: str
     address: str
-    port: int  # where its agent waits for the others
+    port: int  # where its agent listens
     interface: str
-    ranks: int  # its processes in an all-reduce
+    ranks: int  # how many processes it runs in an all-reduce
 
 
 class TestCase(TypedDict):
-    """One test among some nodes. Every node takes its bouts in the controller's order, so none waits in a circle."""
+    """One test on one or more nodes. All nodes run their tests in the controller's order, which prevents deadlock."""
 
     id: int
     kind: TestKind
-    members: list[Participant]  # the first one leads
+    members: list[Participant]  # the first one is the leader
     rail: int | None
-    ports: list[str]  # for perftest, each member's: "mlx5_4:1"
+    ports: list[str]  # for perftest, each member's RDMA port: "mlx5_4:1"
     enough_gbps: float  # below this in GPU memory, host memory is tried too
     sizes: list[int]  # for an all-reduce, in bytes
     env: dict[str, str]
 
 
 class NcclTestsBuild(TypedDict):
-    """An all_reduce_perf, and what it runs with."""
+    """The path of all_reduce_perf, with the library folders and the MPI that it needs."""
 
     program: str
     libraries: list[str]
@@ -39,10 +39,10 @@ class NcclTestsBuild(TypedDict):
 
 
 class NodeConfig(TypedDict):
-    """What one node runs its bouts with."""
+    """The settings that all tests on one node share."""
 
     python: str
-    script: str  # the text of the torch test
+    script: str  # the source of the torch test
     backend: str
     build: NcclTestsBuild | None
     gpus: int
@@ -56,25 +56,25 @@ class RoundSpec(TypedDict):
     node: str
     tests: list[TestCase]
     config: NodeConfig
-    connect_timeout: float  # for the other nodes' agents to be started
+    connect_timeout: float  # how long to wait for the other nodes' agents to start
     token: str  # authenticates the agents to each other
 
 
 class ProgramResult(TypedDict):
-    """One program, as one node saw it."""
+    """The outcome of one program on one node."""
 
     label: str
     command: str
-    code: int | None  # None where it was stopped
+    code: int | None  # None if it was killed
     timed_out: bool
     output: str
 
 
 class TestResult(TypedDict):
-    """One node's side of a bout."""
+    """One node's result of one test."""
 
     test_id: int
-    connection_error: str | None  # why the members did not meet, or lost each other
-    node_error: str | None  # why this node could not do its part
+    connection_error: str | None  # why the members could not connect, or were disconnected
+    node_error: str | None  # why this node could not run its part
     programs: list[ProgramResult]
     transport: Transport | None

@@ -1,4 +1,4 @@
-"""What the readers of perftest and nccl-tests share."""
+"""Clean and search lines of output, for the parsers of perftest and nccl-tests."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import re
 
 NUMBER = r"-?(?:\d{1,20}(?:\.\d*)?(?:e[-+]?\d{1,2})?|nan|inf)"
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ANSI_ESCAPE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # What mpirun --tag-output, srun --label, pdsh, kubectl and a time-stamping logger put before each line.
 _PREFIX = re.compile(r"^(?: *(?:\[[^\]]{1,80}\](?:<std(?:out|err)>)?:?|[\w.-]{1,80}:(?= |$)|\d{4}-\d\d-\d\dT\S+))+")
 
 
 def plain_lines(text: str) -> list[str]:
-    return _COLOUR.sub("", text).removeprefix("\ufeff").splitlines()
+    return _ANSI_ESCAPE.sub("", text).removeprefix("\ufeff").splitlines()
 
 
 def without_prefix(line: str) -> str:
@@ -28,10 +28,10 @@ def quoted(line: str) -> str:
 
 
 def first_match(lines: list[str], *patterns: str) -> str | None:
-    """The first line that fits the first pattern that any line fits."""
+    """Try the patterns in order, and return the first line that matches one."""
     return next((quoted(line) for pattern in patterns for line in lines if re.search(pattern, line)), None)
 
 
 def describe_last_line(lines: list[str]) -> str:
-    said = [line for line in lines if line.strip(" \t#*-")]
-    return f"Its last line is: {quoted(said[-1])}" if said else "It is empty."
+    printed = [line for line in lines if line.strip(" \t#*-")]
+    return f"Its last line is: {quoted(printed[-1])}" if printed else "It is empty."

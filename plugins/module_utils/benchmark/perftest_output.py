@@ -1,4 +1,4 @@
-"""Reads what ib_write_bw, ib_write_lat and the other programs of perftest print."""
+"""Parse the output of ib_write_bw, ib_write_lat and the other programs of perftest."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ NOTHING_ARRIVED = "No message of the largest size arrived in the time that was m
 _MEBIBYTE = 8 * 2**20 / 1e9
 _GBPS = {"Gb/sec": 1.0, "MiB/sec": _MEBIBYTE, "MB/sec": _MEBIBYTE}
 _HEADING = re.compile(r"#\w+|tps average|(?:BW |MsgRate |99(?:\.9)?% )?\w{1,20}\[[^\]]{1,12}\]")
-# The most telling first.
+# The most specific errors come first.
 _FAILURES = (
     r"Failed status",
     r"Port number \d+ state is|IB device \S+ not found|unrecognized option|not supported for|Unsupported memory",
@@ -51,49 +51,49 @@ def read_perftest(text: str) -> PerftestOutput:
     try:
         if failure := first_match(lines, *_FAILURES):
             raise MusterError(failure)
-        rows = _table(lines) or _report_file(text)
+        rows = _parse_table(lines) or _json_report(text)
         if not rows:
-            raise MusterError(_no_table(lines))
+            raise MusterError(_explain_missing_table(lines))
         size = max(row["size_bytes"] for row in rows)
         largest = [row for row in rows if row["size_bytes"] == size]
-        gbps, latency = _middle([row["gbps"] for row in largest]), _middle([row["latency_us"] for row in largest])
+        gbps, latency = _median([row["gbps"] for row in largest]), _median([row["latency_us"] for row in largest])
         if not gbps and not latency:
             raise MusterError(NOTHING_ARRIVED)
-    except MusterError as problem:
-        return {"ok": False, "reason": str(problem), "rows": [], "size_bytes": None, "gbps": None, "latency_us": None}
+    except MusterError as error:
+        return {"ok": False, "reason": str(error), "rows": [], "size_bytes": None, "gbps": None, "latency_us": None}
     return {"ok": True, "reason": None, "rows": rows, "size_bytes": size, "gbps": gbps, "latency_us": latency}
 
 
-def _middle(values: list[float | None]) -> float | None:
+def _median(values: list[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return statistics.median(known) if known else None
 
 
-def _table(lines: list[str]) -> list[PerftestRow]:
+def _parse_table(lines: list[str]) -> list[PerftestRow]:
     rows: list[PerftestRow] = []
     headings: list[str] = []
-    unclosed: list[int] | None = None  # the sizes so far of a test that has begun and not ended
+    open_sizes: list[int] | None = None  # the last two sizes of a table that has not been closed
     for line in map(without_prefix, lines):
         cells = line.split()
         if line.startswith("#bytes"):
-            headings, unclosed = _HEADING.findall(line), []
+            headings, open_sizes = _HEADING.findall(line), []
         elif re.search(r"(?:BW|Latency) Test$", line):
-            unclosed = []
-        elif line.startswith("-----") and unclosed:
-            unclosed = None
+            open_sizes = []
+        elif line.startswith("-----") and open_sizes:
+            open_sizes = None
         elif headings and cells and cells[0].isdecimal() and all(map(is_number, cells[:2])):
             if len(cells) < len(headings) or not all(map(is_number, cells[: len(headings)])):
                 raise MusterError(f"The output is cut off in this row: {quoted(line)}")
-            rows.append(_row(dict(zip(headings, map(float, cells))), line))
-            unclosed = [*(unclosed or [])[-1:], rows[-1]["size_bytes"]]
+            rows.append(_parse_row(dict(zip(headings, map(float, cells))), line))
+            open_sizes = [*(open_sizes or [])[-1:], rows[-1]["size_bytes"]]
     # --run_infinitely repeats one size and never closes its table.
-    endless = unclosed and len(unclosed) == 2 and unclosed[0] == unclosed[1]
-    if unclosed is not None and not endless:
+    runs_infinitely = open_sizes and len(open_sizes) == 2 and open_sizes[0] == open_sizes[1]
+    if open_sizes is not None and not runs_infinitely:
         raise MusterError(f"The output is cut off before the end of the table. {describe_last_line(lines)}")
     return rows
 
 
-def _row(cells: dict[str, float], line: str) -> PerftestRow:
+def _parse_row(cells: dict[str, float], line: str) -> PerftestRow:
     if not all(map(math.isfinite, cells.values())):
         raise MusterError(f"This row holds no measurement: {quoted(line)}")
 
@@ -111,8 +111,8 @@ def _row(cells: dict[str, float], line: str) -> PerftestRow:
     }
 
 
-def _report_file(text: str) -> list[PerftestRow]:
-    """The file of --out_json, which older releases write without quotes."""
+def _json_report(text: str) -> list[PerftestRow]:
+    """Parse the file of --out_json, which older releases write without quotes."""
     results = re.search(r'results"?: \{([^{}]*)\}', text)
     pairs = re.findall(rf'(\w{{1,30}})"?: ({NUMBER})', results[1] if results else "")
     values = {key: float(value) for key, value in pairs}
@@ -129,10 +129,10 @@ def _report_file(text: str) -> list[PerftestRow]:
             )
         unit = "Gb/sec" if average / implied < 11 else "MiB/sec"
         cells.update({f"BW average[{unit}]": average, f"BW peak[{unit}]": values.get("BW_peak", 0)})
-    return [_row(cells, text)]
+    return [_parse_row(cells, text)]
 
 
-def _no_table(lines: list[str]) -> str:
+def _explain_missing_table(lines: list[str]) -> str:
     if is_number("".join(lines).strip()):
         return "A bare number has no unit. Run the test without --output."
     return f"The output has no table of perftest. {describe_last_line(lines)}"

@@ -1,4 +1,4 @@
-"""Run the programs of one benchmark test on this node, and stop them at the time limit or when a peer's fail."""
+"""Run the programs of one benchmark test on this node, and stop them at the time limit or after a failure."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What sysfs says about how to drive one RDMA port at its best."""
+"""Choose the GID, the CPUs and the GPU for an RDMA port, from sysfs."""
 
 from __future__ import annotations
 
@@ -11,22 +11,26 @@ from ..probe.gpus import PCI
 from ..probe.programs import Program
 from ..probe.rdma import DEVICES
 
-GID_KINDS = ("ipv4", "ipv6", "link-local")  # the best first
+GID_KINDS = ("ipv4", "ipv6", "link-local")  # in order of preference
 
 
 def roce_gids(device: str, port: str) -> dict[str, int]:
-    """A RoCE v2 GID index for each kind of address. Older perftest takes index 0, which no router passes on."""
+    """A RoCE v2 GID index for each kind of address. Older perftest takes index 0, which is not routable."""
     folder = DEVICES / device / "ports" / port
-    found: dict[str, int] = {}
+    indices: dict[str, int] = {}
     if kernel.text(folder / "link_layer") == "Ethernet":
         for index in sorted(map(int, kernel.names(folder / "gids"))):
             if kernel.text(folder / "gid_attrs" / "types" / str(index)) == "RoCE v2":
                 gid = ipaddress.IPv6Address(kernel.text(folder / "gids" / str(index)) or "::")
                 if not gid.is_unspecified:
-                    found.setdefault(
-                        "ipv4" if gid.ipv4_mapped else "link-local" if gid.is_link_local else "ipv6", index
-                    )
-    return found
+                    indices.setdefault(_gid_kind(gid), index)
+    return indices
+
+
+def _gid_kind(gid: ipaddress.IPv6Address) -> str:
+    if gid.ipv4_mapped:
+        return "ipv4"
+    return "link-local" if gid.is_link_local else "ipv6"
 
 
 def local_cpus(device: str) -> set[int]:
@@ -35,7 +39,7 @@ def local_cpus(device: str) -> set[int]:
 
 
 def nearest_gpu(device: str, rail: int) -> int:
-    """The GPU that shares most of its PCI path with the adapter. Of equals, as in a flat VM, rails take turns."""
+    """The GPU that shares most of its PCI path with the adapter. Ties, as in a VM, are spread over the rails."""
     _, listing = Program(["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"], 30).result()
     adapter = (DEVICES / device / "device").resolve()
     # nvidia-smi pads the PCI domain to eight digits, and sysfs to four.

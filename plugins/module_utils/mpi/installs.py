@@ -1,4 +1,4 @@
-"""Finds Open MPI on a node. HPC-X holds one, off the PATH until its init script is sourced."""
+"""Find Open MPI on a node. HPC-X includes one, which is not on the PATH until its init script is sourced."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..common.errors import MusterError
 from ..common.home import node_path
 from ..probe.programs import Program
 
-# After the PATH: HPC-X, MLNX_OFED, AWS's EFA installer, a build of one's own, and Red Hat's package.
+# After the PATH: HPC-X, MLNX_OFED, AWS's EFA installer, a local build, and Red Hat's package.
 SEARCH_PATHS = (
     "/opt/hpcx*/ompi",
     "/usr/mpi/gcc/openmpi-*",
@@ -33,8 +33,8 @@ class MpiInstall(NamedTuple):
         if self.prefix == Path("/usr"):
             return {}
         # HPC-X is built in one place and unpacked in another, beside the libraries that it needs.
-        beside = [self.prefix.parent / name / "lib" for name in ("ucx", "ucc", "hcoll", "sharp")]
-        libraries = [str(folder) for folder in (self.prefix / "lib", *beside) if folder.is_dir()]
+        siblings = [self.prefix.parent / name / "lib" for name in ("ucx", "ucc", "hcoll", "sharp")]
+        libraries = [str(folder) for folder in (self.prefix / "lib", *siblings) if folder.is_dir()]
         return {
             "OPAL_PREFIX": str(self.prefix),
             "PATH": f"{self.prefix / 'bin'}:{base.get('PATH', os.defpath)}",
@@ -49,21 +49,22 @@ class MpiInstall(NamedTuple):
         raise MusterError(f"The Open MPI in {self.prefix} has no mpi.h. Install libopenmpi-dev.")
 
     def speaks_ipv6(self) -> bool:
-        """It is an option of the build, and off by default."""
-        ask = ["env", f"OPAL_PREFIX={self.prefix}", str(self.prefix / "bin" / "ompi_info")]
-        return "IPv6 support: no" not in Program(ask, 60).result()[1]
+        """IPv6 support is a build option of Open MPI, and is off by default."""
+        command = ["env", f"OPAL_PREFIX={self.prefix}", str(self.prefix / "bin" / "ompi_info")]
+        return "IPv6 support: no" not in Program(command, 60).result()[1]
 
 
 def find_mpi(home: str | None = None) -> MpiInstall | None:
     """The Open MPI in `home`, which may also be HPC-X's own folder, or else the first that the node has."""
     if home:
-        places = [node_path(home), node_path(home) / "ompi"]
-        places += [Path("/usr")] * (places[0].match("/usr/lib/*/openmpi"))  # what the guides give as MPI_HOME
+        prefixes = [node_path(home), node_path(home) / "ompi"]
+        if prefixes[0].match("/usr/lib/*/openmpi"):  # Debian's MPI_HOME, whose programs are in /usr/bin
+            prefixes.append(Path("/usr"))
     else:
         on_path = shutil.which("ompi_info")
-        places = [Path(on_path).resolve().parents[1]] if on_path else []
-        places += [Path(place) for pattern in SEARCH_PATHS for place in sorted(glob.glob(pattern), reverse=True)]
-    for prefix in places:
+        prefixes = [Path(on_path).resolve().parents[1]] if on_path else []
+        prefixes += [Path(path) for pattern in SEARCH_PATHS for path in sorted(glob.glob(pattern), reverse=True)]
+    for prefix in prefixes:
         # Where MPICH is installed too, Debian's plain `mpirun` may be that one.
         for name in ("mpirun.openmpi", "mpirun"):
             if os.access(prefix / "bin" / name, os.X_OK):

@@ -1,1 +1,1 @@
-"""Authenticated messages between nodes."""
+"""Send authenticated JSON messages between nodes, for jobs and benchmarks alike."""

@@ -1,7 +1,7 @@
-"""The line between node 0 and one node. It outlives its connections.
+"""Deliver messages between the leader and one node exactly once and in order, across reconnections.
 
-After an outage TCP can stay silent for as long again, since it doubles its pauses. So a node that hears nothing dials
-anew, and both ends repeat what was not acknowledged: each message arrives once, in order.
+TCP's retransmission backoff can keep a connection silent long after an outage has ended. So a node that receives
+nothing opens a new connection, and both ends resend the messages that were not acknowledged.
 """
 
 from __future__ import annotations
@@ -30,10 +30,11 @@ class ReliableChannel:
         self._writer: StreamWriter | None = None
         self.heard: float | None = None  # None until the first connection
         self.hung_up: float | None = None  # when the other end closed the newest connection, as a dying process does
-        self.heartbeat: Message = {}  # what came with the last heartbeat
+        self.heartbeat: Message = {}  # the payload of the last heartbeat
 
     @property
     def silence(self) -> float:
+        """Seconds since anything was received."""
         return 0 if self.heard is None else time.monotonic() - self.heard
 
     @property
@@ -59,7 +60,7 @@ class ReliableChannel:
             self._writer.write(data)
 
     async def serve(self, reader: StreamReader, writer: StreamWriter, close_older: bool = False) -> None:
-        """Use this connection until it ends. Only node 0 closes older ones, or it would take that for a death."""
+        """Use this connection until it ends. Only the leader closes older ones, since it reads a close as a crash."""
         older, self._writer = self._writer, writer
         self.heard, self.hung_up = time.monotonic(), None
         if older and close_older:
@@ -68,7 +69,7 @@ class ReliableChannel:
             self._write(data)
         try:
             while True:
-                self._take(await protocol.receive(reader))
+                self._handle(await protocol.receive(reader))
         except protocol.BROKEN as error:
             if self._writer is writer and isinstance(error, (EOFError, ConnectionError)):
                 self.hung_up = time.monotonic()
@@ -77,7 +78,7 @@ class ReliableChannel:
                 self._writer = None
             writer.close()
 
-    def _take(self, message: Message) -> None:
+    def _handle(self, message: Message) -> None:
         self.heard = time.monotonic()
         if "heartbeat" in message:
             self.heartbeat = message["heartbeat"]

@@ -1,6 +1,6 @@
-"""Messages on a connection, and the proof that both ends hold the run's token.
+"""Frame JSON messages on a TCP connection, and authenticate both ends with a shared token.
 
-The token itself never travels. A caller without it gets no answer at all.
+The handshake is an HMAC challenge and response, so the token is never sent. A caller without it gets no answer.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ Message = dict[str, Any]
 GREETING_LIMIT = 1024
 MESSAGE_LIMIT = 4 << 20
 GREETING_TIMEOUT = 10
-MAX_UNAUTHENTICATED = 1024  # connections that have yet to prove themselves; the oldest makes way
+MAX_UNAUTHENTICATED = 1024  # connections that are still in the handshake; beyond this, the oldest is closed
 
 
 class ProtocolError(ConnectionError):
     """The other end does not speak our protocol, or lacks the token."""
 
 
-# All the ways in which a connection ends.
+# The exceptions with which a connection can end.
 BROKEN = (OSError, EOFError, asyncio.TimeoutError)
 
 
@@ -48,22 +48,22 @@ async def receive(reader: StreamReader, limit: int = MESSAGE_LIMIT) -> Message:
     return message
 
 
-def _proof(token: str, *words: Any) -> str:
-    return hmac.new(token.encode(), json.dumps(words).encode(), "sha256").hexdigest()
+def _proof(token: str, *parts: Any) -> str:
+    return hmac.new(token.encode(), json.dumps(parts).encode(), "sha256").hexdigest()
 
 
-def _check(message: Message, token: str, *words: Any) -> None:
-    if not hmac.compare_digest(json.dumps(message.get("proof")), json.dumps(_proof(token, *words))):
+def _check(message: Message, token: str, *parts: Any) -> None:
+    if not hmac.compare_digest(json.dumps(message.get("proof")), json.dumps(_proof(token, *parts))):
         raise ProtocolError("a wrong token")
 
 
 async def dial(address: str, port: int, token: str, node: str, timeout: float) -> tuple[StreamReader, StreamWriter]:
     reader, writer = await asyncio.wait_for(asyncio.open_connection(address, port, limit=1 << 20), timeout)
     try:
-        ours = os.urandom(16).hex()
-        writer.write(frame({"node": node, "nonce": ours, "proof": _proof(token, "hello", node, ours)}))
+        nonce = os.urandom(16).hex()
+        writer.write(frame({"node": node, "nonce": nonce, "proof": _proof(token, "hello", node, nonce)}))
         challenge = await asyncio.wait_for(receive(reader, GREETING_LIMIT), GREETING_TIMEOUT)
-        _check(challenge, token, "server", ours, challenge.get("nonce"))
+        _check(challenge, token, "server", nonce, challenge.get("nonce"))
         writer.write(frame({"proof": _proof(token, "client", node, challenge["nonce"])}))
     except BaseException:
         writer.close()
@@ -71,35 +71,35 @@ async def dial(address: str, port: int, token: str, node: str, timeout: float) -
     return reader, writer
 
 
-async def _admit(reader: StreamReader, writer: StreamWriter, token: str) -> str:
+async def _authenticate(reader: StreamReader, writer: StreamWriter, token: str) -> str:
     hello = await receive(reader, GREETING_LIMIT)
     _check(hello, token, "hello", hello.get("node"), hello.get("nonce"))
-    ours = os.urandom(16).hex()  # a fresh one, so that a recorded greeting is worth nothing
-    writer.write(frame({"nonce": ours, "proof": _proof(token, "server", hello["nonce"], ours)}))
-    _check(await receive(reader, GREETING_LIMIT), token, "client", hello["node"], ours)
+    nonce = os.urandom(16).hex()  # new for each connection, so that a recorded handshake cannot be replayed
+    writer.write(frame({"nonce": nonce, "proof": _proof(token, "server", hello["nonce"], nonce)}))
+    _check(await receive(reader, GREETING_LIMIT), token, "client", hello["node"], nonce)
     return hello["node"]
 
 
 async def listen(
     listener: socket.socket, token: str, serve: Callable[[str, StreamReader, StreamWriter], Awaitable[None]]
 ) -> asyncio.Server:
-    """Call `serve` with the node's name for each connection that proves itself."""
-    strangers: dict[StreamWriter, None] = {}
+    """Call `serve` with the node's name for each connection that authenticates."""
+    unauthenticated: dict[StreamWriter, None] = {}
 
     async def accept(reader: StreamReader, writer: StreamWriter) -> None:
-        if len(strangers) >= MAX_UNAUTHENTICATED:
-            oldest = next(iter(strangers))
-            del strangers[oldest]
+        if len(unauthenticated) >= MAX_UNAUTHENTICATED:
+            oldest = next(iter(unauthenticated))
+            del unauthenticated[oldest]
             oldest.close()
-        strangers[writer] = None
+        unauthenticated[writer] = None
         try:
-            node = await asyncio.wait_for(_admit(reader, writer, token), GREETING_TIMEOUT)
-            strangers.pop(writer, None)
+            node = await asyncio.wait_for(_authenticate(reader, writer, token), GREETING_TIMEOUT)
+            unauthenticated.pop(writer, None)
             await serve(node, reader, writer)
         except BROKEN:
             pass
         finally:
-            strangers.pop(writer, None)
+            unauthenticated.pop(writer, None)
             writer.close()
 
     return await asyncio.start_server(accept, sock=listener, backlog=MAX_UNAUTHENTICATED)

@@ -1,7 +1,7 @@
-"""Stands in for ssh when mpirun starts its daemons: `muster-shell --serve`, and `muster-shell HOST COMMAND...`.
+"""Replace ssh when mpirun starts its daemons: `muster-shell --serve`, and `muster-shell HOST COMMAND...`.
 
-The server is a process of the job. So what it starts has its own node's settings and secrets, writes to that node's
-log and ends with the job, and no key or sshd is needed. It serves only callers that hold the job's token.
+The server is a process of the job or benchmark, so no key or sshd is needed. The commands that it runs get their own
+node's environment, write to that node's log and end with the job. It serves only callers that hold the token.
 """
 
 from __future__ import annotations
@@ -32,22 +32,22 @@ async def serve(token: str) -> int:
     return 0
 
 
-async def call(token: str, words: list[str]) -> int:
-    while words[0].startswith("-"):  # options that are meant for ssh
-        del words[0]
+async def call(token: str, args: list[str]) -> int:
+    while args[0].startswith("-"):  # options that are meant for ssh
+        del args[0]
     with open(os.environ["MUSTER_SHELL_HOSTS"]) as rows:
-        places = {name: (address, int(port)) for name, address, _, port in map(str.split, rows)}
-    if words[0] not in places:
-        sys.exit(f"muster-shell: {words[0]} is not a node of this job. Give mpirun --hostfile $MUSTER_HOSTFILE.")
-    reader, writer = await protocol.dial(*places[words[0]], token, "mpirun", TIMEOUT)
-    writer.write(protocol.frame({"command": " ".join(words[1:])}))
+        endpoints = {name: (address, int(port)) for name, address, _, port in map(str.split, rows)}
+    if args[0] not in endpoints:
+        sys.exit(f"muster-shell: {args[0]} is not a node of this job. Give mpirun --hostfile $MUSTER_HOSTFILE.")
+    reader, writer = await protocol.dial(*endpoints[args[0]], token, "mpirun", TIMEOUT)
+    writer.write(protocol.frame({"command": " ".join(args[1:])}))
     return (await protocol.receive(reader))["exit_code"]
 
 
-def main(words: list[str]) -> int:
+def main(args: list[str]) -> int:
     token = os.environ["MUSTER_SHELL_TOKEN"]
     try:
-        return asyncio.run(serve(token) if words == ["--serve"] else call(token, words))
+        return asyncio.run(serve(token) if args == ["--serve"] else call(token, args))
     except protocol.BROKEN as error:
         print(f"muster-shell: Connection closed by peer: {error}", file=sys.stderr)
         return 255

@@ -1,1 +1,1 @@
-"""What health.yml and benchmark.yml leave behind: a table, JSON, metrics and a page."""
+"""Write the reports of health.yml and benchmark.yml: a terminal table, JSON, Prometheus metrics and HTML."""

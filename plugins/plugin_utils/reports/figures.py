@@ -1,4 +1,4 @@
-"""The geometry of the page's heat map and charts."""
+"""Compute the geometry of the HTML report's heat map and charts."""
 
 import math
 from collections import defaultdict
@@ -8,10 +8,11 @@ from ..text.names import natural_key
 from ..text.units import figure
 from .measurements import Curve, RailMeasurement
 
-BLOCK_ROWS = 32  # a longer map goes on in the next column
+BLOCK_ROWS = 32  # a longer map continues in the next column
 # The chart's plotting area, in the units of its viewBox.
 LEFT, RIGHT, TOP, BOTTOM = 44, 500, 12, 232
-MAX_NAMED, SLOWEST_NAMED = 6, 3
+# A legend names every line up to MAX_NAMED, and beyond that only the slowest.
+MAX_NAMED, NAMED_SLOWEST = 6, 3
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class HeatMap:
     best: float
 
     def shade(self, gbps: float) -> str:
-        """From deep blue for the best port to white at half its bandwidth, so that a weak one is a gap."""
+        """From deep blue for the best port to white at half its bandwidth, so that a slow port stands out."""
         strength = max(2 * gbps / self.best - 1, 0) if self.best else 0
         return f"hsl(211 72% {97 - 30 * strength**2:.0f}%)"
 
@@ -30,7 +31,7 @@ class HeatMap:
 class ChartLine:
     name: str
     points: list[tuple[float, float]]
-    final: float
+    final: float  # the bandwidth at the largest size
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,11 @@ def charts(curves: list[Curve]) -> list[Chart]:
     by_check = defaultdict(list)
     for curve in curves:
         by_check[curve["check"]].append(curve)
-    return [_chart(check, own) for check, own in by_check.items()]
+    return [_chart(check, group) for check, group in by_check.items()]
 
 
 def _chart(check: str, curves: list[Curve]) -> Chart:
-    powers = [_power(point["size_bytes"]) for curve in curves for point in curve["points"]]
+    powers = [_log2(point["size_bytes"]) for curve in curves for point in curve["points"]]
     first, last = math.floor(min(powers)), math.ceil(max(powers))
     targets = sorted({curve["expected_busbw"] for curve in curves if curve["expected_busbw"]})
     highest = max([*targets, *(point["busbw"] for curve in curves for point in curve["points"])]) or 1
@@ -77,31 +78,31 @@ def _chart(check: str, curves: list[Curve]) -> Chart:
         return round(BOTTOM - (BOTTOM - TOP) * busbw / (step * steps), 1)
 
     def line(curve: Curve) -> ChartLine:
-        points = [(x(_power(point["size_bytes"])), y(point["busbw"])) for point in curve["points"]]
+        points = [(x(_log2(point["size_bytes"])), y(point["busbw"])) for point in curve["points"]]
         return ChartLine(curve["name"], points, curve["points"][-1]["busbw"])
 
-    lines = sorted(map(line, curves), key=lambda own: own.final)
-    named = len(lines) if len(lines) <= MAX_NAMED else SLOWEST_NAMED
+    lines = sorted(map(line, curves), key=lambda drawn: drawn.final)
+    named = len(lines) if len(lines) <= MAX_NAMED else NAMED_SLOWEST
     stride = max(math.ceil((last - first) / 6), 1)
     return Chart(
         check,
         lines[:named],
         lines[named:],
-        [(x(power), _size(power)) for power in range(last, first - 1, -stride)],
+        [(x(power), _size_label(power)) for power in range(last, first - 1, -stride)],
         [(y(step * index), f"{step * index:g}") for index in range(steps + 1)],
         [(y(target), figure(target)) for target in targets],
     )
 
 
-def _power(size: int) -> float:
+def _log2(size: int) -> float:
     return math.log2(max(size, 1))
 
 
-def _size(power: int) -> str:
+def _size_label(power: int) -> str:
     unit = min(power // 10, 3)
     return f"{1 << (power - 10 * unit)} {('B', 'KiB', 'MiB', 'GiB')[unit]}"
 
 
-def _round_step(least: float) -> float:
-    decade = 10.0 ** math.floor(math.log10(least))
-    return next((decade * factor for factor in (1, 2, 5) if decade * factor >= least), decade * 10)
+def _round_step(minimum: float) -> float:
+    decade = 10.0 ** math.floor(math.log10(minimum))
+    return next((decade * factor for factor in (1, 2, 5) if decade * factor >= minimum), decade * 10)

@@ -1,4 +1,4 @@
-"""What one health report keeps for the next: error counters, and where cables lead."""
+"""Store error counters and cabling from one health report, for comparison with the next."""
 
 from pathlib import Path
 

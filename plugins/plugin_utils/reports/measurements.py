@@ -1,4 +1,4 @@
-"""The figures of a benchmark, as a report draws and stores them. None stands for a figure that was not obtained."""
+"""Define the benchmark measurements that a report stores and draws. A value that was not measured is None."""
 
 from typing import TypedDict
 
@@ -6,16 +6,16 @@ from ..checks.model import Verdict
 
 
 class RailMeasurement(TypedDict):
-    """One cell of the heat map: a node's port, by its best result with any partner."""
+    """One cell of the heat map: a port's best result with any partner."""
 
     node: str
-    rail: int  # the column: the port's place among the node's rails, from 0
+    rail: int  # the column: the port's index among the node's rails, from 0
     port: str  # "mlx5_4:1"
     peer: str | None  # the node at the other end
     link_gbps: float | None  # the rate that the port should have
     gbps: float | None  # in the slower direction
     latency_us: float | None
-    verdict: Verdict  # the worse of those on its bandwidth and its latency
+    verdict: Verdict  # the worse of its bandwidth and latency verdicts
 
 
 class Point(TypedDict):
@@ -30,7 +30,7 @@ class Curve(TypedDict):
     check: str  # curves of one check belong on one chart
     nodes: list[str]
     points: list[Point]  # by rising size, and never empty
-    expected_busbw: float | None  # what the largest size should reach, where a figure is known
+    expected_busbw: float | None  # what the largest size should reach, if that is known
 
 
 class Measurements(TypedDict):

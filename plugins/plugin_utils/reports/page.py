@@ -1,4 +1,4 @@
-"""A report as one HTML file that needs no script and no network."""
+"""Render a report as one HTML file that needs no script and no network."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from .report import VERDICT_LABELS, WORST_FIRST, Report, worst
 
 MARKS = {"fail": "✕", "warn": "!", "unknown": "?", "pass": "✓"}  # colour alone fails in print and for many readers
 MAX_ROWS = 16  # beyond this, nodes whose rows look the same share one
-MAX_OPEN = 12
+MAX_PROBLEMS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class GridRow:
 class PassedCheck:
     check: str
     nodes: int
-    detail: str  # the commonest
+    detail: str  # the most common one
     varies: bool
 
 
@@ -45,14 +45,14 @@ def page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(counted=counted, listed=listed, figure=figure, marks=MARKS, standings=VERDICT_LABELS)
+    templates.globals.update(counted=counted, listed=listed, figure=figure, marks=MARKS, labels=VERDICT_LABELS)
     checks, problems = _checks(report), list(report.problems().items())
     measured = report.measurements or {"rails": [], "curves": []}
     return templates.get_template("page.html.j2").render(
         report=report,
         headline=_headline(report),
-        problems=problems[:MAX_OPEN],
-        more_problems=problems[MAX_OPEN:],
+        problems=problems[:MAX_PROBLEMS_SHOWN],
+        more_problems=problems[MAX_PROBLEMS_SHOWN:],
         checks=checks,
         rows=_rows(report),
         passed=_passed(report, checks),
@@ -63,20 +63,21 @@ def page(report: Report) -> str:
 
 def _headline(report: Report) -> str:
     count, total = report.counts[report.verdict], len(report.verdicts)
-    everyone = {1: "The node", 2: "Both nodes"}.get(total, f"All {total} nodes")
+    all_nodes = {1: "The node", 2: "Both nodes"}.get(total, f"All {total} nodes")
     outcome = {
         "fail": "failed",
         "warn": "has a warning" if count == 1 else "have warnings",
         "unknown": "could not be fully checked",
         "pass": "passed",
     }
-    return f"{everyone if count == total else f'{count} of {total} nodes'} {outcome[report.verdict]}"
+    subject = all_nodes if count == total else f"{count} of {total} nodes"
+    return f"{subject} {outcome[report.verdict]}"
 
 
 def _checks(report: Report) -> list[str]:
-    """In the order of the node that had the most."""
-    fullest_first = sorted(report.findings.values(), key=len, reverse=True)
-    return list(dict.fromkeys(finding.check for findings in fullest_first for finding in findings))
+    """All check names, in the order of the node with the most findings."""
+    longest_first = sorted(report.findings.values(), key=len, reverse=True)
+    return list(dict.fromkeys(finding.check for findings in longest_first for finding in findings))
 
 
 def _rows(report: Report) -> list[GridRow]:
@@ -84,9 +85,9 @@ def _rows(report: Report) -> list[GridRow]:
     rows: dict[object, GridRow] = {}
     for node in sorted(report.verdicts, key=lambda node: WORST_FIRST.index(report.verdicts[node])):
         cells = _cells(report.findings[node])
-        alone = len(report.verdicts) <= MAX_ROWS or report.verdicts[node] in ("fail", "warn")
-        look = node if alone else frozenset((check, cell.verdict) for check, cell in cells.items())
-        rows.setdefault(look, GridRow([], cells)).nodes.append(node)
+        own_row = len(report.verdicts) <= MAX_ROWS or report.verdicts[node] in ("fail", "warn")
+        key = node if own_row else frozenset((check, cell.verdict) for check, cell in cells.items())
+        rows.setdefault(key, GridRow([], cells)).nodes.append(node)
     return list(rows.values())
 
 
@@ -94,11 +95,11 @@ def _cells(findings: list[Finding]) -> dict[str, GridCell]:
     by_check = defaultdict(list)
     for finding in findings:
         by_check[finding.check].append(finding)
-    return {
-        check: GridCell(verdict, "; ".join(finding.detail for finding in own if finding.verdict == verdict))
-        for check, own in by_check.items()
-        for verdict in [worst(finding.verdict for finding in own)]
-    }
+    cells = {}
+    for check, group in by_check.items():
+        verdict = worst(finding.verdict for finding in group)
+        cells[check] = GridCell(verdict, "; ".join(finding.detail for finding in group if finding.verdict == verdict))
+    return cells
 
 
 def _passed(report: Report, checks: list[str]) -> list[PassedCheck]:
@@ -108,7 +109,7 @@ def _passed(report: Report, checks: list[str]) -> list[PassedCheck]:
             if cell.verdict == "pass":
                 details[check][cell.detail] += 1
     return [
-        PassedCheck(check, own.total(), own.most_common(1)[0][0], len(own) > 1)
+        PassedCheck(check=check, nodes=counts.total(), detail=counts.most_common(1)[0][0], varies=len(counts) > 1)
         for check in checks
-        if (own := details[check])
+        if (counts := details[check])
     ]

@@ -1,4 +1,4 @@
-"""A report in Prometheus's text format, for the node exporter's textfile collector."""
+"""Render a report in Prometheus's text format, for the node exporter's textfile collector."""
 
 from collections.abc import Iterable, Iterator, Mapping
 

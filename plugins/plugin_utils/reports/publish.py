@@ -1,4 +1,4 @@
-"""The last step of health.yml and benchmark.yml."""
+"""Print a report and write its files, as the last step of health.yml and benchmark.yml."""
 
 import contextlib
 import shlex
@@ -20,12 +20,12 @@ from .page import page
 from .prometheus import metrics
 from .report import FORMAT_VERSION, Report
 
-USABLE = "usable-nodes.txt"
+USABLE_NODES_FILE = "usable-nodes.txt"
 MAX_LIMIT_LENGTH = 300
 
 
 def report_folder(action: NodeAction, kind: str) -> Path:
-    """Refuses one that holds a later release's report, which ours would replace."""
+    """The folder for this kind of report. Raises if it holds a later release's report, which would be overwritten."""
     folder = controller_path(action.settings("common")["muster_output"]) / kind
     with writing():
         read_versioned(folder / "report.json", FORMAT_VERSION)
@@ -40,15 +40,15 @@ def publish(
     if problems := terminal.problems(report):
         action.say(f"{problems}\n")
     failed = report.nodes("fail")
-    color = constants.COLOR_ERROR if failed else constants.COLOR_WARN if problems else constants.COLOR_OK
-    action.say(terminal.tally(report), color)
+    color = constants.COLOR_WARN if problems else constants.COLOR_OK
+    action.say(terminal.summary(report), constants.COLOR_ERROR if failed else color)
     with writing():
         write(report, folder)
     action.say(f"The report is {short_path(folder / 'report.html')}, beside report.json and report.prom.")
-    way_on = f"Nodes without a failure: {limit(report, folder)}" if report.usable else "No node is without a failure."
-    action.say(terminal.printable(way_on))
+    next_step = f"Nodes without a failure: {limit(report, folder)}" if report.usable else "Every node has a failure."
+    action.say(terminal.printable(next_step))
     if failed:
-        raise MusterError(terminal.printable(f"{listed(failed)} failed. {way_on}"))
+        raise MusterError(terminal.printable(f"{listed(failed)} failed. {next_step}"))
     action.say(f"Next: {same_command('train')}")
     return {"changed": False}
 
@@ -64,12 +64,13 @@ def writing() -> Iterator[None]:
 def write(report: Report, folder: Path) -> None:
     write_json(folder / "report.json", report.stored())
     usable = "".join(f"{node}\n" for node in report.usable)
-    for name, text in {"report.prom": metrics(report), "report.html": page(report), USABLE: usable}.items():
+    for name, text in {"report.prom": metrics(report), "report.html": page(report), USABLE_NODES_FILE: usable}.items():
         with replacing(folder / name) as out:
             out.write(text.encode(errors="replace"))  # one stray byte would make Prometheus drop the whole file
 
 
 def limit(report: Report, folder: Path) -> str:
+    """The --limit option for the usable nodes. A long list is given as a file."""
     if len(report.limit) <= MAX_LIMIT_LENGTH:
         return report.limit
-    return shlex.join(["--limit", f"@{short_path(folder / USABLE)}"])
+    return shlex.join(["--limit", f"@{short_path(folder / USABLE_NODES_FILE)}"])

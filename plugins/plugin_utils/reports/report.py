@@ -1,4 +1,4 @@
-"""A report as it is stored, and the ways to sum one up."""
+"""Define a report of findings by node, its summaries and its stored form."""
 
 import shlex
 from collections import Counter
@@ -17,7 +17,7 @@ VERDICT_LABELS = {"fail": "failed", "warn": "with warnings", "unknown": "not ful
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """Where nothing was checked, nothing is known."""
+    """With no verdicts at all, the result is "unknown"."""
     return min(verdicts, key=WORST_FIRST.index, default="unknown")
 
 
@@ -32,7 +32,7 @@ class Report:
     @classmethod
     def of(cls, kind: str, findings: dict[str, list[Finding]], measurements: Measurements | None = None) -> "Report":
         ordered = {node: findings[node] for node in sorted(findings, key=natural_key)}
-        verdicts = {node: worst(finding.verdict for finding in own) for node, own in ordered.items()}
+        verdicts = {node: worst(finding.verdict for finding in ordered[node]) for node in ordered}
         return cls(kind, datetime.now(UTC).replace(microsecond=0), ordered, verdicts, measurements)
 
     def nodes(self, *verdicts: Verdict) -> list[str]:
@@ -57,7 +57,7 @@ class Report:
         return {verdict: counts[verdict] for verdict in WORST_FIRST}
 
     def problems(self) -> dict[Finding, list[str]]:
-        """Each finding that is no pass, with all the nodes that have it, worst first."""
+        """Each finding that did not pass, with all the nodes that have it, worst first."""
         nodes: dict[Finding, list[str]] = {}
         for node, findings in self.findings.items():
             for finding in findings:

@@ -1,4 +1,4 @@
-"""The short form of a report."""
+"""Format a report for the terminal."""
 
 import itertools
 
@@ -10,7 +10,7 @@ MAX_ROWS = 20
 HEADINGS = ("VERDICT", "NODE", "CHECK", "DETAIL")
 
 
-def tally(report: Report) -> str:
+def summary(report: Report) -> str:
     parts = [f"{count} {VERDICT_LABELS[verdict]}" for verdict, count in report.counts.items() if count]
     return f"{counted(len(report.verdicts), 'node')}: {', '.join(parts)}."
 
@@ -22,16 +22,17 @@ def problems(report: Report) -> str:
     if not shown:
         return ""
     # The last column is the evidence, which `tables.table` would cut short.
-    starts = table(HEADINGS[:-1], [(own.verdict, listed(nodes, 3), own.check) for own, nodes in shown.items()])
+    rows = [(finding.verdict, listed(nodes, 3), finding.check) for finding, nodes in shown.items()]
+    starts = table(HEADINGS[:-1], rows)
     width = max(map(len, starts.splitlines()))
-    details = [HEADINGS[-1], *(own.detail for own in shown)]
+    details = [HEADINGS[-1], *(finding.detail for finding in shown)]
     lines = [f"{start:{width}}  {detail}" for start, detail in zip(starts.splitlines(), details, strict=True)]
     if len(found) > len(shown):
-        lines.append(f"... and {len(found) - len(shown)} more, which the page lists.")
-    advice = dict.fromkeys(f"{own.check}: {own.advice}" for own in shown if own.advice)
+        lines.append(f"... and {len(found) - len(shown)} more, which report.html lists.")
+    advice = dict.fromkeys(f"{finding.check}: {finding.advice}" for finding in shown if finding.advice)
     return "\n".join(map(printable, [*lines, "", *advice]))
 
 
 def printable(line: str) -> str:
-    """A node's text must not move the cursor or recolour the screen."""
+    """Replace control characters, so that text from a node cannot move the cursor or change colours."""
     return "".join(character if character.isprintable() else " " for character in line)

@@ -1,4 +1,4 @@
-// Stands in for all_reduce_perf. Its ranks meet through the real MPI, and its bandwidth is made up.
+// Stands in for all_reduce_perf. Its ranks connect through the real MPI, and its bandwidth is made up.
 #include <mpi.h>
 #include <nccl.h>
 #include <stdio.h>
