@@ -80,7 +80,7 @@ def test_a_caller_without_the_token_takes_no_members_place():
     async def call_without_the_token(address, port):
         with socket.create_connection((address, port)) as other_program:
             other_program.sendall(b"GET / HTTP/1.1\n")
-        with pytest.raises(protocol.BROKEN):
+        with pytest.raises(protocol.CONNECTION_ERRORS):
             await protocol.dial(address, port, "an earlier round's token", "0/b", 30)
 
     async def main():

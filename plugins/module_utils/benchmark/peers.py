@@ -51,7 +51,7 @@ class PeerGroup:
         while not timed_out():
             try:
                 reader, writer = await protocol.dial(address, port, token, self.caller_name(self._node), DIAL_TIMEOUT)
-            except protocol.BROKEN as error:
+            except protocol.CONNECTION_ERRORS as error:
                 self._dial_error = f"{address} port {port}: {str(error) or 'timed out'}"
                 await asyncio.sleep(0.1)
             else:
@@ -127,7 +127,7 @@ class PeerGroup:
                     self._failed_after.add(message["failed_after"])
         except EOFError:
             reason = f"{peer} closed the connection"
-        except protocol.BROKEN as error:
+        except protocol.CONNECTION_ERRORS as error:
             reason = f"the connection to {peer} broke: {error}"
         self._disconnect_error = self._disconnect_error or reason
         self._values[peer].put_nowait(None)

@@ -28,14 +28,14 @@ class ReliableChannel:
         self._sent = 0
         self._received = 0
         self._writer: StreamWriter | None = None
-        self.heard: float | None = None  # None until the first connection
-        self.hung_up: float | None = None  # when the other end closed the newest connection, as a dying process does
+        self.last_received: float | None = None  # None until the first connection
+        self.closed_at: float | None = None  # when the other end closed the newest connection, as a dying process does
         self.heartbeat: Message = {}  # the payload of the last heartbeat
 
     @property
     def silence(self) -> float:
         """Seconds since anything was received."""
-        return 0 if self.heard is None else time.monotonic() - self.heard
+        return 0 if self.last_received is None else time.monotonic() - self.last_received
 
     @property
     def connected(self) -> bool:
@@ -62,7 +62,7 @@ class ReliableChannel:
     async def serve(self, reader: StreamReader, writer: StreamWriter, close_older: bool = False) -> None:
         """Use this connection until it ends. Only the leader closes older ones, since it reads a close as a crash."""
         older, self._writer = self._writer, writer
-        self.heard, self.hung_up = time.monotonic(), None
+        self.last_received, self.closed_at = time.monotonic(), None
         if older and close_older:
             older.transport.abort()
         for _, data in self._unacknowledged:
@@ -70,16 +70,16 @@ class ReliableChannel:
         try:
             while True:
                 self._handle(await protocol.receive(reader))
-        except protocol.BROKEN as error:
+        except protocol.CONNECTION_ERRORS as error:
             if self._writer is writer and isinstance(error, (EOFError, ConnectionError)):
-                self.hung_up = time.monotonic()
+                self.closed_at = time.monotonic()
         finally:
             if self._writer is writer:
                 self._writer = None
             writer.close()
 
     def _handle(self, message: Message) -> None:
-        self.heard = time.monotonic()
+        self.last_received = time.monotonic()
         if "heartbeat" in message:
             self.heartbeat = message["heartbeat"]
             while self._unacknowledged and self._unacknowledged[0][0] <= message["received"]:

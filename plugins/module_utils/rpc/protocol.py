@@ -27,7 +27,7 @@ class ProtocolError(ConnectionError):
 
 
 # The exceptions with which a connection can end.
-BROKEN = (OSError, EOFError, asyncio.TimeoutError)
+CONNECTION_ERRORS = (OSError, EOFError, asyncio.TimeoutError)
 
 
 def frame(message: Message) -> bytes:
@@ -96,7 +96,7 @@ async def listen(
             node = await asyncio.wait_for(_authenticate(reader, writer, token), GREETING_TIMEOUT)
             unauthenticated.pop(writer, None)
             await serve(node, reader, writer)
-        except BROKEN:
+        except CONNECTION_ERRORS:
             pass
         finally:
             unauthenticated.pop(writer, None)

@@ -160,7 +160,7 @@ class Attempt:
         """Rank the nodes' failures by their causes and by the order of their messages, never by their clocks."""
         lost = [peer for peer in self.active if peer not in self.results and peer in self._membership.losses]
         for peer in lost:
-            if (peer.channel.heard or 0) <= self._aborted_at and peer not in self._failed:
+            if (peer.channel.last_received or 0) <= self._aborted_at and peer not in self._failed:
                 return self._membership.losses[peer]  # it was lost first, so the other failures are secondary
         reported = [self.results[peer] for peer in {**self._failed, **self.results} if peer in self.results]
         failures = [each for each in reported if each["cause"] and each["by_itself"]]

@@ -66,7 +66,7 @@ class Follower:
                 ends = await protocol.dial(
                     spec["head_address"], spec["head_port"], spec["token"], spec["node"], 2 * self._interval
                 )
-            except protocol.BROKEN as error:
+            except protocol.CONNECTION_ERRORS as error:
                 self._connect_error = str(error) or "no answer"
                 self._refused = isinstance(error, ConnectionRefusedError)
                 pause = min(pause * 1.2, self._interval)
@@ -81,14 +81,14 @@ class Follower:
         while not self._ending:
             if not self.node.prepared.done():
                 waiting_since = time.monotonic()
-            never_connected = self.channel.heard is None
+            never_connected = self.channel.last_received is None
             if self._stop_requested and (never_connected or self.channel.silence > STOP_TIMEOUT):
                 await self._stop_without_leader("stopped", failure_causes.stopped())
             elif never_connected and time.monotonic() - waiting_since > policy["start_timeout"]:
                 await self._stop_without_leader(
                     "failed", failure_causes.head_never_connected(self._spec, self._connect_error)
                 )
-            elif self.channel.hung_up and self._refused:
+            elif self.channel.closed_at and self._refused:
                 await self._stop_without_leader("lost", failure_causes.supervisor_gone(self._head))
             elif self.channel.silence > policy["peer_timeout"]:
                 await self._stop_without_leader("lost", failure_causes.silent(self._head, node, policy["peer_timeout"]))
@@ -111,7 +111,7 @@ class Follower:
     async def _answer(self, message: Message, work: Awaitable[Any]) -> None:
         try:
             answer = {"result": await work}
-        except (MusterError, *protocol.BROKEN) as error:
+        except (MusterError, *protocol.CONNECTION_ERRORS) as error:
             answer = {"error": str(error) or "it timed out"}
         except Exception as error:  # a bug in Muster must not leave node 0 waiting
             answer = {"error": repr(error)}

@@ -89,7 +89,7 @@ class Leader:
                 prepared_at = prepared_at or time.monotonic()
             if prepared_at and time.monotonic() - max(prepared_at, self._joined_at) > timeout:
                 # The controller attaches after it has started every supervisor, so it adds no time for absent ones.
-                if absent := [peer.name for peer in waiting if peer.channel.heard is None]:
+                if absent := [peer.name for peer in waiting if peer.channel.last_received is None]:
                     return failure_causes.never_joined(absent, self._spec)
                 if waiting and time.monotonic() - self._attached_at > timeout:
                     return failure_causes.never_prepared([peer.name for peer in waiting], timeout)

@@ -39,7 +39,7 @@ class Membership:
 
     async def _admit(self, name: str, reader: StreamReader, writer: StreamWriter) -> None:
         if peer := self.peers.get(name):
-            if peer.channel.heard is None:
+            if peer.channel.last_received is None:
                 self._on_event(peer, {"event": "joined"})
             else:
                 logger.info("%s has reconnected after %.1f s", peer.name, peer.channel.silence)
@@ -52,7 +52,7 @@ class Membership:
                 peer.channel.send_heartbeat({})
             others = [peer for peer in present if peer is not self.head]
             for peer in others:
-                if peer.channel.hung_up and time.monotonic() - peer.channel.hung_up > max(
+                if peer.channel.closed_at and time.monotonic() - peer.channel.closed_at > max(
                     REDIAL_TIMEOUT, 2 * self.interval
                 ):
                     self._lose(peer, failure_causes.supervisor_gone(peer.name))
@@ -72,5 +72,5 @@ class Membership:
 
     def forget_absent(self) -> None:
         for peer in self.peers.values():
-            if peer.channel.heard is None:
+            if peer.channel.last_received is None:
                 peer.give_up("it never joined")

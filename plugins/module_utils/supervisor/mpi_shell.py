@@ -48,7 +48,7 @@ def main(args: list[str]) -> int:
     token = os.environ["MUSTER_SHELL_TOKEN"]
     try:
         return asyncio.run(serve(token) if args == ["--serve"] else call(token, args))
-    except protocol.BROKEN as error:
+    except protocol.CONNECTION_ERRORS as error:
         print(f"muster-shell: Connection closed by peer: {error}", file=sys.stderr)
         return 255
 
