@@ -8,7 +8,7 @@ from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.inventory.populate import UNAVAILABLE
 from ..plugin_utils.inventory.probing import explain, probe_hosts
-from ..plugin_utils.providers.base import Provider, known_shapes
+from ..plugin_utils.providers.base import Provider
 from ..plugin_utils.providers.waiting import by_state
 from ..plugin_utils.provisioning import flow
 from ..plugin_utils.provisioning.action import ProvisioningAction
@@ -26,13 +26,11 @@ class ActionModule(ProvisioningAction):
         login = self.variable("ansible_user") or context.CLIARGS.get("remote_user")
         request = read_request(settings, given, provider, login and str(login))
         waiter = self.waiter(settings, "provision_timeout")
-        with known_shapes(provider.SERVICE):
-            plan = provider.plan_provision(request, waiter)
+        plan = provider.plan_provision(request, waiter)
         plan.notes += request.notes
         if self.confirm_plan(plan, settings, "provision_confirm"):
             try:
-                with known_shapes(provider.SERVICE):
-                    flow.apply_plan(plan, waiter)
+                flow.apply_plan(plan, waiter)
                 waiting = list(plan.nodes)
                 waiter.until("SSH", lambda: self._try_logins(waiting, provider))
             except MusterError as error:

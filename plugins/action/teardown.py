@@ -10,7 +10,6 @@ from ..plugin_utils.ansible_ext import desk
 from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result
 from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.inventory.populate import GROUP
-from ..plugin_utils.providers.base import known_shapes
 from ..plugin_utils.provisioning import flow
 from ..plugin_utils.provisioning.action import ProvisioningAction
 from ..plugin_utils.provisioning.sources import the_rental
@@ -38,14 +37,12 @@ class ActionModule(ProvisioningAction):
         hosts = sorted(self.hosts, key=natural_key)
         settings, provider = self.cluster_settings("teardown"), the_rental()
         waiter = self.waiter(settings, "teardown_timeout")
-        with known_shapes(provider.SERVICE):
-            plan = provider.plan_teardown(waiter)
+        plan = provider.plan_teardown(waiter)
         if plan.steps:
             self._warn_of_losses(hosts)
         if self.confirm_plan(plan, settings, "teardown_confirm"):
             try:
-                with known_shapes(provider.SERVICE):
-                    flow.apply_plan(plan, waiter)
+                flow.apply_plan(plan, waiter)
             except MusterError as error:
                 raise MusterError(f"{error}\nWhat is left may still cost money. Run this again to finish.") from None
             if plan.steps:

@@ -1,14 +1,11 @@
 """Base classes of the providers, and the types that they return."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from ansible.inventory.manager import InventoryManager
 
-from ...module_utils.common.errors import MusterError
 from .request import ProvisionPlan, ProvisionRequest
 from .waiting import Waiter
 
@@ -71,11 +68,11 @@ class CloudProvider(Provider):
     CACHE_LISTING = True
 
     def listing(self, existing_inventory: InventoryManager) -> Listing:
-        with known_shapes(self.SERVICE):
-            return self.list_cluster()
+        return self.list_cluster()
 
     @abstractmethod
-    def list_cluster(self) -> Listing: ...
+    def list_cluster(self) -> Listing:
+        """List the machines. Unlike `listing`, this can be called from a play."""
 
     @abstractmethod
     def plan_provision(self, request: ProvisionRequest, waiter: Waiter) -> ProvisionPlan:
@@ -83,17 +80,6 @@ class CloudProvider(Provider):
 
     @abstractmethod
     def plan_teardown(self, waiter: Waiter) -> ProvisionPlan: ...
-
-
-@contextlib.contextmanager
-def known_shapes(service: str) -> Iterator[None]:
-    try:
-        yield
-    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
-        raise MusterError(
-            f"An answer from {service} is not of the form that Muster knows ({error!r}). Check api_url, upgrade "
-            "Muster, or use the vendor's own tools and list the nodes with `source: hosts`."
-        ) from None
 
 
 def new_names(cluster: str, present: list[str], nodes: int) -> list[str]:

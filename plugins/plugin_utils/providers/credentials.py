@@ -12,18 +12,19 @@ from ansible.module_utils.common.yaml import yaml_load
 
 from ...module_utils.common.errors import MusterError
 from .http import Api
+from .schema import Schema, SchemaError, validate
 
 
 def from_environment(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    return _read(path, "YAML", yaml_load)
+def read_yaml(path: Path, schema: Schema) -> dict[str, Any]:
+    return _read(path, "YAML", yaml_load, schema)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    return _read(path, "TOML", lambda data: tomllib.loads(data.decode("utf-8-sig")))
+def read_toml(path: Path, schema: Schema) -> dict[str, Any]:
+    return _read(path, "TOML", lambda data: tomllib.loads(data.decode("utf-8-sig")), schema)
 
 
 def clean_token(secret: object, origin: str) -> str:
@@ -38,7 +39,14 @@ def with_token(service: str, url: str, token: object, origin: str, advice: Mappi
     return Api(service, url, lambda *_: {"Authorization": f"Bearer {token_text}"}, (token_text,), advice)
 
 
-def _read(path: Path, language: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
+def check_config(path: Path, value: Any, schema: Schema) -> None:
+    try:
+        validate(value, schema)
+    except SchemaError as error:
+        raise MusterError(f"In {path}, {error}. Fix it.") from None
+
+
+def _read(path: Path, language: str, parse: Callable[[bytes], Any], schema: Schema) -> dict[str, Any]:
     """Parse a config file. A missing file counts as empty."""
     try:
         value = parse(path.read_bytes()) or {}
@@ -49,6 +57,5 @@ def _read(path: Path, language: str, parse: Callable[[bytes], Any]) -> dict[str,
     except (ValueError, yaml.YAMLError) as error:
         line = re.search(r"line \d+", str(error))  # the rest may quote a secret
         raise MusterError(f"{path} is not {language} in UTF-8{f': see {line[0]}' if line else ''}. Fix it.") from None
-    if not isinstance(value, dict):
-        raise MusterError(f"{path} must have keys and values. Fix it.")
+    check_config(path, value, schema)
     return value

@@ -3,6 +3,7 @@
 A fleet's spec can hold secrets, so only its SSH settings are read.
 """
 
+import os
 import shlex
 from dataclasses import replace
 from enum import StrEnum
@@ -16,6 +17,7 @@ from .fleet_file import KUBERNETES
 from .hosts import HOST_NAME, is_host
 from .http import segment
 from .request import ProvisionPlan, ProvisionRequest
+from .schema import Schema
 from .waiting import Waiter, by_state
 
 LOGINS = {
@@ -28,6 +30,18 @@ WITHOUT_SSH = {
         ("runpod", "vastai"),
         "dstack does not list this backend's SSH ports. Set ansible_host, ansible_port and ansible_user for the node.",
     ),
+}
+
+# The fields that Muster reads. See schema.py for the notation.
+CONFIG = {"projects?": [{"name": str, "url": str, "token": (str, int)}]}
+_LOGIN = {"user?": str, "port?": int, "identity_file?": str}
+_SSH = {**_LOGIN, "proxy_jump?": {**_LOGIN, "hostname": str, "user": str}}
+FLEET = {
+    "id": str,
+    "name": str,
+    "status": str,
+    "spec": {"configuration": {"ssh_config?": {**_SSH, "hosts?": [(str, {**_SSH, "hostname": str})]}}},
+    "instances": [{"id": str, "name": str, "status": str, "hostname?": str, "backend?": str, "instance_type?": dict}],
 }
 
 
@@ -125,18 +139,19 @@ class Dstack(CloudProvider):
         """Return the fleet, or {} if it does not exist, and the message to show in that case."""
         if not (wanted := self.options["fleet"]):
             raise MusterError("`source: dstack` needs `fleet`, the name of the fleet.")
-        visible = [fleet for fleet in self._call("list", {}) if fleet["status"] != Status.TERMINATED]
+        visible = [fleet for fleet in self._call("list", {}, [FLEET]) if fleet["status"] != Status.TERMINATED]
         others = f" It has {listed(fleet['name'] for fleet in visible)}." if visible else ""
         found = next((fleet for fleet in visible if fleet["name"] == wanted), {})
         return found, f"The dstack project has no fleet {wanted}.{others}"
 
-    def _call(self, verb: str, body: Resource) -> list[Resource]:
+    def _call(self, verb: str, body: Resource, schema: Schema = None) -> list[Resource]:
         url, token, project, token_origin = _credentials(self.options["project"], self.options["api_url"])
         advice = dict.fromkeys(
             (401, 403), f"Check the token in {token_origin}, and that its user belongs to {project}."
         )
         api = with_token(self.SERVICE, url, token, token_origin, advice)
-        return api.request("POST", f"/api/project/{segment(project)}/fleets/{verb}", body=body, idempotent=True)
+        path = f"/api/project/{segment(project)}/fleets/{verb}"
+        return api.request("POST", path, body=body, schema=schema, idempotent=True)
 
     def _machine(self, instance: Resource, ssh: Resource) -> Machine:
         host, backend, state = instance.get("hostname"), instance.get("backend"), instance["status"]
@@ -159,9 +174,9 @@ class Dstack(CloudProvider):
         if jump := login.get("proxy_jump"):
             if not (is_host(jump["hostname"]) and HOST_NAME.fullmatch(jump["user"])):
                 return replace(machine, unavailable="The fleet's proxy_jump is not a plain user and host.")
-            command = ["ssh", *_identity(jump), "-p", str(int(jump.get("port") or 22)), "-l", jump["user"]]
+            command = ["ssh", *_identity(jump), "-p", str(jump.get("port") or 22), "-l", jump["user"]]
             ssh_args += ["-o", f"ProxyCommand={shlex.join(command).replace('%', '%%')} -W '[%h]:%p' {jump['hostname']}"]
-        return replace(machine, host=host, port=int(login["port"]) if login.get("port") else None, ssh_args=ssh_args)
+        return replace(machine, host=host, port=login.get("port") or None, ssh_args=ssh_args)
 
 
 def _credentials(project: str | None, api_url: str | None) -> tuple[str, str, str, str]:
@@ -171,7 +186,7 @@ def _credentials(project: str | None, api_url: str | None) -> tuple[str, str, st
     if url and token and project:
         return url, token, project, "DSTACK_TOKEN"
     path = Path.home() / ".dstack" / "config.yml"
-    projects = read_yaml(path).get("projects") or ()
+    projects = read_yaml(path, CONFIG).get("projects") or ()
     saved = next((entry for entry in projects if (entry["name"] == project if project else entry.get("default"))), None)
     if not saved:
         raise MusterError(
@@ -198,5 +213,5 @@ def _empty(fleet: Resource) -> str:
 
 def _identity(login: Resource) -> list[str]:
     """Return ssh's `-i` option if the key exists here. The fleet may have been applied on another machine."""
-    path = Path(login.get("identity_file") or "").expanduser()
+    path = Path(os.path.expanduser(login.get("identity_file") or ""))
     return ["-i", str(path.absolute())] if path.is_file() else []

@@ -4,6 +4,7 @@ import http.client
 import ipaddress
 import json
 import random
+import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from ansible.module_utils.urls import open_url
 
 from ...module_utils.common.errors import MusterError
+from .schema import Schema, SchemaError, validate
 
 ATTEMPTS = 5
 FIRST_WAIT = 0.25  # doubled after each attempt
@@ -45,22 +47,7 @@ class Api:
     advice: Mapping[int, str] = field(default_factory=dict)  # what to tell the user, by HTTP status
 
     def __post_init__(self) -> None:
-        parts = urlsplit(self.url)
-        if parts.username or parts.password:
-            raise MusterError("api_url must not hold a user name or a password.")
-        if not parts.hostname or not (parts.scheme == "https" or (parts.scheme == "http" and self._on_loopback)):
-            raise MusterError(
-                f"api_url is {self.url}, but it must start with https://. Plain http:// would expose your "
-                "credentials, so it is taken only for this machine's loopback."
-            )
-
-    @property
-    def _on_loopback(self) -> bool:
-        host = urlsplit(self.url).hostname or ""
-        try:
-            return ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            return host == "localhost"
+        check_api_url(self.url)
 
     def request(
         self,
@@ -69,20 +56,23 @@ class Api:
         query: Mapping[str, Any] | None = None,
         body: Any = None,
         *,
+        schema: Schema = None,
         headers: Mapping[str, str] | None = None,
         idempotent: bool = False,
         missing_ok: bool = False,
     ) -> Any:
-        """The answer's JSON, or None for an empty one and, with `missing_ok`, for a 404.
+        """Return the response's JSON, validated against `schema`. Without a schema, the response is discarded.
 
-        A write that may have arrived is sent again only if it is `idempotent`. A rate limit means that it did not.
+        With `missing_ok`, a 404 returns None. A write that may have taken effect is retried only if it is
+        `idempotent`. One that was rate-limited had no effect, so it is always retried.
         """
+        route = f"{method} {path}"
         if pairs := {name: value for name, value in (query or {}).items() if value is not None}:
             path += "?" + urlencode(pairs, doseq=True)
         attempt = 0
         while True:
             try:
-                return self._send(method, path, body, headers or {})
+                response = self._send(method, path, body, headers or {})
             except ApiError as error:
                 if missing_ok and error.status == NOT_FOUND:
                     return None
@@ -91,6 +81,18 @@ class Api:
                     raise
                 time.sleep(max(error.wait, FIRST_WAIT * 2**attempt * random.uniform(1, 1.5)))
                 attempt += 1
+            else:
+                return None if schema is None else self.validated(response, schema, route)
+
+    def validated(self, response: Any, schema: Schema, route: str) -> Any:
+        try:
+            validate(response, schema)
+        except SchemaError as error:
+            raise MusterError(
+                f"The answer from {self.service} to {route} is not of the form that Muster knows: {error}. Check "
+                "api_url, upgrade Muster, or use the vendor's own tools and list the nodes with `source: hosts`."
+            ) from None
+        return response
 
     def _send(self, method: str, path: str, body: Any, headers: Mapping[str, str]) -> Any:
         route = f"{method} {path.partition('?')[0]}"
@@ -105,7 +107,7 @@ class Api:
                 timeout=TIMEOUT,
                 follow_redirects="none",  # urllib would forward the credentials to any host
                 use_netrc=False,
-                use_proxy=not self._on_loopback,
+                use_proxy=not _is_loopback(urlsplit(self.url).hostname),
             ) as response:
                 answer = response.read()
         except HTTPError as error:
@@ -141,6 +143,29 @@ class Api:
         for secret in self.secrets:
             text = text.replace(secret, "********")
         return text
+
+
+def check_api_url(url: str) -> None:
+    """Refuse an address that holds credentials, or that would send them unencrypted."""
+    if re.search("[@?#]", url):
+        raise MusterError("api_url must not hold a user name, a password or a query.")
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError as error:
+        raise MusterError(f"api_url is not a URL: {error}.") from None
+    if not host or not (parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(host))):
+        raise MusterError(
+            f"api_url is {url}, but it must start with https://. Plain http:// would expose your credentials, so it is "
+            "accepted only on loopback."
+        )
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def segment(name: str) -> str:

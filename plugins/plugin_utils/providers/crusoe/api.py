@@ -13,9 +13,11 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from ....module_utils.common.errors import MusterError
 from ...text.names import listed
 from ..base import Resource
-from ..credentials import clean_token, from_environment, read_toml
+from ..credentials import check_config, clean_token, from_environment, read_toml
 from ..http import Api, segment
+from ..schema import Schema
 from ..waiting import Waiter, by_state
+from . import schemas
 
 SERVICE = "Crusoe"
 API_URL = "https://api.cloud.crusoe.ai/v1"
@@ -77,11 +79,12 @@ class Project:
     def request(self, method: str, path: str, query: Resource | None = None, body: Any = None, **options: Any) -> Any:
         return self._api.request(method, self._path + path, query, body, **options)
 
-    def items(self, path: str) -> list[Resource]:
+    def items(self, path: str, schema: Schema) -> list[Resource]:
         items: list[Resource] = []
         tokens: list[str | None] = [None]
+        page_schema = {"items": ([schema], None), "next_page_token?": str}
         while True:
-            page = self.request("GET", path, {"next_token": tokens[-1]})
+            page = self.request("GET", path, {"next_token": tokens[-1]}, schema=page_schema)
             items += page["items"] or ()
             if not page.get("next_page_token"):
                 return items
@@ -90,7 +93,7 @@ class Project:
             tokens.append(page["next_page_token"])
 
     def vms(self) -> list[Resource]:
-        return list({vm["id"]: vm for vm in self.items(VMS) if state_of(vm) != VmState.DELETED}.values())
+        return list({vm["id"]: vm for vm in self.items(VMS, schemas.VM) if state_of(vm) != VmState.DELETED}.values())
 
     def wait_for_operations(self, operations: dict[str, Resource], what: str, waiter: Waiter) -> dict[str, Resource]:
         """Wait for operations, keyed by VM name, and return the results of those that failed."""
@@ -98,7 +101,8 @@ class Project:
 
         def unfinished() -> str:
             for name in _in_progress(operations):
-                operations[name] = self.request("GET", f"{VMS}/operations/{segment(operations[name]['operation_id'])}")
+                path = f"{VMS}/operations/{segment(operations[name]['operation_id'])}"
+                operations[name] = self.request("GET", path, schema=schemas.OPERATION)
             return by_state({name: operations[name]["state"] for name in _in_progress(operations)})
 
         waiter.until(what, unfinished)
@@ -109,7 +113,7 @@ class Project:
         }
 
     def _find(self, wanted: str | None) -> Resource:
-        visible = self._api.request("GET", "/organizations/projects")["items"]
+        visible = self._api.request("GET", "/organizations/projects", schema={"items": [schemas.PROJECT]})["items"]
         matches = [project for project in visible if not wanted or wanted in (project["name"], project["id"])]
         if len(matches) != 1:
             choices = listed(f"{project['name']} ({project['id']})" for project in visible) or "none"
@@ -137,12 +141,14 @@ def _in_progress(operations: dict[str, Resource]) -> list[str]:
 
 
 def _profile(path: Path, chosen: str | None) -> dict[str, Any]:
-    config = read_toml(path)
+    config = read_toml(path, {"profile?": str})
     name = chosen or config.get("profile")
     profiles = {key: value for key, value in config.items() if isinstance(value, dict)}
     if name and name not in profiles:
         raise MusterError(f"{path} has no profile {name}. It has {listed(profiles) or 'none'}.")
-    return profiles.get(name or "default", {})
+    profile = profiles.get(name or "default", {})
+    check_config(path, profile, schemas.PROFILE)
+    return profile
 
 
 def _signer(url: str, key_id: str, secret: str) -> Callable[[str, str], dict[str, str]]:

@@ -7,6 +7,7 @@ from ...text.names import listed
 from ..base import Resource
 from ..fleet_file import Hardware
 from ..request import ProvisionRequest
+from . import schemas
 from .api import Project
 
 
@@ -14,7 +15,7 @@ def choose_type(project: Project, request: ProvisionRequest, members: list[Resou
     """Return the one VM type that matches the request. The API has no prices, so the user chooses among several."""
     usable = [
         candidate
-        for candidate in project.items("/compute/vms/types")
+        for candidate in project.items("/compute/vms/types", schemas.VM_TYPE)
         if re.search(r"-(ib|roce)\.", candidate["product_name"])
     ]
     matches = [
@@ -38,10 +39,15 @@ def choose_type(project: Project, request: ProvisionRequest, members: list[Resou
 
 
 def choose_network(project: Project, request: ProvisionRequest, vm_type: str, partition: Resource | None) -> Resource:
-    networks = project.items("/networking/ib-networks")
+    networks = project.items("/networking/ib-networks", schemas.NETWORK)
     allowed = [network for network in networks if not request.locations or network["location"] in request.locations]
     if partition:
-        [network] = [network for network in networks if network["id"] == partition["ib_network_id"]]
+        network = next((network for network in networks if network["id"] == partition["ib_network_id"]), None)
+        if network is None:
+            raise MusterError(
+                f"Crusoe does not list the network in the `ib_network_id` of the partition {partition['name']}. "
+                "Choose another `partition`, or tear the cluster down."
+            )
         if network not in allowed:
             raise MusterError(
                 f"The partition {partition['name']} is in {network['location']}, not in {listed(request.locations)}. "
@@ -49,9 +55,9 @@ def choose_network(project: Project, request: ProvisionRequest, vm_type: str, pa
             )
         return network
 
-    def capacity(network: Resource) -> int:
+    def capacity(network: Resource) -> float:
         counts = [entry["quantity"] for entry in network.get("capacities") or () if entry["slice_type"] == vm_type]
-        return max(map(int, counts), default=-1)
+        return max(map(float, counts), default=-1)
 
     best = max(allowed, key=capacity, default=None)
     # Crusoe's sources disagree on whether `slice_type` is a type's name, so accept a location's only network.

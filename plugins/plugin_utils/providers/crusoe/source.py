@@ -12,6 +12,7 @@ from ..http import segment
 from ..keys import public_keys, startup_script
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter, by_state
+from . import schemas
 from .api import PARTITIONS, SERVICE, VMS, OperationState, Project, VmState, partitions_of, state_of
 from .instance_types import choose_network, choose_type, default_image
 
@@ -58,7 +59,7 @@ class Crusoe(CloudProvider):
             body = {"name": cluster, "ib_network_id": network["id"]}
             plan.add(
                 f"Create the InfiniBand partition {cluster} on {network['name']}",
-                lambda: partition.update(project.request("POST", PARTITIONS, body=body)),
+                lambda: partition.update(project.request("POST", PARTITIONS, body=body, schema=schemas.CREATED)),
             )
         if stopped := [vm for vm in members if state_of(vm) in STOPPED]:
             starts = {vm["name"]: ("PATCH", f"{VMS}/{segment(vm['id'])}", {"action": "START"}) for vm in stopped}
@@ -116,7 +117,7 @@ class Crusoe(CloudProvider):
 
     def _partition(self, project: Project) -> tuple[Resource | None, str]:
         """Return the partition, or None if it does not exist, and the message to show in that case."""
-        wanted, visible = self.options["partition"], project.items(PARTITIONS)
+        wanted, visible = self.options["partition"], project.items(PARTITIONS, schemas.PARTITION)
         matches = [partition for partition in visible if wanted in (partition["name"], partition["id"])]
         if len(matches) > 1:
             ids = listed(partition["id"] for partition in matches)
@@ -162,9 +163,8 @@ def _vms_after_pending_operations(project: Project, partition: Resource | None, 
     """
     if not partition:
         return project.vms()
-    in_progress = (
-        project.request("GET", f"{VMS}/operations", {"state": OperationState.IN_PROGRESS}, missing_ok=True) or {}
-    )
+    query, schema = {"state": OperationState.IN_PROGRESS}, {"items?": [schemas.OPERATION]}
+    in_progress = project.request("GET", f"{VMS}/operations", query, schema=schema, missing_ok=True) or {}
     vms = project.vms()
     foreign = {vm["id"] for vm in vms if partitions_of(vm) - {partition["id"]}}
     operations = {
@@ -187,9 +187,10 @@ def _run_operations(
 ) -> None:
     """Send one (method, path, body) request for each VM, then wait for the operations, which can still fail."""
     operations = {}
+    schema = ({"operation": schemas.OPERATION}, None)
     for name, (method, path, body) in requests.items():
         waiter.end_if_orphaned()
-        if answer := project.request(method, path, body=body, missing_ok=method == "DELETE"):
+        if answer := project.request(method, path, body=body, schema=schema, missing_ok=method == "DELETE"):
             operations[name] = answer["operation"]
     if failed := project.wait_for_operations(operations, f"the VMs to be {outcome}", waiter):
         result = next(iter(failed.values()))

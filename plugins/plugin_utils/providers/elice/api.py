@@ -9,7 +9,9 @@ from ...text.names import listed, natural_key
 from ..base import Resource
 from ..credentials import from_environment, read_yaml, with_token
 from ..http import segment
+from ..schema import Schema
 from ..waiting import Waiter, by_state
+from . import schemas
 
 SERVICE = "Elice"
 API_URL = "https://portal.elice.cloud/api"
@@ -39,7 +41,7 @@ class Zone:
         if not (wanted := options["cluster"]):
             raise MusterError("`source: elice` needs `cluster`, the name of the virtual cluster.")
         path = Path(from_environment("ECI_CONFIG") or "~/.eci/config.yaml").expanduser()
-        config = read_yaml(path)
+        config = read_yaml(path, schemas.CONFIG)
         token, self._zone, url = (
             from_environment(f"ECI_{key.upper()}") or config.get(key)
             for key in ("api_token", "zone_id", "api_endpoint")
@@ -56,7 +58,7 @@ class Zone:
             403: f"Check the rights of the token in {token_origin}, and the organization's quota.",
         }
         self._api = with_token(SERVICE, options["api_url"] or url or API_URL, token, token_origin, advice)
-        visible = [cluster for cluster in self.items(CLUSTERS) if cluster.get("status") != DELETED]
+        visible = [cluster for cluster in self.items(CLUSTERS, schemas.CLUSTER) if cluster.get("status") != DELETED]
         matches = [cluster for cluster in visible if wanted in (cluster["name"], cluster["id"])]
         if len(matches) > 1:
             ids = listed(cluster["id"] for cluster in matches)
@@ -66,7 +68,7 @@ class Zone:
         self.not_found_message = f"The Elice zone has no virtual cluster {wanted}.{others}"
 
     def vms(self) -> list[Resource]:
-        vms = [vm for vm in self.items(VMS, cluster_id=self.cluster["id"]) if vm["status"] != DELETED]
+        vms = [vm for vm in self.items(VMS, schemas.VM, cluster_id=self.cluster["id"]) if vm["status"] != DELETED]
         if len({vm["name"] for vm in vms}) < len(vms):
             raise MusterError(f"Two VMs of {self.cluster['name']} have the same name. Rename one in the portal.")
         return sorted(vms, key=lambda vm: natural_key(vm["name"]))
@@ -75,12 +77,12 @@ class Zone:
         """Return the allocations that are not terminated, by VM id."""
         return {
             allocation["machine_id"]: allocation
-            for allocation in self.items(f"{VMS}_allocation")
+            for allocation in self.items(f"{VMS}_allocation", schemas.VM_ALLOCATION)
             if allocation["status"] != AllocationState.TERMINATED
         }
 
     def cluster_allocation(self) -> Resource | None:
-        allocations = self.items(f"{CLUSTERS}_allocation", cluster_id=self.cluster["id"])
+        allocations = self.items(f"{CLUSTERS}_allocation", schemas.CLUSTER_ALLOCATION, cluster_id=self.cluster["id"])
         return next((allocation for allocation in allocations if not allocation.get("terminated")), None)
 
     def stopping(self, vms: list[Resource]) -> str:
@@ -139,14 +141,14 @@ class Zone:
             path = f"{kind}_allocation/{segment(allocation['id'])}"
             self._api.request("DELETE", path, idempotent=True, missing_ok=True)
 
-    def items(self, path: str, **filters: str) -> list[Resource]:
+    def items(self, path: str, schema: Schema, **filters: str) -> list[Resource]:
         query = {f"filter_{name}": value for name, value in {"zone_id": self._zone, **filters}.items()}
         items: dict[str, Resource] = {}
         skip = 0
         while True:
-            page = self._api.request("GET", path, {**query, "skip": skip, "count": PAGE_SIZE})
+            page = self._api.request("GET", path, {**query, "skip": skip, "count": PAGE_SIZE}, schema=[schema])
             before = len(items)
-            items |= {item["id"]: item for item in page[:]}
+            items |= {item["id"]: item for item in page}
             if len(page) < PAGE_SIZE:
                 # Filter again, so that a filter that the API ignores can never lead to stopping another cluster's VMs.
                 return [item for item in items.values() if all(item.get(k, v) == v for k, v in filters.items())]

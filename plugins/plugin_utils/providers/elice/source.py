@@ -13,6 +13,7 @@ from ..base import CloudProvider, Listing, Machine, Resource
 from ..hosts import is_host
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter
+from . import schemas
 from .api import SERVICE, STARTING, AllocationState, Zone, names_of
 
 HOW_TO_CREATE = (
@@ -34,10 +35,10 @@ class Elice(CloudProvider):
         if not zone.cluster:
             return Listing([], warnings=[f"{zone.not_found_message} {HOW_TO_CREATE}"])
         vms, running = zone.vms(), zone.vm_allocations()
-        nics = zone.items("/user/resource/network/network_interface")
+        nics = zone.items("/user/resource/network/network_interface", schemas.NETWORK_INTERFACE)
         public = {
             public_ip.get("attached_network_interface_id"): public_ip.get("ip")
-            for public_ip in zone.items("/user/resource/network/public_ip")
+            for public_ip in zone.items("/user/resource/network/public_ip", schemas.PUBLIC_IP)
         }
         machines = []
         for vm in vms:
@@ -64,7 +65,8 @@ class Elice(CloudProvider):
         waiter.until("an earlier stop", lambda: zone.stopping(vms))
         started, running = zone.cluster_allocation(), zone.vm_allocations()
         types = {
-            instance_type["id"]: instance_type["name"] for instance_type in zone.items("/user/infra/instance_type")
+            instance_type["id"]: instance_type["name"]
+            for instance_type in zone.items("/user/infra/instance_type", schemas.INSTANCE_TYPE)
         }
         type_names = listed(sorted({str(types.get(vm["instance_type_id"], vm["instance_type_id"])) for vm in vms}))
         plan = ProvisionPlan(nodes=[vm["name"] for vm in vms])

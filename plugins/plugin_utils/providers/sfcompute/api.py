@@ -9,6 +9,8 @@ from ...text.names import listed
 from ..base import Resource
 from ..credentials import from_environment, with_token
 from ..http import Api, segment
+from ..schema import Schema
+from . import schemas
 
 SERVICE = "SF Compute"
 API_URL = "https://api.sfcompute.com"
@@ -43,10 +45,12 @@ def connect(url: str | None) -> Api:
     return with_token(SERVICE, url or API_URL, from_environment(variable), variable, advice)
 
 
-def paged(api: Api, path: str, **filters: Any) -> Iterator[Resource]:
+def paged(api: Api, path: str, schema: Schema, **filters: Any) -> Iterator[Resource]:
     cursors: list[str | None] = [None]
+    page_schema = {"data": [schema], "has_more?": bool, "cursor?": str}
     while True:
-        page = api.request("GET", path, {**filters, "limit": PAGE_SIZE, "starting_after": cursors[-1]})
+        query = {**filters, "limit": PAGE_SIZE, "starting_after": cursors[-1]}
+        page = api.request("GET", path, query, schema=page_schema)
         yield from page["data"]
         if not page.get("has_more"):
             return
@@ -59,7 +63,7 @@ def partitions(api: Api, workspace: str | None) -> list[Resource]:
     """List the partitions. The API returns those of all readable workspaces, so names can repeat."""
     return [
         partition
-        for partition in paged(api, PARTITIONS)
+        for partition in paged(api, PARTITIONS, schemas.PARTITION)
         if not workspace or workspace in labels(partition.get("workspace"))
     ]
 
@@ -80,7 +84,7 @@ def no_partition(visible: list[Resource], wanted: str, workspace: str | None) ->
 
 
 def members(api: Api, partition: Resource) -> list[Resource]:
-    instances = paged(api, f"{PARTITIONS}/{segment(partition['id'])}/instances")
+    instances = paged(api, f"{PARTITIONS}/{segment(partition['id'])}/instances", schemas.INSTANCE)
     return list({instance["id"]: instance for instance in instances}.values())
 
 

@@ -9,6 +9,7 @@ from ..base import Resource
 from ..http import Api, segment
 from ..waiting import Waiter
 from . import api as sf
+from . import schemas
 
 PARTITION_FIELD = "_preview_infiniband_partition"
 
@@ -28,7 +29,7 @@ class ClusterResources:
             for instance in all_instances
             if instance["id"] in member_ids or sf.refers_to(instance.get(PARTITION_FIELD), self.partition)
         ]
-        self.pools = list(sf.paged(api, "/v2/pools", workspace=self.workspace["id"]))
+        self.pools = list(sf.paged(api, "/v2/pools", schemas.POOL, workspace=self.workspace["id"]))
         self.pool_name = (
             options["pool"] or next((sf.label(instance.get("pool")) for instance in self.live), None) or self.name
         )
@@ -44,7 +45,7 @@ class ClusterResources:
         return [instance for instance in self.members if sf.state_of(instance) != sf.InstanceState.TERMINATED]
 
     def instances(self) -> list[Resource]:
-        instances = sf.paged(self.api, "/v2/instances", workspace=self.workspace["id"])
+        instances = sf.paged(self.api, "/v2/instances", schemas.INSTANCE, workspace=self.workspace["id"])
         return list({instance["id"]: instance for instance in instances}.values())
 
     def free_names(self, instances: list[Resource]) -> None:
@@ -63,7 +64,7 @@ class ClusterResources:
 
 
 def _workspace(api: Api, wanted: str | None) -> Resource:
-    visible = list(sf.paged(api, "/v2/workspaces"))
+    visible = list(sf.paged(api, "/v2/workspaces", schemas.WORKSPACE))
     if len(visible) == 1 and not wanted:
         return visible[0]
     found = [workspace for workspace in visible if (wanted or "default") in sf.labels(workspace)]

@@ -14,8 +14,10 @@ from ..http import Api, segment
 from ..request import ProvisionRequest
 from ..waiting import Waiter
 from . import api as sf
+from . import schemas
 from .schedules import Span, format_time, from_now, missing_spans, node_hours, this_minute
 
+PREVIEW = "/preview/v2/order_preview"
 QUOTE_LIFETIME = 600
 RETRY_WINDOW = 3600  # seconds in which a second run counts as a retry, not an extension
 # A pool's schedule starts at the server's current time, and may show a filled order late.
@@ -91,7 +93,7 @@ class Market:
         spans = missing_spans(self._held, nodes, now, self._round_up_to_grid(now + request.duration))
         spans = [span for span in spans if span["end_at"] > now + CLOCK_SLACK]
         quotes = [self._quote(span) for span in spans]
-        limit = max(Decimal(quote["post_order_body"]["limit_price_dollars_per_node_hour"]) for quote in quotes)
+        limit = max(Decimal(str(quote["post_order_body"]["limit_price_dollars_per_node_hour"])) for quote in quotes)
         purchase = Purchase(spans, limit, max(_with_fees(limit, quote["fee"]) for quote in quotes), quoted_at)
         if request.max_price is None:
             raise MusterError(
@@ -121,11 +123,13 @@ class Market:
         # Two runs that saw the same orders send the same idempotency key, so only one order is placed.
         seen = [pool["id"], self._sku["id"], str(spans[-1]["end_at"]), *sorted(order["id"] for order in self._orders)]
         key = {"Idempotency-Key": hashlib.sha256(" ".join(seen).encode()).hexdigest()[:32]}
-        order = self._api.request("POST", "/v2/orders", body=body, headers=key, idempotent=True)
+        order = self._api.request(
+            "POST", "/v2/orders", body=body, schema=schemas.ORDER_STATE, headers=key, idempotent=True
+        )
 
         def still_open() -> str | None:
             if order["state"] not in CLOSED:
-                order.update(self._api.request("GET", f"/v2/orders/{segment(order['id'])}"))
+                order.update(self._api.request("GET", f"/v2/orders/{segment(order['id'])}", schema=schemas.ORDER_STATE))
             return None if order["state"] in CLOSED else _describe_open_order(order)
 
         self._waiter.until("the order", still_open)
@@ -136,9 +140,9 @@ class Market:
 
     def _pending_order(self, pool: Resource) -> str | None:
         """Describe an order that is still pending, if any. Orders are read before the pool, so no fill is missed."""
-        self._orders = list(sf.paged(self._api, "/v2/orders", pool=pool["id"], side="buy"))
-        schedule = self._api.request("GET", f"/v2/pools/{segment(pool['id'])}")["allocation_schedule"]
-        self._held = from_now(schedule["by_sku"].get(self._sku["id"]))
+        self._orders = list(sf.paged(self._api, "/v2/orders", schemas.ORDER, pool=pool["id"], side="buy"))
+        pool = self._api.request("GET", f"/v2/pools/{segment(pool['id'])}", schema=schemas.POOL)
+        self._held = from_now(pool["allocation_schedule"]["by_sku"].get(self._sku["id"]))
         for order in self._orders:
             spans = from_now(order["allocation_schedule_delta"])
             if not spans or not sf.refers_to(order.get("sku"), self._sku):
@@ -157,7 +161,9 @@ class Market:
         return None
 
     def _round_up_to_grid(self, end: int) -> int:
-        grid = self._api.request("GET", "/preview/v2/platform_constants")["allocation_schedule_grid"]["time_grid"]
+        constants = self._api.request("GET", "/preview/v2/platform_constants", schema=schemas.CONSTANTS)
+        if not (grid := constants["allocation_schedule_grid"]["time_grid"]):
+            raise MusterError("SF Compute's `time_grid` is empty, so it has no time for sale. Try again later.")
         if max(grid) < end:
             raise MusterError(f"SF Compute sells time up to {format_time(max(grid))}. Lower provision_duration.")
         return min(point for point in grid if point >= end)
@@ -170,14 +176,14 @@ class Market:
             "duration_seconds": span["end_at"] - span["start_at"],
             "node_count": span["node_count"],
         }
-        quote = self._api.request("POST", "/preview/v2/order_preview", body=body, idempotent=True)
+        quote = self._api.request("POST", PREVIEW, body=body, schema=schemas.PREVIEW, idempotent=True)
         if quote["type"] != "quoted":
             raise MusterError(
                 f"SF Compute has no capacity for {counted(span['node_count'], 'node')} of {sf.label(self._sku)} "
                 f"{_period(span)} ({quote.get('reason') or quote['type']}). "
                 "Nothing was bought. `sf availability --rdma-type infiniband` shows what there is."
             )
-        return quote
+        return self._api.validated(quote, schemas.QUOTE, f"POST {PREVIEW}")
 
 
 def dollars(amount: Decimal) -> str:
@@ -193,7 +199,7 @@ def _with_fees(price: Decimal, fee: Resource) -> Decimal:
 
 
 def _placed_at(order: Resource) -> int:
-    return order.get("created_at") or order["allocation_schedule_delta"][0]["start_at"]
+    return order.get("created_at") or min((span["start_at"] for span in order["allocation_schedule_delta"]), default=0)
 
 
 def _describe_open_order(order: Resource) -> str:

@@ -10,6 +10,7 @@ from ..keys import public_keys, startup_script
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import by_state
 from . import api as sf
+from . import schemas
 from .cluster import PARTITION_FIELD, ClusterResources
 from .market import Market
 from .schedules import format_time
@@ -53,7 +54,9 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
     pool, partition = cluster.pool or {}, cluster.partition or {}
 
     def create(resource: Resource, path: str, **body: str) -> None:
-        resource.update(cluster.api.request("POST", path, body={"workspace": workspace, **body}))
+        resource.update(
+            cluster.api.request("POST", path, body={"workspace": workspace, **body}, schema=schemas.CREATED)
+        )
 
     if not partition:
         fabric = sku["infiniband_fabric"]
@@ -75,7 +78,7 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
         for name in names:
             cluster.waiter.end_if_orphaned()
             instance = {**body, "name": name, "cloud_init_user_data": user_data}
-            ids.append(cluster.api.request("POST", "/v2/instances", body=instance)["id"])
+            ids.append(cluster.api.request("POST", "/v2/instances", body=instance, schema=schemas.CREATED)["id"])
 
     if names:
         plan.add(f"Create {listed(names)} from {image}, with your public keys for {request.login}", create_instances)
@@ -84,7 +87,7 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
 
 
 def _sku(cluster: ClusterResources, request: ProvisionRequest) -> Resource:
-    usable = [sku for sku in sf.paged(cluster.api, "/v2/skus") if sku.get("infiniband_fabric")]
+    usable = [sku for sku in sf.paged(cluster.api, "/v2/skus", schemas.SKU) if sku.get("infiniband_fabric")]
     if request.types:
         matches = [sku for sku in usable if request.types[0].lower() in map(str.lower, sf.labels(sku))]
     elif cluster.live:

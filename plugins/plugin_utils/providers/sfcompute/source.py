@@ -13,6 +13,7 @@ from ..http import Api, segment
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter
 from . import api as sf
+from . import schemas
 from .cluster import ClusterResources
 from .provisioning import plan_provision
 from .removal import plan_teardown
@@ -88,7 +89,8 @@ class SfCompute(CloudProvider):
         machine = Machine(sf.name_of(instance), user=self._login, instance_id=instance["id"], details=details)
         if state in WITHOUT_SSH:
             return replace(machine, unavailable=WITHOUT_SSH[state])
-        ssh = api.request("GET", f"/v2/instances/{segment(instance['id'])}/ssh", missing_ok=True) or {}
+        path = f"/v2/instances/{segment(instance['id'])}/ssh"
+        ssh = api.request("GET", path, schema=(schemas.SSH, None), missing_ok=True) or {}
         if not ssh.get("hostname"):
             return replace(machine, unavailable=f"The instance is {state}, but has no SSH address yet. {BOOTING}")
         keys = [f"{key['key_type']} {key['key'].strip()}" for key in ssh.get("host_keys") or ()]
