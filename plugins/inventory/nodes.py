@@ -12,9 +12,9 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
 from ..module_utils.common.errors import MusterError
+from ..plugin_utils.ansible_ext.staged_inventory import StagedInventory
 from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider
 from ..plugin_utils.inventory.populate import InventoryBuilder, fingerprint
-from ..plugin_utils.inventory.staging import StagedInventory
 from ..plugin_utils.providers.base import Listing
 from ..plugin_utils.providers.ssh_login import split_ssh_args
 from ..plugin_utils.provisioning import sources

@@ -13,13 +13,13 @@ from ansible.utils.display import Display
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
+from ..ansible_ext.staged_inventory import StagedInventory
 from ..providers import ssh_login
 from ..providers.base import Listing, Machine, Provider
 from ..text.names import listed, natural_key
 from ..topology.overrides import PROBED, set_by_user
 from . import payload
 from .probing import explain, probe_hosts
-from .staging import StagedInventory
 from .values import compute_host_variables
 
 GROUP = "cluster"
