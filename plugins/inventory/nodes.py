@@ -12,12 +12,13 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
 from ..module_utils.common.errors import MusterError
+from ..plugin_utils.ansible_ext.inventory_context import command_line_playbooks, option_names
 from ..plugin_utils.ansible_ext.staged_inventory import StagedInventory
-from ..plugin_utils.inventory.options import SOURCE_OPTIONS, choose_provider
+from ..plugin_utils.inventory.options import COMMON_OPTIONS, SOURCE_OPTIONS, choose_provider
 from ..plugin_utils.inventory.populate import InventoryBuilder, fingerprint
-from ..plugin_utils.providers.base import Listing
+from ..plugin_utils.inventory.saved_provider import save_provider
+from ..plugin_utils.providers.base import Listing, Provider
 from ..plugin_utils.providers.ssh_login import split_ssh_args
-from ..plugin_utils.provisioning import sources
 
 DOCUMENTATION = """
 name: nodes
@@ -27,6 +28,8 @@ description:
   - Sets C(node_rank), C(fabric_interface), C(fabric_address), C(fabric_kind), C(gpu_count) and C(ib_devices), except
     where you set them yourself.
   - A node that is booting or unreachable stays in the group, with a warning.
+  - For a cloud provider, sets the group variable C(muster_providers), from which the provision and teardown roles read
+    the provider's settings. It holds no credentials.
   - The file's name must end in C(muster.yml).
   - In O(compose), O(groups) and O(keyed_groups), C(muster_facts) holds what M(muster.cluster.probe) returns.
 extends_documentation_fragment:
@@ -118,6 +121,14 @@ keyed_groups:
     prefix: gpus
 """
 
+PROVISIONING_PLAYBOOKS = {"provision.yml", "teardown.yml", "muster.cluster.provision", "muster.cluster.teardown"}
+
+
+def _is_provisioning() -> bool:
+    """Return whether the command only provisions or tears down, so that missing nodes need no probe or warning."""
+    names = {Path(playbook).name for playbook in command_line_playbooks()}
+    return bool(names) and names <= PROVISIONING_PLAYBOOKS
+
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     NAME = "muster.cluster.nodes"
@@ -133,20 +144,25 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     def parse(self, inventory: InventoryData, loader: DataLoader, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
         config = self._read_config_data(path)
-        self.inventory = staged = StagedInventory(inventory, loader, path)  # Constructable writes to it too
         try:
-            self._populate(staged, config, path, cache)
+            provider = self._provider(config)
+            # This is saved even if the listing fails, so that teardown.yml can still remove a broken cluster.
+            save_provider(inventory, path, self.get_option("source"), provider.options)
+            self.inventory = staged = StagedInventory(inventory, loader, path)  # Constructable writes to it too
+            self._populate(staged, provider, config, path, cache)
         except (MusterError, OSError) as error:
             raise AnsibleParserError(str(error)) from None
         staged.commit()
 
-    def _populate(self, staged: StagedInventory, config: dict[str, Any], path: str, use_cache: bool) -> None:
-        options = {name: self.templar.template(self.get_option(name)) for name in ("user", "ssh_args", *SOURCE_OPTIONS)}
-        provider = choose_provider(self.get_option("source"), config, self._options)(
-            json.loads(json.dumps(options, default=str))  # without Ansible's tags
-        )
-        sources.remember(path, provider)
-        changing, cache_key = sources.nodes_are_about_to_change(), self.get_cache_key(path)
+    def _provider(self, config: dict[str, Any]) -> Provider:
+        kind = choose_provider(self.get_option("source"), config, option_names(self))
+        options = {name: self.templar.template(self.get_option(name)) for name in (*COMMON_OPTIONS, *SOURCE_OPTIONS)}
+        return kind(json.loads(json.dumps(options, default=str)))  # without Ansible's tags
+
+    def _populate(
+        self, staged: StagedInventory, provider: Provider, config: dict[str, Any], path: str, use_cache: bool
+    ) -> None:
+        options, changing, cache_key = provider.options, _is_provisioning(), self.get_cache_key(path)
         ssh_args, config_hash = split_ssh_args(options["ssh_args"]), fingerprint(config, options)
         cached = self.cache.get(cache_key, {}) if use_cache and not changing and self.get_option("cache") else {}
         if cached.get("fingerprint") != config_hash:

@@ -5,10 +5,13 @@ import os
 import pty
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from lab.machine import make_key
 from support import ROOT, crusoe, dstack, elice, eventually, sfcompute
+from support.api_server import Reply
 from support.inventories import list_inventory, write_inventory
 
 CLOUD = ROOT / "inventories/cloud"
@@ -160,3 +163,74 @@ def test_dstack_fleets(lab):
 
 def test_an_inventory_without_a_provider_is_refused(lab):
     assert "The inventory names no provider" in output_of(lab.playbook("teardown"), succeeds=False)
+
+
+def export(lab, inventory, env):
+    """Sync an inventory as AWX does: export it elsewhere, and return a script that prints the export."""
+    folder = Path(tempfile.mkdtemp(dir=lab.dir))
+    command = ["ansible-inventory", "-i", inventory, "--list", "--export", "--output", folder / "export.json"]
+    output_of(lab.run(command, env))
+    shutil.rmtree(lab.home / ".ansible/muster", ignore_errors=True)  # the job's container lacks the known_hosts file
+    (folder / "hosts").write_text(f"#!/bin/sh\ncat {folder}/export.json\n")
+    (folder / "hosts").chmod(0o755)
+    return folder / "hosts", (folder / "export.json").read_text()
+
+
+def test_provision_and_teardown_from_an_exported_inventory(lab):
+    def start(instance, script):
+        host = boot(lab, instance["name"], script)
+        return sfcompute.ssh_details(host.address, host_key=host.host_key)
+
+    variables = {"group_vars/cluster.yml": {"provision_max_price": 20, "provision_confirm": True}}
+    source = write_inventory(lab.dir, variables, source="sfcompute", partition="training", user="root")
+    with serve(lab, sfcompute.SfComputeApi) as api:
+        api.boot, api.delay = start, 0.2
+        env = api.env | {"ANSIBLE_SSH_ARGS": "-o ControlMaster=no"}  # an open connection would hide a missing host key
+        empty, exported_empty = export(lab, source, env)
+        assert json.loads(exported_empty)["_meta"]["hostvars"] == {}
+        up = output_of(lab.playbook("provision", {}, (), empty, env))
+        assert "Ready: training-0 and training-1." in up
+        assert "Sync or export it again" in up
+
+        running, exported_running = export(lab, source, env)
+        assert sfcompute.TOKEN not in exported_empty + exported_running
+        api.hold_back(600)
+        late = lab.playbook("teardown", {"teardown_confirm": True, "teardown_timeout": 1}, (), running, env)
+        late = output_of(late, succeeds=False)
+        assert "after 1 s (teardown_timeout)" in late
+        assert "may still cost money" in late
+        assert "could not be asked" not in late
+
+        api.catch_up(fully=True)
+        assert "The cluster is down" in output_of(lab.playbook("teardown", {"teardown_confirm": True}, (), empty, env))
+        assert (api.instances, api.partitions) == ([], [])
+
+
+def test_provision_replaces_the_stale_login_variables_of_an_export(lab):
+    """At the export, one VM is stopped and the other has an address that it then loses."""
+    shutil.copy(lab.identity, lab.home / ".ssh/id_ed25519")
+    (lab.home / ".ssh/id_ed25519.pub").unlink()
+    source = write_inventory(lab.dir, source="crusoe", partition="training", user="root", probe=False)
+    with serve(lab, crusoe.CrusoeApi) as api:
+        partition = api.add_partition()["id"]
+        api.add_vm("training-0", partition, lab.hosts[0].address, state="STATE_STOPPED")
+        moved = api.add_vm("training-1", partition, "127.0.0.1")
+        inventory, exported = export(lab, source, api.env)
+        assert "muster_unavailable" in exported
+        assert crusoe.SECRET not in exported
+        assert crusoe.KEY_ID not in exported
+        moved["network_interfaces"][0]["ips"][0]["public_ipv4"]["address"] = lab.hosts[1].address
+        variables = {"provision_confirm": True, "provision_timeout": 30}
+        assert "Ready: training-0 and training-1." in output_of(
+            lab.playbook("provision", variables, (), inventory, api.env)
+        )
+
+
+def test_teardown_works_when_the_inventory_cannot_list_the_nodes(lab):
+    with serve(lab, sfcompute.SfComputeApi) as api:
+        api.add_partition()
+        api.add_instance("training-0", lab.hosts[0].address)
+        api.fail("/ssh", Reply(body={"hostname": ["a list"]}))
+        down = output_of(lab.playbook("teardown", {"teardown_confirm": True}, (), CLOUD, api.env))
+        assert "`hostname` is a list, but must be a string" in down
+        assert (api.instances, api.partitions) == ([], [])

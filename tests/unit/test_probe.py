@@ -114,3 +114,9 @@ def test_the_inventorys_script_gives_the_modules_facts(tmp_path, interpreter):
     assert found.keys() == probe().keys()
     assert found["limits"] == probe()["limits"]
     assert "127.0.0.1/8" in found["interfaces"][0]["addresses"]
+
+
+def test_the_inventorys_script_holds_exactly_the_modules_that_the_probe_imports():
+    report = b"print(sorted(SOURCES) == sorted(name for name in sys.modules if name.split('.')[0] == 'muster'))"
+    result = subprocess.run([sys.executable, "-I", "-"], input=payload.script() + report, capture_output=True)
+    assert result.stdout.splitlines()[-1] == b"True", result.stderr

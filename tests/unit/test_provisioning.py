@@ -1,11 +1,19 @@
-"""Elice, dstack, and the keys and variables that all providers take."""
+"""Elice, dstack, the provision_* variables, and the provider settings that are saved in the inventory."""
+
+import json
 
 import pytest
+from ansible.inventory.data import InventoryData
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling
+from ansible_collections.muster.cluster.plugins.plugin_utils.inventory.options import COMMON_OPTIONS, SOURCE_OPTIONS
+from ansible_collections.muster.cluster.plugins.plugin_utils.inventory.saved_provider import (
+    load_provider,
+    save_provider,
+)
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.keys import public_keys
 from support import dstack, elice
-from support.cloud_accounts import PUBLIC_KEY
+from support.cloud_accounts import ACCOUNTS, PUBLIC_KEY
 
 
 def test_vms_that_started_before_their_cluster_are_restarted(cloud_account):
@@ -118,3 +126,63 @@ def test_a_misspelt_variable_is_refused():
     check_spelling("provision", ["provision_nodes", "provision_owner_email", "launch_name"])
     with pytest.raises(MusterError, match="Did you mean provision_max_price"):
         check_spelling("provision", ["provision_maxprice"])
+
+
+@pytest.mark.parametrize(
+    ("source", "route", "default"), [("sfcompute", "/v2/instances", "cuda"), ("crusoe", "/vms/instances", "nvidia")]
+)
+@pytest.mark.parametrize("image", [None, "my-image:7"])
+def test_provision_image_is_the_image_of_every_new_node(cloud_account, source, route, default, image):
+    account = cloud_account(source)
+    account.provision(provision_image=image)
+    first, second = (request.body["image"] for request in account.writes() if request.path.endswith(route))
+    assert first == second
+    assert first == image if image else default in first
+    assert f" from {first}, " in account.output
+
+
+def saved(*files):
+    """Return the group variable that these inventory files leave. Each is a path, a source and options."""
+    inventory = InventoryData()
+    for path, source, options in files:
+        save_provider(inventory, path, source, dict.fromkeys([*COMMON_OPTIONS, *SOURCE_OPTIONS]) | options)
+    return inventory.groups["cluster"].vars["muster_providers"] if "cluster" in inventory.groups else None
+
+
+@pytest.mark.parametrize("source", ACCOUNTS)
+def test_saved_settings_hold_no_credential_and_give_the_same_provider(cloud_account, source):
+    account = cloud_account(source)
+    account.provision()
+    account.outcome()
+    exported = json.dumps(saved(("cloud.muster.yml", source, account.options), ("rack.muster.yml", "hosts", {})))
+    assert account.api.env[account.SECRET_VARIABLE] not in exported
+    assert load_provider(json.loads(exported)).provider.list_cluster() == account.listing()
+
+
+def test_without_a_saved_api_url_the_plays_environment_gives_it(cloud_account):
+    account = cloud_account("sfcompute")
+    provider = load_provider(saved(("muster.yml", "sfcompute", {"partition": "training"}))).provider
+    assert provider.options["api_url"] == account.api.url
+
+
+@pytest.mark.parametrize("url", ["https://me:hush@api.invalid", "me:hush@api.invalid", "https://api.invalid/?key=hush"])
+def test_an_api_url_with_a_credential_is_neither_saved_nor_shown(url):
+    inventory = InventoryData()
+    with pytest.raises(MusterError, match="api_url must not hold") as raised:
+        save_provider(inventory, "muster.yml", "crusoe", {"api_url": url})
+    assert "hush" not in str(raised.value)
+    assert "cluster" not in inventory.groups
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (saved(("a.muster.yml", "crusoe", {}), ("b.muster.yml", "elice", {})), "in a.muster.yml and b.muster.yml"),
+        (saved(("muster.yml", "hosts", {})), "names no provider.*--export"),
+        ("crusoe", "`muster_providers` is a string"),
+        ({"muster.yml": {"source": "hosts"}}, "has the source hosts"),
+    ],
+)
+def test_anything_but_one_saved_provider_is_refused(value, message):
+    with pytest.raises(MusterError, match=message):
+        load_provider(value)

@@ -1,36 +1,34 @@
-"""The inventory as a play will see it, while it is still being read.
+"""A copy of the inventory that shows each host's final variables while an inventory plugin is still running.
 
-A plugin's host variables beat group variables, so the plugin must not set what the user sets anywhere. Yet Ansible
-shows a plugin neither group_vars/ and host_vars/ nor the files after its own. Working on a copy also means that a
-source which fails half-way leaves nothing behind.
+A plugin's host variables override group variables, so the plugin must not set anything that the user sets. But Ansible
+shows a plugin neither group_vars/ and host_vars/ nor the inventory files after its own. Working on a copy also means
+that a source that fails halfway adds no hosts.
 """
 
 import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from ansible import constants, context
 from ansible.errors import AnsibleError
 from ansible.inventory.data import InventoryData
 from ansible.inventory.host import Host
-from ansible.inventory.manager import IGNORED, InventoryManager
+from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 from ansible.plugins.loader import inventory_loader
-from ansible.utils.path import unfrackpath
 from ansible.vars.manager import VariableManager
+
+from .inventory_context import command_line_playbooks, inventory_files, inventory_sources
 
 
 class StagedInventory:
-    """A copy that takes the writes of an inventory plugin. They reach the real inventory only with `commit`."""
+    """Records an inventory plugin's writes. `commit` applies them to the real inventory."""
 
     def __init__(self, inventory: InventoryData, loader: DataLoader, path: str) -> None:
         self.loader = loader
         self._real = inventory
         self._writes: list[tuple[str, tuple[Any, ...]]] = []
-        named = context.CLIARGS.get("inventory") or constants.DEFAULT_HOST_LIST
-        sources = [unfrackpath(source, follow=False) for source in named if source and os.path.exists(source)]
-        files = [file for source in sources for file in _files(source)]
+        sources, files = inventory_sources(), inventory_files()
         self._later = files[files.index(path) + 1 :] if path in files else []
         folders = [*(sources if path in files else [path]), *_playbook_folders()]
         self.manager = InventoryManager(loader, folders, parse=False)
@@ -38,10 +36,10 @@ class StagedInventory:
         _copy(inventory, self.data)
         self.data.current_source = path  # gives new hosts their `inventory_dir`
         self._variables = VariableManager(loader, self.manager)
-        self._variables.safe_basedir = False  # until a play starts, that is merely the current folder
+        self._variables.safe_basedir = False  # until a play starts, the base directory is only the current one
 
     def read_later_files(self) -> None:
-        """Static files only, since scripts and plugins may call services. Ansible reports their errors in turn."""
+        """Read the later static files. Scripts and plugins may call APIs, so they are skipped. Errors are ignored."""
         for path in self._later:
             with contextlib.suppress(AnsibleError, OSError):
                 if path.endswith(tuple(constants.YAML_FILENAME_EXTENSIONS)):
@@ -51,7 +49,7 @@ class StagedInventory:
         self.data.reconcile_inventory()
 
     def variables(self, host: str) -> dict[str, Any]:
-        """Untemplated, and with the extra variables."""
+        """Return a host's untemplated variables, including extra variables."""
         return self._variables.get_vars(host=self.data.hosts[host], include_hostvars=False)
 
     def get_host(self, host: str) -> Host:
@@ -78,19 +76,8 @@ class StagedInventory:
         return getattr(self.data, method)(*arguments)
 
 
-def _files(source: str) -> Iterator[str]:
-    """In the order in which Ansible reads them."""
-    if not os.path.isdir(source):
-        yield source
-        return
-    for name in sorted(os.listdir(source)):
-        if not IGNORED.search(os.fsencode(name)):
-            yield from _files(os.path.join(source, name))
-
-
 def _playbook_folders() -> list[str]:
-    playbooks = context.CLIARGS.get("args")
-    paths = [context.CLIARGS.get("basedir"), *(playbooks if isinstance(playbooks, list | tuple) else ())]
+    paths = [context.CLIARGS.get("basedir"), *command_line_playbooks()]
     return [os.path.abspath(path) for path in paths if path and os.path.exists(path)]
 
 
@@ -101,10 +88,10 @@ def _copy(source: InventoryData, target: InventoryData) -> None:
     for name in source.groups:
         target.add_group(name)
     for name, group in source.groups.items():
-        twin = target.groups[name]
-        twin.vars, twin.priority = dict(group.vars), group.priority
+        copy = target.groups[name]
+        copy.vars, copy.priority = dict(group.vars), group.priority
         for child in group.child_groups:
-            twin.add_child_group(target.groups[child.name])
+            copy.add_child_group(target.groups[child.name])
         for host in group.hosts:
-            twin.add_host(target.hosts[host.name])
+            copy.add_host(target.hosts[host.name])
     target.reconcile_inventory()

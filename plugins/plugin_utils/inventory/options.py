@@ -8,6 +8,7 @@ from ..providers.base import Provider
 from ..providers.registry import PROVIDERS
 from ..text.names import listed
 
+COMMON_OPTIONS = ("user", "ssh_args")  # every provider gets these
 SOURCE_OPTIONS = sorted({name for provider in PROVIDERS.values() for name in provider.OPTIONS})
 
 

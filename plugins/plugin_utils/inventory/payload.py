@@ -1,20 +1,23 @@
-"""The probe as one script, for use before there is a play to run the module."""
+"""Bundle the probe as one Python script, which the inventory plugin runs on nodes before there is a play."""
 
+import ast
 import functools
 import json
 import shlex
+from importlib.util import resolve_name
 from pathlib import Path
 
 from ...module_utils.probe.facts import Facts
 
 MODULE_UTILS = Path(__file__).parents[2] / "module_utils"
+ENTRY_POINT = "muster.probe.gather"  # on the node, module_utils is the package `muster`
 
 # Login scripts may print before the facts and after them.
 MARK = "MUSTER-FACTS "
 
 SCRIPT = """
 import sys
-sys.path[:] = filter(None, sys.path)  # a file in the login's folder must not pass for a standard module
+sys.path[:] = filter(None, sys.path)  # so that a file in the home directory cannot shadow a standard module
 import importlib.util, json
 
 class Importer:
@@ -43,20 +46,40 @@ FIND_PYTHON = (
 
 
 def command(interpreter: str | None) -> str:
-    """Runs the script from its standard input. The login shell need not be a POSIX one."""
+    """Return a command that runs the script from stdin. It works in any login shell."""
     chosen = interpreter and not interpreter.startswith("auto")
     return shlex.join(["/bin/sh", "-c", f"exec {interpreter} -" if chosen else FIND_PYTHON])
 
 
 @functools.cache
 def script() -> bytes:
-    packages = {"muster": MODULE_UTILS, "muster.probe": MODULE_UTILS / "probe"}
-    sources = dict.fromkeys(packages, "") | {
-        f"{package}.{file.stem}": file.read_text(encoding="utf-8")
-        for package, folder in packages.items()
-        for file in folder.glob("[!_.]*.py")
-    }
-    return f"MARK, PACKAGES, SOURCES = {(MARK, list(packages), sources)!a}\n{SCRIPT}".encode()
+    """Return the script, with the source of the probe and of the modules that it imports."""
+    sources: dict[str, str] = {}
+    _add_with_imports(ENTRY_POINT, sources)
+    packages = [name for name in sources if _path(name).is_dir()]
+    return f"MARK, PACKAGES, SOURCES = {(MARK, packages, sources)!a}\n{SCRIPT}".encode()
+
+
+def _add_with_imports(name: str, sources: dict[str, str]) -> None:
+    """Add a module, its parent packages and all that it imports from module_utils."""
+    package = name.rpartition(".")[0]
+    if name in sources:
+        return
+    if package:
+        _add_with_imports(package, sources)
+    if _path(name).is_dir():
+        sources[name] = ""  # our __init__.py files hold only docstrings
+    elif (file := _path(name).with_suffix(".py")).is_file():  # if not, the name is a class or a function
+        sources[name] = file.read_text(encoding="utf-8")
+        for node in ast.walk(ast.parse(sources[name])):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                for alias in node.names:
+                    _add_with_imports(f"{module}.{alias.name}", sources)
+
+
+def _path(name: str) -> Path:
+    return MODULE_UTILS.joinpath(*name.split(".")[1:])
 
 
 def read_facts(output: bytes) -> Facts | None:

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections import defaultdict
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError
@@ -25,6 +26,8 @@ from .values import compute_host_variables
 GROUP = "cluster"
 LOGIN_GROUP = "slurm_login"
 UNAVAILABLE = "muster_unavailable"
+# A copy of the login variables that the plugin set. In an exported inventory, it tells them from the user's.
+LOGIN_VARIABLES = "muster_login"
 CACHE_FORMAT = 1
 
 Variables = dict[str, Any]
@@ -102,10 +105,10 @@ class InventoryBuilder:
         for host, values in probed.items():
             login = self._login(self.hosts[host], members[host]) if host in self.hosts else {}
             for name, value in (login | values | {PROBED: values}).items():
-                self._staged.set_variable(host, name, _trust_plain_strings(value))
+                self._staged.set_variable(host, name, trust_plain_strings(value))
         if login_node := self._listing.login:
             for name, value in self._login(login_node, self._staged.variables(login_node.name)).items():
-                self._staged.set_variable(login_node.name, name, _trust_plain_strings(value))
+                self._staged.set_variable(login_node.name, name, trust_plain_strings(value))
 
     def cache_entry(self, config_hash: str) -> dict[str, Any]:
         """Return what to cache. It is empty while any node is unavailable, since that is likely to change soon."""
@@ -137,23 +140,38 @@ class InventoryBuilder:
         return probed, warnings
 
     def _login(self, machine: Machine, variables: Variables) -> Variables:
-        added = {name: value for name, value in machine.variables.items() if name not in variables}
-        added |= {"muster_instance": machine.details} if machine.details else {}
-        if machine.unavailable and "ansible_host" not in variables:
-            return added | {UNAVAILABLE: machine.unavailable}
-        added |= ssh_login.address_variables(machine, self._user, variables)
+        templar = Templar(self._staged.loader, variables)
+        return login_variables(
+            machine, templar, user=self._user, ssh_args=self._ssh_args, known_hosts=self._known_hosts
+        )
+
+
+def login_variables(
+    machine: Machine, templar: Templar, *, user: str | None, ssh_args: list[str], known_hosts: Path | None
+) -> Variables:
+    """Return the variables to add to the user's, which `templar` holds, so that Ansible can log in to the machine."""
+    variables = dict(templar.available_variables)
+    added = {name: value for name, value in machine.variables.items() if name not in variables}
+    if machine.unavailable and "ansible_host" not in variables:
+        added[UNAVAILABLE] = machine.unavailable
+    else:
+        added |= ssh_login.address_variables(machine, user, variables)
         with contextlib.suppress(AnsibleError):  # the probe hits the same error and reports it
-            templar = Templar(self._staged.loader, variables | added)
-            added |= ssh_login.ssh_variables(templar, machine, self._ssh_args, self._known_hosts)
-        return added
+            templar = templar.copy_with_new_env(available_variables=variables | added)
+            added |= ssh_login.ssh_variables(templar, machine, ssh_args, known_hosts)
+    if machine.instance_id:
+        added[LOGIN_VARIABLES] = dict(added)
+    if machine.details:
+        added["muster_instance"] = machine.details
+    return added
 
 
-def _trust_plain_strings(value: Any) -> Any:
+def trust_plain_strings(value: Any) -> Any:
     """Mark strings without template syntax as trusted, so that ansible-inventory omits `__ansible_unsafe`."""
     if isinstance(value, dict):
-        return {key: _trust_plain_strings(item) for key, item in value.items()}
+        return {key: trust_plain_strings(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_trust_plain_strings(item) for item in value]
+        return [trust_plain_strings(item) for item in value]
     return trust_as_template(value) if isinstance(value, str) and not {"{", "#"} & set(value) else value
 
 

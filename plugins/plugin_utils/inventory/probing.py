@@ -1,7 +1,6 @@
-"""Probes many hosts at once, through Ansible's own connection plugins.
+"""Probe many hosts in parallel through Ansible's connection plugins, so that a play can reuse the SSH connections.
 
-A play then finds the SSH connections open and shares them. Each host gets a process, as in a play: connection plugins
-are not made for threads, and only a process can be ended when its host hangs.
+Each host gets a process, as in a play. Connection plugins are not thread-safe, and a hung process can be killed.
 """
 
 import contextlib
@@ -24,10 +23,10 @@ from ..ansible_ext.connections import open_connection
 from ..text.names import listed
 from . import payload
 
-AT_ONCE = 64
+MAX_PARALLEL = 64
 REFUSED = "the login was refused"
 
-# What ssh or the shell says, what that means, and what to do. The first match counts.
+# Text from ssh or the shell, the cause that it shows, and the advice. The first match wins.
 CAUSES = (
     (
         "IDENTIFICATION HAS CHANGED",
@@ -55,60 +54,68 @@ class _Child:
     deadline: float
 
 
+@dataclass(frozen=True)
+class _ProbeResult:
+    facts: Facts | None = None
+    error: str = ""
+
+
 def probe_hosts(hosts: dict[str, Templar], timeout: float) -> tuple[dict[str, Facts], dict[str, str]]:
-    """The facts of the hosts that answered, and the errors of the rest. Each templar holds a host's variables."""
+    """Return the facts of the hosts that answered, and the others' errors. Each templar holds a host's variables."""
     payload.script()  # built once, before the forks
     waiting = deque(hosts)
     running: dict[Connection, _Child] = {}
-    answers: dict[str, Facts | str] = {}
+    results: dict[str, _ProbeResult] = {}
     try:
         while waiting or running:
-            while waiting and len(running) < AT_ONCE:
+            while waiting and len(running) < MAX_PARALLEL:
                 host = waiting.popleft()
                 reader, writer = multiprocessing.Pipe(duplex=False)
-                process = multiprocessing.get_context("fork").Process(target=_work, args=(hosts[host], writer))
+                process = multiprocessing.get_context("fork").Process(target=_run_child, args=(hosts[host], writer))
                 process.start()
                 writer.close()
                 running[reader] = _Child(host, process, time.monotonic() + timeout)
             ready = wait(list(running), min(child.deadline for child in running.values()) - time.monotonic())
             for reader, child in list(running.items()):
                 if reader in ready:
-                    answers[child.host] = _receive(reader)
+                    results[child.host] = _receive(reader)
                     child.process.join()
                 elif time.monotonic() > child.deadline and not reader.poll():
-                    answers[child.host] = f"no facts came within {timeout:g} s (probe_timeout)"
-                    _end(child.process)
+                    results[child.host] = _ProbeResult(error=f"no facts came within {timeout:g} s (probe_timeout)")
+                    _kill(child.process)
                 else:
                     continue
                 reader.close()
                 del running[reader]
     finally:
         for child in running.values():
-            _end(child.process)
-    facts = {host: answer for host in hosts if not isinstance(answer := answers[host], str)}
-    return facts, {host: answer for host in hosts if isinstance(answer := answers[host], str)}
+            _kill(child.process)
+    facts = {host: host_facts for host in hosts if (host_facts := results[host].facts)}
+    return facts, {host: results[host].error for host in hosts if host not in facts}
 
 
-def explain(errors: dict[str, str], no_answer: str, key_refused: str) -> list[str]:
-    """One warning per cause. The provider gives the advice where it knows better."""
-    alike = defaultdict(list)
+def explain(errors: dict[str, str], unreachable_advice: str, refused_advice: str) -> list[str]:
+    """Return one warning for each cause. The provider's advice is used where CAUSES has none."""
+    hosts_by_cause = defaultdict(list)
     for host, error in errors.items():
         last_line = (error.strip().splitlines() or ["it printed nothing"])[-1].rstrip(".")
-        cause, advice = next(((cause, advice) for sign, cause, advice in CAUSES if sign in error), (last_line, None))
-        alike[cause, advice or (key_refused if cause == REFUSED else no_answer)].append(host)
-    return [f"Could not probe {listed(hosts)}: {cause}. {advice}" for (cause, advice), hosts in alike.items()]
+        cause, advice = next(
+            ((cause, advice) for pattern, cause, advice in CAUSES if pattern in error), (last_line, None)
+        )
+        hosts_by_cause[cause, advice or (refused_advice if cause == REFUSED else unreachable_advice)].append(host)
+    return [f"Could not probe {listed(hosts)}: {cause}. {advice}" for (cause, advice), hosts in hosts_by_cause.items()]
 
 
-def _work(templar: Templar, writer: Connection) -> None:
-    # A session of its own has no terminal, so ssh fails rather than asks, and can be ended along with its ssh.
+def _run_child(templar: Templar, writer: Connection) -> None:
+    # A new session has no terminal, so ssh fails instead of prompting. It also lets us kill ssh with this process.
     os.setsid()
     try:
         writer.send(_probe(templar))
     except (AnsibleError, OSError, ValueError) as error:
-        writer.send(str(error))
+        writer.send(_ProbeResult(error=str(error)))
 
 
-def _probe(templar: Templar) -> Facts | str:
+def _probe(templar: Templar) -> _ProbeResult:
     connection = open_connection(templar)
     if connection.transport == "ssh":
         connection.set_option("ssh_common_args", f"{connection.get_option('ssh_common_args')} {KEEP_ALIVE}")
@@ -116,20 +123,22 @@ def _probe(templar: Templar) -> Facts | str:
     command = payload.command(interpreter)
     if connection.has_pipelining:
         _, output, errors = connection.exec_command(command, payload.script(), sudoable=False)
-    else:  # such a connection, as podman's, passes no input on
-        fed = shlex.join(["/bin/sh", "-c", f'printf %s "$0" | {command}', payload.script().decode()])
-        _, output, errors = connection.exec_command(fed, sudoable=False)
-    return payload.read_facts(output) or (errors.strip() or output).decode(errors="replace")
+    else:  # a connection without pipelining, such as podman's, does not forward stdin
+        piped = shlex.join(["/bin/sh", "-c", f'printf %s "$0" | {command}', payload.script().decode()])
+        _, output, errors = connection.exec_command(piped, sudoable=False)
+    if facts := payload.read_facts(output):
+        return _ProbeResult(facts=facts)
+    return _ProbeResult(error=(errors.strip() or output).decode(errors="replace"))
 
 
-def _receive(reader: Connection) -> Facts | str:
+def _receive(reader: Connection) -> _ProbeResult:
     try:
         return reader.recv()
     except EOFError:
-        return "its connection plugin crashed"
+        return _ProbeResult(error="its connection plugin crashed")
 
 
-def _end(process: BaseProcess) -> None:
+def _kill(process: BaseProcess) -> None:
     if process.pid is None:  # never started
         return
     with contextlib.suppress(ProcessLookupError):  # it may not have its own group yet

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ansible import constants, context
+from ansible import constants
 from ansible.plugins.connection import ConnectionBase
 from ansible.template import Templar
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.common.files import locked, write_atomic
 from ..ansible_ext.connections import open_connection
+from ..ansible_ext.inventory_context import command_line_user
 from .base import Listing, Machine
 
 HOST_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/]+=*")
@@ -26,7 +27,7 @@ def address_variables(machine: Machine, user: str | None, variables: dict[str, A
     defaults = {
         "ansible_host": machine.host,
         "ansible_port": machine.port,
-        "ansible_user": None if context.CLIARGS.get("remote_user") else machine.user or user,
+        "ansible_user": None if command_line_user() else machine.user or user,
     }
     return {name: value for name, value in defaults.items() if value and name not in variables}
 

@@ -1,8 +1,13 @@
 ---
-- name: The cluster is up and takes logins
+- name: Start provisioning
+  muster.cluster.provision:
+    step: join
+  register: __provision
+
+- name: Create the nodes and wait for SSH
   muster.cluster.provision:
     step: provision
-  run_once: true
+  run_once: "{{ __provision.joined is defined }}"
 
-- name: Later plays see the new nodes
+- name: Refresh the inventory
   ansible.builtin.meta: refresh_inventory

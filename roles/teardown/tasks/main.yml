@@ -1,12 +1,13 @@
 ---
-- name: The nodes have said what they still hold
+- name: Look for running jobs and unfetched checkpoints
   muster.cluster.teardown:
-    step: look
+    step: list_runs
+  register: __teardown
 
-- name: The cluster is down
+- name: Remove the cluster
   muster.cluster.teardown:
     step: teardown
-  run_once: true
+  run_once: "{{ __teardown.joined is defined }}"
 
-- name: Later plays see that the nodes are gone
+- name: Refresh the inventory
   ansible.builtin.meta: refresh_inventory
