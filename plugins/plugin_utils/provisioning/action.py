@@ -36,9 +36,9 @@ class ProvisioningAction(InventoryAction):
     def confirm_plan(self, plan: ProvisionPlan, settings: Settings, variable: str) -> bool:
         """Show the plan and return whether to apply it. Raise if the user is asked and declines."""
         flow.show(plan, self.say)
-        if plan.steps and not (self._task.check_mode or settings[variable]):
+        if plan.steps and not (self.check_mode or settings[variable]):
             self.confirm("Do all of this?", variable)
-        return not self._task.check_mode
+        return not self.check_mode
 
     @contextlib.contextmanager
     def on_failure_say(self, note: str) -> Iterator[None]:
