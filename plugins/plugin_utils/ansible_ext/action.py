@@ -9,6 +9,7 @@ import os
 import shlex
 import signal
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -271,17 +272,22 @@ class NodeAction(ActionBase):
 
 @contextlib.contextmanager
 def _deadline(seconds: float) -> Iterator[None]:
-    if not seconds:
+    """Limit the time of one call. A task's `timeout:` uses the same timer, so that is put back afterwards."""
+    task_timeout = signal.getitimer(signal.ITIMER_REAL)[0]
+    if not seconds or 0 < task_timeout <= seconds:
         yield
         return
 
     def expire(*_: object) -> None:
         raise AnsibleConnectionFailure(f"No answer within {seconds:g} s.")
 
-    before = signal.signal(signal.SIGALRM, expire)
+    began = time.monotonic()
     signal.setitimer(signal.ITIMER_REAL, seconds)
+    task_handler = signal.signal(signal.SIGALRM, expire)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+        signal.signal(signal.SIGALRM, task_handler)
+        if task_timeout:
+            signal.setitimer(signal.ITIMER_REAL, max(0.001, task_timeout - (time.monotonic() - began)))
