@@ -34,6 +34,8 @@ Result = dict[str, Any]
 # Without these, a call to a node that has been unplugged waits for ever on the shared SSH connection.
 KEEP_ALIVE = "-o ServerAliveInterval=5 -o ServerAliveCountMax=6"
 
+HIDDEN = "The reason is hidden, because the task has no_log."
+
 # For a call that does nothing slow.
 CALL_TIMEOUT = 60
 
@@ -78,7 +80,8 @@ class NodeAction(ActionBase):
                 raise MusterError("Muster's roles need all nodes to keep in step. Give this play `strategy: linear`.")
             result: Result = getattr(self, f"step_{step}")()
         except MusterError as error:
-            result = {"failed": True, "msg": str(error)}
+            # Ansible prints the message of a failure even under no_log, and ours may quote the job's output.
+            result = {"failed": True, "msg": HIDDEN if self._task.no_log else str(error)}
         finally:
             with contextlib.suppress(AnsibleConnectionFailure):
                 self._remove_tmp_path(self._connection._shell.tmpdir)
@@ -158,13 +161,18 @@ class NodeAction(ActionBase):
         return {"home": settings["muster_home"], "scratch": settings["muster_scratch"], "node": self.host}
 
     def say(self, text: str, color: str | None = None) -> None:
-        Display().display(text, color=color)
+        """Print at once. This bypasses the callbacks, which would apply no_log."""
+        if not self._task.no_log:
+            Display().display(text, color=color)
 
     def warn(self, text: str) -> None:
         Display().warning(text)
 
     def confirm(self, question: str, variable: str) -> None:
         """Return only if the user types yes. For a `run_once` step, after it has shown what would happen."""
+        if self._task.no_log:
+            self.warn(f"no_log hides what would be changed, so Muster cannot ask. To go ahead, set {variable}=true.")
+            raise MusterError("Nothing was changed.")
         try:
             answer = Display().prompt_until(f"{question} Type yes to go ahead: ")
         except (AnsiblePromptNoninteractive, AnsiblePromptInterrupt):
