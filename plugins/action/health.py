@@ -112,9 +112,9 @@ class ActionModule(NodeAction):
             earlier = history.load(folder)
             cluster = health.examine(self.state.data.all(), earlier)
             findings = health.findings_of(cluster, errors)
-            if records := health.records_of(cluster):
+            if (records := health.records_of(cluster)) and not self.check_mode:
                 history.save(folder, earlier | records)
-        if any(own.rails and not own.health_data.earlier for own in cluster.nodes):
+        if not self.check_mode and any(own.rails and not own.health_data.earlier for own in cluster.nodes):
             self.say("The ports' error counters are recorded, and the next report will judge their growth.")
         return publish(self, "health", findings)
 

@@ -107,7 +107,7 @@ class ActionModule(RunsAction):
                 self.state.name = job_name(job)
             if key not in self.state.digests and key not in self.state.source_errors:
                 try:
-                    tree, sources = collect_sources(job)
+                    tree, sources = collect_sources(job, self.check_mode)
                     self.state.sources[key] = sources
                     self.state.digests[key] = (tree, " ".join(sources.blobs))
                 except MusterError as error:

@@ -22,7 +22,7 @@ class ActionModule(RunsAction):
         return {}
 
     def step_collect(self) -> Result:
-        if status := self.status:
+        if (status := self.status) and not self.check_mode:
             self.collect(status["folder"])
         return {}
 
@@ -34,4 +34,6 @@ class ActionModule(RunsAction):
         records = [record if other["id"] == record["id"] else other for other in self.state.records]
         self.say(summary.of_runs(records) + (f"\n\n{summary.of_nodes(record)}" if record["nodes"] else ""))
         self.say(summary.of_run(record, folder), summary.color(record))
+        if self.check_mode:
+            self.say("The record and the logs were not updated, because of --check.")
         return {}

@@ -30,7 +30,7 @@ def sources_key(job: Job) -> str:
     return hashlib.sha256(repr([values, flags, job.script]).encode()).hexdigest()
 
 
-def collect_sources(job: Job) -> tuple[str | None, sources.Sources]:
+def collect_sources(job: Job, check_mode: bool) -> tuple[str | None, sources.Sources]:
     """Hash the controller's files that the job needs. Returns their tree's digest, if there are any, and the blobs."""
     settings, workload = job.settings, chosen_workload(job.settings)
     found = sources.bundled(workload.source) if workload and workload.source else {}
@@ -45,7 +45,7 @@ def collect_sources(job: Job) -> tuple[str | None, sources.Sources]:
         found |= _standalone_script(job, found)
         found |= {name: (str(path), path.stat()) for name, path in job.task.scripts.items() if name not in found}
         blobs = sources.Sources()
-        source = blobs.add(found, cache_file) if found else None
+        source = blobs.add(found, cache_file, update_cache=not check_mode) if found else None
     except OSError as error:
         raise MusterError(f"launch_src could not be read: {error}") from None
     return source, blobs

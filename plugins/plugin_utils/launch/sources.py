@@ -29,7 +29,7 @@ class Sources:
 
     blobs: dict[str, tuple[str, int]] = field(default_factory=dict)  # by digest: a path here, and its size
 
-    def add(self, found: Found, cache_file: Path | None = None) -> str:
+    def add(self, found: Found, cache_file: Path | None, update_cache: bool) -> str:
         """Hash the files and return the tree's digest. With `cache_file`, unchanged files are not read again."""
         remembered = read_json(cache_file, {}) if cache_file else {}
         kept, tree = {}, Tree()
@@ -44,7 +44,7 @@ class Sources:
                 kept[stamp] = digest
             tree[name] = {"digest": digest, "size": info.st_size, "mode": plain_mode(info)}
             self.blobs[digest] = (path, info.st_size)
-        if cache_file and kept != remembered:
+        if cache_file and update_cache and kept != remembered:
             write_json(cache_file, kept)
         encoded = encode_tree(tree)
         digest = hashlib.sha256(encoded).hexdigest()

@@ -42,10 +42,14 @@ def publish(
     failed = report.nodes("fail")
     color = constants.COLOR_WARN if problems else constants.COLOR_OK
     action.say(terminal.summary(report), constants.COLOR_ERROR if failed else color)
-    with writing():
-        write(report, folder)
-    action.say(f"The report is {short_path(folder / 'report.html')}, beside report.json and report.prom.")
-    next_step = f"Nodes without a failure: {limit(report, folder)}" if report.usable else "Every node has a failure."
+    if action.check_mode:
+        action.say("No report was written, because of --check.")
+    else:
+        with writing():
+            write(report, folder)
+        action.say(f"The report is {short_path(folder / 'report.html')}, beside report.json and report.prom.")
+    option = report.limit if action.check_mode else limit(report, folder)
+    next_step = f"Nodes without a failure: {option}" if report.usable else "Every node has a failure."
     action.say(terminal.printable(next_step))
     if failed:
         raise MusterError(terminal.printable(f"{listed(failed)} failed. {next_step}"))

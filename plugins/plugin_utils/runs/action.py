@@ -103,9 +103,11 @@ class RunsAction(NodeAction):
                     return status
 
     def save_record(self, aborted: Cause | None = None) -> tuple[Record, Path]:
-        """Write run.json from the hosts' statuses. Returns the record and its folder."""
+        """Write run.json from the hosts' statuses. Returns the record and its folder. Check mode writes nothing."""
         run, statuses, archive = self.state.run, self.state.status.all(), self.archive()
         record = make_record(run, statuses, set(self.state.unreachable.all()), aborted)
+        if self.check_mode:
+            return record, archive.folder
         for node in record["nodes"]:
             archive.open_log(node["name"])  # moves an earlier run's log away, even if this node sent none
         from_head = bool(statuses and (record["slurm"] or run["nodes"][0] in statuses))
