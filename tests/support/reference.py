@@ -5,15 +5,22 @@ import re
 
 import yaml
 
+from plugins.plugin_utils.config.per_host import may_differ
+from plugins.plugin_utils.workloads.setup_plan import ROLES
+
 from . import ROOT
 
 FIRST = ("common", "launch", "venv")
 UNITS = "Times are in seconds, and relative controller paths start where you typed the command."
+BY_HOST = """Where "By host" says yes, each host uses its own value, such as one from `host_vars`. Where it says no, the variable
+describes the whole job, and a launch is refused if hosts differ."""
 HEAD = f"""# Variables
 
 `make docs` writes this page from each role's `meta/argument_specs.yml`.
 {UNITS}
 [Inventories](inventory.md) has the host variables.
+
+{BY_HOST}
 """
 EXAMPLE = """## Example
 
@@ -38,18 +45,22 @@ def _markdown(description):
     return re.sub(r"\b[CEMOV]\(([^)]*)\)", r"`\1`", " ".join(joined.split())).replace("|", r"\|")
 
 
-def _rows(options, prefix=""):
+def _rows(options, by_host, prefix=""):
     for name, option in options.items():
         default = option.get("default")
         shown = "" if default is None else f"`{default if isinstance(default, str) else json.dumps(default)}`"
         choices = f" Choices: {', '.join(f'`{each}`' for each in option['choices'])}." if "choices" in option else ""
         kind = {"raw": "", "str": "text", "int": "integer", "float": "number"}.get(option["type"], option["type"])
-        yield f"| `{prefix}{name}` | {kind} | {shown} | {_markdown(option['description'])}{choices} |"
-        yield from _rows(option.get("options", {}), f"{prefix}{name}.")
+        scope = f" {'yes' if may_differ(name) else 'no'} |" if by_host else ""
+        yield f"| `{prefix}{name}` | {kind} | {shown} |{scope} {_markdown(option['description'])}{choices} |"
+        yield from _rows(option.get("options", {}), by_host, f"{prefix}{name}.")
 
 
-def _table(spec):
-    return "\n".join(["| Variable | Type | Default | Meaning |", "|---|---|---|---|", *_rows(spec["options"])]) + "\n"
+def _table(role, spec):
+    by_host = role in ROLES
+    columns = ["Variable", "Type", "Default", *(["By host"] if by_host else []), "Meaning"]
+    head = [f"| {' | '.join(columns)} |", "|" + "---|" * len(columns)]
+    return "\n".join([*head, *_rows(spec["options"], by_host)]) + "\n"
 
 
 def _readme(role, spec):
@@ -60,7 +71,9 @@ def _readme(role, spec):
     ]
     if "description" in spec:
         parts.append(f"{_markdown(spec['description'])}\n")
-    parts += ["## Variables\n", _table(spec)]
+    parts += ["## Variables\n", _table(role, spec)]
+    if role in ROLES:
+        parts.append(f"{BY_HOST}\n")
     if role != "common":
         parts.append("The variables of [common](../common/README.md) apply too.\n")
         parts.append(EXAMPLE.format(role=role, hosts=EXAMPLE_HOSTS.get(role, "cluster")))
@@ -70,7 +83,7 @@ def _readme(role, spec):
 def pages():
     """Return the text of each generated page, by its path."""
     roles = specs()
-    sections = [f"## {role}\n\n{spec['short_description']}.\n\n{_table(spec)}" for role, spec in roles.items()]
+    sections = [f"## {role}\n\n{spec['short_description']}.\n\n{_table(role, spec)}" for role, spec in roles.items()]
     readmes = {ROOT / "roles" / role / "README.md": _readme(role, spec) for role, spec in roles.items()}
     return {ROOT / "docs/variables.md": "\n".join([HEAD, *sections]), **readmes}
 

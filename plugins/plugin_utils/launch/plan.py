@@ -4,11 +4,13 @@ import shlex
 
 from ...module_utils.common.errors import MusterError
 from ..ansible_ext.next_command import next_command
+from ..config.per_host import check_same, may_differ
 from ..text.names import counted, listed
 from ..topology.overrides import read_overrides
 from ..topology.placement import rank_keys
 from ..workloads.setup_plan import chosen_workload
 from . import slurm, ssh, validation
+from .job import Job
 from .model import MAX_NODES, NodeAssignment, Plan, ProbedHost
 
 
@@ -24,15 +26,38 @@ def make_plan(
             f"With launch_backend slurm, the play's one host must be a login node. It has {listed(names)}. "
             "Use an inventory with `source: slurm`, or one whose group cluster holds the login node alone."
         )
+    _check_one_job({host: probed.job for host, probed in reached.items()})
     hosts = _chosen(reached, unreachable)
     _check_idle(name, hosts)
     host, first = next(iter(hosts.items()))
     plan, assignments, warnings = (
         slurm.make_plan(name, host, first) if first.job.under_slurm else ssh.make_plan(name, hosts)
     )
-    if first.job.command:
-        validation.check_command(first.job.command, plan.node_count, first.job.under_slurm)
+    for command in {probed.job.command for probed in hosts.values() if probed.job.command}:
+        validation.check_command(command, plan.node_count, first.job.under_slurm)
     return plan, assignments, warnings
+
+
+def _check_one_job(jobs: dict[str, Job]) -> None:
+    check_same(
+        {
+            host: {name: value for name, value in job.settings.items() if not may_differ(name)}
+            for host, job in jobs.items()
+        }
+    )
+    check_same({host: _job_wide_effects(job) for host, job in jobs.items()})
+
+
+def _job_wide_effects(job: Job) -> dict[str, object]:
+    """What the variables that may differ by host decide for the whole job."""
+    workload = chosen_workload(job.settings)
+    return {
+        "Whether launch_script is set": bool(job.script),
+        "Whether launch_command is set": bool(job.command),
+        "Whether launch_command uses mpirun": job.uses_mpi,
+        "The workload's checkpoint folder": workload and workload.checkpoint_dir,
+        "With mpirun, launch_launcher_args": job.launcher == "mpirun" and job.launcher_args,
+    }
 
 
 def _chosen(reached: dict[str, ProbedHost], unreachable: dict[str, str]) -> dict[str, ProbedHost]:

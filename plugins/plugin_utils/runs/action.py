@@ -6,6 +6,7 @@ from ...module_utils.common.run_model import Cause, NodeStatus, Run, is_live
 from ...module_utils.operations.control import LogChunk
 from ..ansible_ext.action import CALL_TIMEOUT, NodeAction, Result, Unreachable
 from ..ansible_ext.play_state import PerHost, PlayState, Shared
+from ..config.per_host import check_same
 from ..config.settings import controller_path
 from ..config.typos import check_spelling
 from ..text.names import listed
@@ -16,6 +17,7 @@ from .screen import text_of
 
 
 class RunsState(PlayState):
+    selectors = PerHost[dict[str, str | None]]()  # the variables that choose the run and its record
     runs = PerHost[dict[str, NodeStatus]]()  # by name
     unreachable = PerHost[str]()  # the reason
     run = Shared[Run]()  # the chosen one
@@ -30,16 +32,19 @@ class RunsAction(NodeAction):
         """Ask each node for its runs. One that cannot answer is reported, and the others go on."""
         with self.refusing_once():
             check_spelling("launch", self.variables)
-            home = self.home_args(self.settings("common"))
-        if self.host not in self.state.refusals:
-            try:
-                self.state.runs[self.host] = self.call("run_list", home, timeout=CALL_TIMEOUT)["runs"]
-            except Unreachable as error:
-                self.state.unreachable[self.host] = str(error)
+            settings = self.settings("common")
+            self.state.selectors[self.host] = {"launch_name": self.run_name, "muster_output": settings["muster_output"]}
+        if self.host in self.state.refusals:
+            return {}
+        try:
+            self.state.runs[self.host] = self.call("run_list", self.home_args(settings), timeout=CALL_TIMEOUT)["runs"]
+        except Unreachable as error:
+            self.state.unreachable[self.host] = str(error)
         return {}
 
     def catalog(self) -> Catalog:
         self.warn_of_typos("common", "status")  # they choose the home and the run
+        check_same(self.state.selectors.all())
         catalog = Catalog.of(self.state.runs.all(), self.state.unreachable.all())
         if catalog.unreachable:
             self.warn(f"{listed(catalog.unreachable)} cannot be reached: {next(iter(catalog.unreachable.values()))}")
