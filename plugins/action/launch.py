@@ -3,10 +3,11 @@
 import base64
 import io
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from ..module_utils.common.errors import MusterError
-from ..module_utils.common.files import write_atomic
+from ..module_utils.common.files import write_atomic, write_json
 from ..module_utils.common.run_model import BATCH, Cause, cause
 from ..module_utils.operations.slurm_submit import SCRIPT
 from ..plugin_utils.ansible_ext import node_bundle
@@ -40,6 +41,8 @@ from ..plugin_utils.workloads.setup_plan import (
 # Changes of up to this many bytes ride along with the call that starts the job.
 MAX_INLINE_BYTES = 2 << 20
 
+RESULT = "result"
+
 for _role in ROLES:  # read now, before Ansible forks a process for each task and host
     options(_role)
 
@@ -66,31 +69,41 @@ class ActionModule(RunsAction):
     state = LaunchState()
     FIRST_STEP = "probe"
 
+    def _set_result(self, result: Mapping[str, Any]) -> None:
+        write_json(self.state.path(RESULT), result)
+
     def step_probe(self) -> Result:
+        """Returns `result_file`, from which the role's last task sets `launch_result`, even after a failure."""
+        with self.state.lock():
+            if not self.state.has(RESULT):
+                self._set_result({"name": None, "state": "not_started"})
         with self.refusing_once():
-            self._check_play()
-            check_spelling("launch", self.variables)
-            job = read_job(self.settings(*ROLES))
-            read_secrets(job, self.variable)
-            check_job_is_named(job.settings, self.variables)
-            steps = setup_steps(job.settings)
-            request = {
-                "blobs": self._hash_sources(job),
-                "name": self.state.name,
-                "library": node_bundle.VERSION,
-                "folders": [step.folder for step in steps],
-                "environment": environment_folder(job.settings),
-                "mpi": job.uses_mpi,
-                **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
-            }
-            try:
-                facts = self.call("launch_facts", {**self._home(job), "request": request})["facts"]
-            except Unreachable as error:
-                self.state.unreachable[self.host] = str(error)
-                return {}
-            needed = [step for step in steps if step.folder in facts["unbuilt"]]
-            self.state.probed[self.host] = ProbedHost(job, self.given(HOST_VARIABLES), facts, needed)
-        return {}
+            self._probe()
+        return {"result_file": str(self.state.path(RESULT))}
+
+    def _probe(self) -> None:
+        self._check_play()
+        check_spelling("launch", self.variables)
+        job = read_job(self.settings(*ROLES))
+        read_secrets(job, self.variable)
+        check_job_is_named(job.settings, self.variables)
+        steps = setup_steps(job.settings)
+        request = {
+            "blobs": self._hash_sources(job),
+            "name": self.state.name,
+            "library": node_bundle.VERSION,
+            "folders": [step.folder for step in steps],
+            "environment": environment_folder(job.settings),
+            "mpi": job.uses_mpi,
+            **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
+        }
+        try:
+            facts = self.call("launch_facts", {**self._home(job), "request": request})["facts"]
+        except Unreachable as error:
+            self.state.unreachable[self.host] = str(error)
+            return
+        needed = [step for step in steps if step.folder in facts["unbuilt"]]
+        self.state.probed[self.host] = ProbedHost(job, self.given(HOST_VARIABLES), facts, needed)
 
     def _check_play(self) -> None:
         if absent := set(self.variables["ansible_play_hosts_all"]) - set(self.play_hosts):
@@ -105,6 +118,7 @@ class ActionModule(RunsAction):
         with self.state.lock():
             if not self.state.has("name"):
                 self.state.name = job_name(job)
+                self._set_result({"name": self.state.name, "state": "not_started"})
             if key not in self.state.digests and key not in self.state.source_errors:
                 try:
                     tree, sources = collect_sources(job, self.check_mode)
@@ -168,6 +182,8 @@ class ActionModule(RunsAction):
         return {"changed": bool(assignment) and self.host not in self.state.start_errors, "node_0": plan.head}
 
     def _start(self, plan: Plan, assignment: NodeAssignment) -> None:
+        if self.host == plan.head:  # in case the task times out before there is a record
+            self._set_result({"name": plan.run["name"], "state": "unknown"})
         job, scripts = assignment.probed.job, self.state.scripts[self.host]
         workload, secrets = chosen_workload(job.settings), read_secrets(job, self.variable)
         args: dict[str, Any] = {
@@ -219,6 +235,7 @@ class ActionModule(RunsAction):
         if self.check_mode:
             return {}
         record, folder = self.save_record(self.state.aborted)
+        self._set_result(record)
         self.say(summary.of_run(record, folder), summary.color(record))
         if record["state"] == "succeeded" or (self.state.detached and record["state"] in LIVE):
             return {}

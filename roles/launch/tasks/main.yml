@@ -35,3 +35,11 @@
       muster.cluster.launch:
         step: record
       run_once: "{{ __launch.joined is defined }}"
+
+  always:
+    - name: Set launch_result
+      ansible.builtin.set_fact:
+        launch_result: >-
+          {{ lookup('ansible.builtin.file', __launch.result_file) | from_json if __launch.result_file is defined
+             else {'name': none, 'state': 'not_started'} }}
+      run_once: "{{ __launch.joined is defined }}"
