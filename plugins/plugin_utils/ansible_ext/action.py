@@ -192,16 +192,20 @@ class NodeAction(ActionBase):
     def send(self, path: Path) -> str:
         """Copy a file into `remote_folder`, and return its path there."""
         target = f"{self.remote_folder()}/{os.urandom(4).hex()}"
-        if self._has_banner:
-            with open(path, "rb") as source:
-                while piece := source.read(CHUNK_BYTES):
-                    done = self._low_level_execute_command(f"cat >>{shlex.quote(target)}", False, piece)
-                    if done["rc"]:
-                        raise MusterError(f"{self.host} could not take a file: {done['stderr'].strip()}")
-        else:
-            self._transfer_file(str(path), target)
+        with self._traced("send_file"):
+            if self._has_banner:
+                self._send_through_stdin(path, target)
+            else:
+                self._transfer_file(str(path), target)
         self._fixup_perms2([self.remote_folder(), target])
         return target
+
+    def _send_through_stdin(self, path: Path, target: str) -> None:
+        with open(path, "rb") as source:
+            while chunk := source.read(CHUNK_BYTES):
+                done = self._low_level_execute_command(f"cat >>{shlex.quote(target)}", sudoable=False, in_data=chunk)
+                if done["rc"]:
+                    raise MusterError(f"{self.host} could not take a file: {done['stderr'].strip()}")
 
     @property
     def can_receive(self) -> bool:
@@ -209,7 +213,8 @@ class NodeAction(ActionBase):
         return not (self._connection.become or self._has_banner)
 
     def receive(self, source: str, target: Path) -> None:
-        self._connection.fetch_file(source, str(target))
+        with self._traced("receive_file"):
+            self._connection.fetch_file(source, str(target))
 
     @functools.cached_property
     def _has_banner(self) -> bool:
@@ -223,10 +228,24 @@ class NodeAction(ActionBase):
             raise Unreachable(str(reason))
         self._tune_connection(secret)
         try:
-            with _deadline(timeout):
+            with self._traced(module), _deadline(timeout):
                 return self._call_function(module, args) if module in CALLS else self._call_module(module, args)
         except AnsibleConnectionFailure as error:
             raise Unreachable(" ".join(error.message.split())) from error
+
+    @contextlib.contextmanager
+    def _traced(self, name: str) -> Iterator[None]:
+        """Print a node call with -vvv. Its arguments, result and error are left out, since they may hold secrets."""
+        began, outcome = time.monotonic(), "interrupted"
+        try:
+            yield
+            outcome = "ok"
+        except Exception as error:
+            outcome = "unreachable" if isinstance(error, AnsibleConnectionFailure) else "failed"
+            raise
+        finally:
+            if not self._task.no_log:
+                Display().vvv(f"muster call {name}: {outcome} in {time.monotonic() - began:.2f} s", host=self.host)
 
     def build(self, step: SetupStep, home: dict[str, Any]) -> bool:
         """Returns whether the host lacked it."""
