@@ -82,7 +82,6 @@ class ActionModule(RunsAction):
         return {"result_file": str(self.state.path(RESULT))}
 
     def _probe(self) -> None:
-        self._check_play()
         check_spelling("launch", self.variables)
         job = read_job(self.settings(*ROLES))
         read_secrets(job, self.variable)
@@ -105,13 +104,6 @@ class ActionModule(RunsAction):
         needed = [step for step in steps if step.folder in facts["unbuilt"]]
         self.state.probed[self.host] = ProbedHost(job, self.given(HOST_VARIABLES), facts, needed)
 
-    def _check_play(self) -> None:
-        if absent := set(self.variables["ansible_play_hosts_all"]) - set(self.play_hosts):
-            raise MusterError(
-                f"The job would start without {listed(sorted(absent))}, which failed earlier in this play or which "
-                "`serial` holds back. To train without them, leave them out with --limit."
-            )
-
     def _hash_sources(self, job: Job) -> str:
         """Name the run and hash the job's files, unless another host has. Returns the digests of the blobs."""
         key = sources_key(job)
@@ -131,6 +123,11 @@ class ActionModule(RunsAction):
         return self.state.digests[key][1]
 
     def step_plan(self) -> Result:
+        if absent := self.failed_hosts + self.other_batches:
+            raise MusterError(
+                f"The job would start without {listed(sorted(absent))}, which failed earlier in this play or which "
+                "`serial` holds back. To train without them, leave them out with --limit."
+            )
         plan, assignments, warnings = make_plan(self.state.name, self.state.probed.all(), self.state.unreachable.all())
         self.state.plan, self.state.run = plan, plan.run
         self.state.token = os.urandom(32).hex()

@@ -12,8 +12,8 @@ from . import ROOT
 
 FIRST = ("common", "launch", "venv")
 UNITS = "Times are in seconds, and relative controller paths start where you typed the command."
-BY_HOST = """Where "By host" says yes, each host uses its own value, such as one from `host_vars`. Where it says no, the variable
-describes the whole job, and a launch is refused if hosts differ."""
+BY_HOST = """Where "By host" says yes, each host uses its own value, such as one from `host_vars`. Where it says no,
+the variable describes the whole job, and a launch is refused if hosts differ."""
 HEAD = f"""# Variables
 
 `make docs` writes this page from each role's `meta/argument_specs.yml`.

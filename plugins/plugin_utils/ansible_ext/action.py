@@ -74,15 +74,18 @@ class NodeAction(ActionBase):
         self._parent = os.getppid()
         self._is_first_to_join = False
         step = self._task.args["step"]
+        result: Result = {"failed": True}  # stands if an error of Ansible's passes through
         try:
             self._open_state(step)
             if self._task.get_play().strategy.endswith(("free", "host_pinned")):
                 raise MusterError("Muster's roles need all nodes to keep in step. Give this play `strategy: linear`.")
-            result: Result = getattr(self, f"step_{step}")()
+            result = getattr(self, f"step_{step}")()
         except MusterError as error:
             # Ansible prints the message of a failure even under no_log, and ours may quote the job's output.
-            result = {"failed": True, "msg": HIDDEN if self._task.no_log else str(error)}
+            result["msg"] = HIDDEN if self._task.no_log else str(error)
         finally:
+            if result.get("failed") and self.FIRST_STEP:
+                self.state.leave(str(self.variables["inventory_hostname"]))
             with contextlib.suppress(AnsibleConnectionFailure):
                 self._remove_tmp_path(self._connection._shell.tmpdir)
         if step == self.FIRST_STEP:
@@ -96,11 +99,13 @@ class NodeAction(ActionBase):
         return {}
 
     def _open_state(self, step: str) -> None:
-        host = str(self.variables["inventory_hostname"])
+        host, all_hosts = str(self.variables["inventory_hostname"]), self._names("ansible_play_hosts_all")
         if step == self.FIRST_STEP:
-            self._is_first_to_join = self.state.join(host, self._task._uuid, self.play_hosts)
+            self._is_first_to_join = self.state.join(host, self._task._uuid, all_hosts, self.other_batches)
+            if self._is_first_to_join:
+                self.state.register = self._task.register and str(self._task.register)
         elif self.FIRST_STEP:
-            self.state.resume(host, self.play_hosts)
+            self.state.resume(host, all_hosts)
             if self._task.run_once:
                 self._raise_refusals()
 
@@ -128,19 +133,29 @@ class NodeAction(ActionBase):
         return bool(self._task.check_mode)
 
     @property
-    def play_hosts(self) -> list[str]:
-        """The hosts of this play that have not failed, including those that `when:` skips."""
-        return [str(name) for name in self.variables["ansible_play_batch"]]
-
-    @property
     def hosts(self) -> list[str]:
         """The hosts that run this role and have not failed. The list is complete only after the first step."""
-        return self.state.members if self.FIRST_STEP else self.play_hosts
+        return self.state.members if self.FIRST_STEP else self._names("ansible_play_batch")
+
+    @property
+    def other_batches(self) -> list[str]:
+        """The hosts that `serial` has already run, or holds back."""
+        batch = set(self._names("ansible_play_batch"))
+        return [host for host in self._names("ansible_play_hosts") if host not in batch]
 
     @property
     def failed_hosts(self) -> list[str]:
-        left = set(self.variables["ansible_play_hosts"])
-        return [str(name) for name in self.variables["ansible_play_hosts_all"] if name not in left]
+        """The hosts that have left the play at an error, in this role or before it."""
+        alive = {*self._names("ansible_play_hosts"), *self.hosts}
+        return [host for host in self._names("ansible_play_hosts_all") if not (host in alive or self._skipped(host))]
+
+    def _skipped(self, host: str) -> bool:
+        """Whether `when:` skipped the role's first task on the host."""
+        register = self.FIRST_STEP and self.state.register
+        return bool(register and self.variables["hostvars"][host].get(register, {}).get("skipped"))
+
+    def _names(self, variable: str) -> list[str]:
+        return [str(name) for name in self.variables[variable]]
 
     def settings(self, *roles: str) -> Settings:
         if self._task.run_once or self._is_first_to_join:  # one host is enough, and the search is slow

@@ -24,7 +24,7 @@ runs it on the first member. Do not register such a step: a skipped host's resul
 
 import pickle
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -114,15 +114,19 @@ class PlayState:
     """The values of one use of a role. `NodeAction` calls `join` or `resume` before each step."""
 
     refusals = PerHost[str]()  # see NodeAction.refusing_once
+    register = Shared[str | None]()  # the variable in which the first task is registered
     _joined = PerHost[bool]()
     _first_task = Shared[str]()
 
-    def join(self, host: str, task_id: str, play_hosts: Sequence[str]) -> bool:
-        """Make the host a member. The first host to arrive resets the state, and gets True."""
-        self._play_hosts = play_hosts
+    def join(self, host: str, task_id: str, all_hosts: Sequence[str], other_batches: Iterable[str]) -> bool:
+        """Make the host a member. The first host to arrive resets the state, and gets True.
+
+        Under `serial` each batch runs the same task again, so a member from another batch also calls for a reset.
+        """
+        self._all_hosts = all_hosts
         with self.lock():
-            # Under `serial`, each batch runs the same task again.
-            is_first = not (any(other in self._joined for other in play_hosts) and self._first_task == task_id)
+            is_stale = not self.has("_first_task") or self._first_task != task_id
+            is_first = is_stale or any(other in self._joined for other in other_batches)
             if is_first:
                 shutil.rmtree(self._folder, ignore_errors=True)
                 self._folder.mkdir()
@@ -130,15 +134,21 @@ class PlayState:
             self._joined[host] = True
         return is_first
 
-    def resume(self, host: str, play_hosts: Sequence[str]) -> None:
-        self._play_hosts = play_hosts
+    def resume(self, host: str, all_hosts: Sequence[str]) -> None:
+        self._all_hosts = all_hosts
         if host not in self._joined:
             raise _missing(f"the state of {host}")
 
+    def leave(self, host: str) -> None:
+        self._joined.discard(host)
+
     @property
     def members(self) -> list[str]:
-        """The hosts that ran the role's first step and have not failed since, in the play's order."""
-        return [host for host in self._play_hosts if host in self._joined]
+        """The hosts that ran the role's first step and have not failed since, in the play's order.
+
+        Ansible's own list will not do: after a `run_once` task has failed and been rescued, it lacks hosts that go on.
+        """
+        return [host for host in self._all_hosts if host in self._joined]
 
     def has(self, field: str) -> bool:
         """Whether the `Shared` field of this name is set."""
