@@ -2,13 +2,15 @@
 
 import json
 import re
+import sys
 
 import yaml
 
-from plugins.plugin_utils.config.per_host import may_differ
-from plugins.plugin_utils.workloads.setup_plan import ROLES
-
 from . import ROOT
+
+sys.path.append(str(ROOT / "collections"))  # for `python -m`; pytest has it already
+from ansible_collections.muster.cluster.plugins.plugin_utils.config.per_host import may_differ
+from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES
 
 FIRST = ("common", "launch", "venv")
 UNITS = "Times are in seconds, and relative controller paths start where you typed the command."
