@@ -53,7 +53,7 @@ def start(action: NodeAction, state: BenchmarkState) -> bool:
         "node": action.host,
         "tests": state.tests[action.host],
         "config": node_config(state.nodes[action.host], state.options[action.host]),
-        "connect_timeout": 120 + 5 * len(action.play_hosts),
+        "connect_timeout": 120 + 5 * len(action.variables["ansible_play_hosts_all"]),
         "token": state.token,
     }
     args = {"round": state.round_id, "spec": spec, "library": node_bundle.VERSION}
