@@ -188,7 +188,7 @@ def test_fetch_brings_only_the_saves_that_the_job_kept(start):
         if step == 20:
             job.crash()
     job.do(0, "save('runs/loss.txt', '2.5')")
-    job.end()
+    assert job.end()["warnings"] == []
     assert job.fetched(fetch_latest=True) == trainer_files(50).keys()
     assert job.fetched() == {*trainer_files(40), *trainer_files(50), "runs/loss.txt"}
 

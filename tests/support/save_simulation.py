@@ -57,7 +57,7 @@ class Simulation:
     def write(self, rank, path, step, cut=False, **fields):
         self.evidence.now += 0.05
         old = self.files.get((rank, path))
-        is_document = path.endswith((".json", ".txt")) or path in POINTERS
+        is_document = path.endswith((".json", ".txt", ".yaml", ".png")) or path in POINTERS
         file = File(
             path,
             size=(0 if is_document else 500) if cut else 1000,
@@ -118,10 +118,14 @@ class Simulation:
         present = [folder for folder, rank in RANKS.items() if rank != lost]
         return select(self.assess(), self.history.snapshots, present, self.held)
 
-    def resumed(self, selection):
-        """The steps that the files of the chosen save hold, one for each file."""
+    def chosen(self, selection):
+        """The snapshot that the job resumes from, or None."""
         found = [
             self.history.record(each.judged, self.evidence, RANKS) if each.judged else each.snapshot
             for each in selection.choices
         ]
-        return [self.steps[stamp] for snapshot in by_priority(found)[:1] for stamp in stamps_of(snapshot)]
+        return next(iter(by_priority(found)), None)
+
+    def resumed(self, selection):
+        """The steps that the files of the chosen save hold, one for each file."""
+        return [self.steps[stamp] for stamp in stamps_of(self.chosen(selection))]

@@ -163,6 +163,125 @@ def test_a_whole_save_without_a_copy_is_lost_with_its_node():
     assert (selection.choices, [each["key"] for each in selection.lost]) == ([], ["step-100"])
 
 
+SIDE_FILES = [
+    "samples/sample_{step}.png",
+    "samples/step_{step}/0.png",
+    "preds_epoch{step}.json",
+    "val_preds_{step}.npz",
+    "val_preds.npy",
+    "eval/{step}.pkl",
+    "predictions.pt",
+    "tokenizer.pkl",
+    "tokenizer.model",
+    "cache/train.bin",
+]
+
+
+@pytest.mark.parametrize("name", SIDE_FILES)
+@pytest.mark.parametrize("layout", [None, "one file", "numbered files"])
+def test_samples_predictions_and_inputs_are_never_resumed_from_or_set_aside(layout, name):
+    job = Simulation()
+    for step in (100, 200, 250):
+        job.train()
+        if layout and step != 250:
+            job.save(layout, step)
+        if ("token" not in name and "cache" not in name) or step == 100:
+            job.write(0, name.format(step=step), 0)
+        job.train()
+        job.scan()
+    selection = job.crash()
+    assert [step for step in job.resumed(selection) if step] == (whole(layout, 200) if layout else [])
+    assert bool(selection.choices) == bool(layout) and not selection.discards
+    assert not layout or job.chosen(selection)["path"] == {"one file": "ckpt.pt", "numbered files": ""}[layout]
+
+
+def test_an_array_is_a_save_if_it_is_written_in_training_and_any_file_is_if_the_script_says_so():
+    job = Simulation()
+    job.write(0, "scaler.pkl", 0)
+    job.train()
+    assert job.states() == {}
+    job.write(0, "w.npy", 100)
+    job.train()
+    assert job.resumed(job.crash()) == [100]
+    job = Simulation()
+    job.write(0, "results.pkl", 100)
+    job.evidence.declared["results.pkl"] = job.evidence.now
+    job.scan()
+    job.evidence.declared.clear()
+    assert job.resumed(job.crash()) == [100]
+
+
+@pytest.mark.parametrize(
+    ("files", "path"),
+    [
+        ("2026-01-02_09-03-05/config.yaml 2026-01-02_09-03-05/net.pt", "2026-01-02_09-03-05/net.pt"),
+        ("run/args.yaml run/last.pth.tar run/checkpoint-0.pth.tar", "run/last.pth.tar"),
+        ("final/config.json final/model.safetensors", "final"),
+        ("step-10/model.pt", "step-10"),
+        ("model.pt optimizer.pt", ""),
+    ],
+)
+def test_the_path_is_what_a_script_would_load(files, path):
+    job = Simulation()
+    for name in files.split():
+        job.write(0, name, 100)
+    assert job.chosen(job.crash())["path"] == path
+
+
+def test_a_file_that_the_user_copied_in_does_not_outrank_the_job_s_later_saves():
+    job = Simulation()
+    job.write(0, "pretrained_1000.pt", 1000, written=None)
+    job.scan()
+    job.save("numbered files", 100)
+    selection = job.crash()
+    assert (job.resumed(selection), discarded(selection)) == ([100, 100], set())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "epoch0_step400.pt epoch0_step1200.pt epoch1_step400.pt epoch1_step800.pt",
+        "stage1/step_1600/model.pt stage2/step_2/model.pt stage2/step_800/model.pt",
+        "step_1200.pt epoch_1.pt",
+        "step_1200/model.pt epoch_1/model.pt",
+        "gpt_lr3e-4_steps5000/ckpt_10.pt gpt_lr3e-4_steps5000/ckpt_20.pt",
+        "distill_temp_2.0/last.pt",
+        "draft_model/last.pt",
+    ],
+)
+def test_the_save_that_was_written_last_is_resumed_from(names):
+    job = Simulation()
+    for number, name in enumerate(names.split()):
+        job.write(0, name, number)
+        job.train()
+        job.scan()
+    selection = job.crash()
+    assert (job.resumed(selection), selection.discards) == ([number], [])
+
+
+def test_saves_that_a_user_copied_in_any_order_go_by_their_steps():
+    job = Simulation()
+    for step in (10, 9):
+        job.write(0, f"epoch={step}-step={step}00.ckpt", step, written=None)
+    assert job.resumed(job.crash()) == [10]
+
+
+@pytest.mark.parametrize("trains_on", [False, True])
+def test_a_first_save_that_was_cut_short_does_not_set_the_standard(trains_on):
+    job = Simulation()
+    job.write(0, "checkpoint_0/model.safetensors", 10)
+    job.evidence.now += 5
+    job.scan()
+    for name in ("model.safetensors", "optimizer.bin"):
+        job.write(0, f"checkpoint_1/{name}", 20)
+    job.train()
+    job.scan()
+    job.write(0, "checkpoint_2/model.safetensors", 30)
+    if trains_on:
+        job.train()
+    assert job.resumed(job.crash()) == [20, 20]
+
+
 def test_the_last_model_is_resumed_from_and_not_the_best():
     job = Simulation()
     job.write(0, "last.pt", 200)

@@ -30,6 +30,10 @@ def safetensors_file():
 SAMPLES = {
     "model.pt": zip_file(),
     "model.safetensors": safetensors_file(),
+    "mean.npy": b"\x93NUMPY\x01\x00\x76\x00"
+    + b"{'descr': '<f4', 'fortran_order': False, 'shape': (5, 10), }".ljust(117)
+    + b"\n"
+    + bytes(200),
     "state.pkl": pickle.dumps(list(range(100, 200)), protocol=4),
     "trainer_state.json": json.dumps({"global_step": 40, "log_history": [{"loss": 2.5}] * 3}, indent=2).encode(),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 from . import layouts, names
 from .grouping import group
 from .model import Evidence, File, Kind, Save, Snapshot, State, Verdict, stamps_of
-from .verdicts import declared_path, judge
+from .verdicts import DECLARED, declared_path, judge
 
 
 @dataclass
@@ -32,7 +33,12 @@ def assess(files: Iterable[File], snapshots: list[Snapshot], evidence: Evidence)
     by_series: dict[str, list[Snapshot]] = defaultdict(list)
     for snapshot in sorted(snapshots, key=lambda snapshot: -snapshot["number"]):
         by_series[snapshot["series"]].append(snapshot)
-    groups = group(files, evidence.world_size)
+    declared = {name for each in snapshots if each["marker"] == DECLARED for name in each["together"]}
+    groups = group(
+        files,
+        evidence.world_size,
+        lambda file: file.path in evidence.declared or (bool(declared) and names.pattern(file.path) in declared),
+    )
     series_with_data = {save.series for save in groups if save.data}
     saves, other_files = [], []
     for save in groups:
@@ -55,8 +61,14 @@ def assess(files: Iterable[File], snapshots: list[Snapshot], evidence: Evidence)
         for save in saves
         if any(layouts.is_custom_marker(file.path, evidence.marker) for file in save.files)
     }
+    numbered: dict[str, list[Save]] = defaultdict(list)
+    for save in saves:
+        if save.step is not None:
+            numbered[save.series].append(save)
+    for series, members_of_series in numbered.items():
+        _assign_stages(members_of_series, by_series[series])
     judged = []
-    for save in sorted(saves, key=lambda save: (save.step or 0, save.mtime_ns), reverse=True):
+    for save in sorted(saves, key=lambda save: save.order, reverse=True):
         applies = (save.series in uses_marker or not uses_marker) and not names.is_best(save.key)
         judged.append(_judge(save, by_series[save.series], other_files, evidence.marker if applies else None, evidence))
     return Assessment(judged, other_files)
@@ -82,6 +94,26 @@ def _judge(
     return JudgedSave(save, verdict, current, previous, sorted(outdated))
 
 
+def _assign_stages(saves: list[Save], history: list[Snapshot]) -> None:
+    """Saves whose names differ only in their step are one stage, and the stage that was written to last counts.
+
+    So `stage2/step_800` outranks `stage1/step_1600`, and `ckpt_15.pt` an older `pretrained_1000.pt`.
+    """
+    has_job_saved = any(each["together"] for each in history) or any(
+        file.written is not None for save in saves for file in save.files
+    )
+    if not has_job_saved:  # copies that a user made have arbitrary times
+        return
+    stages = defaultdict(list)
+    for save in saves:
+        name = save.key if save.is_folder else min(file.path for file in save.data or save.files)
+        stages[re.sub(rf"(?<!\d)0*{save.step}(?!\d)(?!.*(?<!\d)0*{save.step}(?!\d))", "", name)].append(save)
+    for members in stages.values():
+        newest = max(save.mtime_ns for save in members)
+        for save in members:
+            save.stage = newest
+
+
 def _is_first_folder(save: Save) -> bool:
     """A job's first save may have got no further than its folder, which the script would still try to load."""
     is_empty = all(file.kind == Kind.EMPTY_FOLDER for file in save.files)
@@ -96,10 +128,12 @@ def _was_emptied(save: Save, history: list[Snapshot]) -> bool:
 
 
 def _documents_as_data(save: Save, history: list[Snapshot], evidence: Evidence) -> Save:
-    """With no weights anywhere, a job's state may be a text file. Settings that it wrote at its start are not."""
+    """With no weights anywhere, a job's state may be text or an array. What it wrote at its start is not."""
 
     def holds_state(file: File) -> bool:
         if file.kind != Kind.DOCUMENT or file.open or layouts.is_pointer(file):
+            return False
+        if names.is_output(file.path) or names.is_input(file.path):
             return False
         if history and (file.stamp in stamps_of(history[0]) or names.pattern(file.path) in history[0]["together"]):
             return True
@@ -108,6 +142,7 @@ def _documents_as_data(save: Save, history: list[Snapshot], evidence: Evidence) 
         was_kept = evidence.ended_well or evidence.trained_since(file.written)
         return bool(
             file.has_step
+            or (names.is_plain_array(file.path) and save.step is not None)
             or file.rewrites
             or (save.numbered and file.complete is not None and not layouts.layouts_of(save))
             or (_written_in_training(file, evidence) and was_kept)

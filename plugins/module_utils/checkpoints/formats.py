@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import re
 from typing import IO, NamedTuple
 
 from .model import Kind
+from .names import MEDIA_SUFFIXES
 
 MAX_JSON_SIZE = 16 << 20
 MAX_TEXT_LENGTH = 256
 
 # Formats that cannot hold a model's weights.
 DOCUMENT_SUFFIXES = frozenset(
-    ".json .jsonl .yaml .yml .toml .ini .cfg .txt .csv .tsv .log .out .err .md .html .py .sh .jinja .lock"  # noqa: SIM905
-    " .png .jpg .jpeg .gif .svg .pdf .wav .mp4".split()
-)
-_TENSOR_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pkl", ".npz")
+    ".json .jsonl .yaml .yml .toml .ini .cfg .txt .csv .tsv .log .out .err .md .html .py .sh .jinja .lock".split()  # noqa: SIM905
+).union(MEDIA_SUFFIXES)
+_TENSOR_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".pkl", ".npz", ".npy")
 _TRACKER_SIGNATURES = (b"brain.Event", b":W&B", b"SQLite format 3")  # TensorBoard, Weights & Biases, MLflow and Aim
 _STEP_KEYS = frozenset(("step", "global_step", "iter", "iter_num", "iteration", "epoch"))
 
@@ -46,6 +48,8 @@ def inspect(source: IO[bytes], name: str, size: int) -> Contents:
     if head[:3] in (b"\x80\x04\x95", b"\x80\x05\x95"):  # a pickle, which ends with the opcode STOP
         source.seek(-1, os.SEEK_END)
         return Contents(Kind.DATA, source.read(1) == b".")
+    if head.startswith(b"\x93NUMPY\x01"):
+        return Contents(Kind.DATA, _npy_is_complete(head, size))
     if suffix not in DOCUMENT_SUFFIXES and any(signature in head[:64] for signature in _TRACKER_SIGNATURES):
         return Contents(Kind.LOG)
     line = head.decode(errors="replace").strip()
@@ -78,3 +82,13 @@ def _safetensors_is_complete(source: IO[bytes], size: int, header_size: int) -> 
         return size >= 8 + header_size + max(ends, default=0)
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def _npy_is_complete(head: bytes, size: int) -> bool | None:
+    header_size = 10 + int.from_bytes(head[8:10], "little")
+    if size < header_size:
+        return False
+    found = re.search(rb"'descr': '.[biufc](\d+)'.*'shape': \(([\d, ]*)\)", head)
+    if not found:  # records or objects
+        return None
+    return size >= header_size + int(found[1]) * math.prod(map(int, re.findall(rb"\d+", found[2])))

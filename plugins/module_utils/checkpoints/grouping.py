@@ -7,7 +7,7 @@ import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from . import layouts, names
@@ -22,9 +22,10 @@ class Location(NamedTuple):
     numbered: bool
 
 
-def group(files: Iterable[File], world_size: int) -> list[Save]:
+def group(files: Iterable[File], world_size: int, is_declared: Callable[[File], bool] = lambda _: False) -> list[Save]:
     """Some of the results hold only documents. Whether those are saves depends on the job; see `assessment`."""
-    files = _without_temporary_files([file for file in files if file.kind != Kind.LOG])
+    by_purpose = (file if is_declared(file) else _by_purpose(file) for file in files)
+    files = _without_temporary_files([file for file in by_purpose if file.kind != Kind.LOG])
     step_families = _step_families(files, world_size)
     saves: dict[str, Save] = {}
     for file in files:
@@ -39,6 +40,18 @@ def group(files: Iterable[File], world_size: int) -> list[Save]:
 
 def in_numbered_folder(path: str) -> bool:
     return _numbered_folder(posixpath.dirname(path)) is not None
+
+
+def _by_purpose(file: File) -> File:
+    """Outputs are left alone like logs, unless they lie in a save's folder. Inputs are never a save by themselves."""
+    if file.kind not in (Kind.DATA, Kind.DOCUMENT):
+        return file
+    in_save = in_numbered_folder(file.path)
+    if names.is_output(posixpath.basename(file.path) if in_save and file.kind == Kind.DATA else file.path):
+        return file._replace(kind=Kind.DOCUMENT if in_save else Kind.LOG)
+    if not in_save and (names.is_input(file.path) or names.is_plain_array(file.path)):
+        return file._replace(kind=Kind.DOCUMENT)
+    return file
 
 
 def _without_temporary_files(files: list[File]) -> list[File]:
@@ -70,7 +83,8 @@ def _locate(file: File, step_families: set[str]) -> Location:
     if is_step_file:
         number = names.plain_number(name) if step is None else step
         tag = "*best" if names.is_best(name) else "*"
-        key = posixpath.join(parent, name if layouts.is_lightning_file(name) else f"{tag}{number}")
+        label = name if layouts.is_lightning_file(name) else f"{tag}{number}{names.epoch_beside_step(name)}"
+        key = posixpath.join(parent, label)
         series = posixpath.join(names.pattern(parent), f"{tag}#")
         return Location(key, series, number, is_folder=False, numbered=step is not None)
     if layouts.is_lightning_file(name):

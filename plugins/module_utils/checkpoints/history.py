@@ -212,7 +212,8 @@ def _learn(changes: Changes, previous: Snapshot | None, evidence: Evidence) -> t
         return dict(known + late), written_last(written) if not previous["whole"] else previous["last"]
     if not changes.data or not written:
         return {name: count for name, count in known.items() if name not in counts}, None
-    together = known & counts or counts
+    # An unproven save may have been cut short, so its files are not all that go together.
+    together = counts if known == known & counts and not previous["whole"] else known & counts or counts
     last = written_last([file for file in written if names.pattern(file.path) in together])
     return dict(together), last if last == previous["last"] else None
 
@@ -225,6 +226,11 @@ def _path(save: Save, changes: Changes, together: Mapping[str, int]) -> str:
     rewritten = [file for file in save.data if names.pattern(file.path) in together]
     is_one_of_many = len({names.pattern(file.path) for file in rewritten}) == len(changes.data) == 1
     data = changes.data if is_one_of_many and max(together.values()) == 1 else rewritten or save.data
-    has_own_folder = save.step is None and bool(save.key) and not save.key.endswith("*best")
+    last = [file for file in data if posixpath.basename(file.path).partition(".")[0] in ("last", "latest")]
+    if len({file.path for file in last}) == 1:
+        return last[0].path
+    # `from_pretrained` takes the folder of its weights, and `torch.load` takes the file.
+    is_pretrained = any(file.path.endswith((".safetensors", ".bin")) for file in data)
+    has_own_folder = is_pretrained and save.step is None and bool(save.key) and not save.key.endswith("*best")
     documents = [file for file in save.files if file.kind == Kind.DOCUMENT] if has_own_folder else []
     return posixpath.commonpath([file.path for file in [*data, *documents]])

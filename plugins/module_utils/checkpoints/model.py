@@ -58,6 +58,12 @@ class Save:
     is_folder: bool
     numbered: bool  # its name certainly holds a step, so it is written only once
     files: list[File] = field(default_factory=list)
+    stage: int = 0  # steps compare only within one; see `assessment._assign_stages`
+
+    @property
+    def order(self) -> tuple[int, int, int]:
+        """The highest of a series is the one to resume from."""
+        return self.stage, self.step or 0, self.mtime_ns
 
     @property
     def data(self) -> list[File]:

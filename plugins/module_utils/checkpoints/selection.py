@@ -151,8 +151,13 @@ class _SeriesSelector:
         return choice
 
     def _keys(self) -> list[str]:
-        order = {each["key"]: (each["step"] or 0, each["mtime_ns"]) for each in reversed(self._history)}
-        order.update({key: (judged.save.step or 0, judged.save.mtime_ns) for key, judged in self._saves.items()})
+        def stage_of(snapshot: Snapshot) -> int:
+            """A save that is no longer in the folders goes with the one that was written next."""
+            later = (each.save.stage for each in self._saves.values() if each.save.mtime_ns >= snapshot["mtime_ns"])
+            return min(later, default=snapshot["mtime_ns"]) if snapshot["step"] is not None else 0
+
+        order = {each["key"]: (stage_of(each), each["step"] or 0, each["mtime_ns"]) for each in reversed(self._history)}
+        order.update({key: judged.save.order for key, judged in self._saves.items()})
         return sorted(order, key=order.__getitem__, reverse=True)
 
     def _usable(self) -> Iterator[Choice]:

@@ -69,7 +69,8 @@ def judge(save: Save, previous: Snapshot | None, markers: list[Marker], evidence
         return Verdict(State.TORN, f"{_name(file.path)} is still open")
     for file in changes.files:
         # An empty file or odd JSON may be what the job meant to write.
-        if file.complete is False and not (moved_on and (file.kind != Kind.DATA or not file.size)):
+        may_be_meant = not file.size or (file.kind != Kind.DATA and file.path.endswith(".json"))
+        if file.complete is False and not (moved_on and may_be_meant):
             return Verdict(State.TORN, f"{_name(file.path)} is cut short")
 
     is_declared = declared_path(save, changes.written, evidence) is not None
@@ -88,7 +89,11 @@ def judge(save: Save, previous: Snapshot | None, markers: list[Marker], evidence
         return Verdict(State.WHOLE, marker=markers[0].name)
     if previous and previous["marker"] == DECLARED and changes.by_job and not (ended_well or changes.only_added):
         return Verdict(State.TORN, f"the script did not call {DECLARED} for it", inferred=True)
-    if moved_on:
+    # A save may be written in the background, so training proves nothing about one that is far smaller than the last.
+    is_partial = (
+        previous and not changes.overwrites and changes.missing and save.size < MIN_SIZE_RATIO * previous["size"]
+    )
+    if moved_on and (ended_well or not is_partial):
         waits_for_marker = evidence.marker and absent and not ended_well
         return Verdict(State.UNPROVEN if waits_for_marker else State.WHOLE)
     return _compare_with_previous(save, previous, changes)

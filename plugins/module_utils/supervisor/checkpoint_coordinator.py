@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
+from ..checkpoints.assessment import JudgedSave
 from ..checkpoints.history import SETTLE_TIME
 from ..checkpoints.model import Snapshot, State, Verdict, display_name
 from ..checkpoints.retention import newest_of_each_series, newest_save
@@ -184,7 +185,7 @@ class CheckpointCoordinator:
         ]
         self.has_saved = any(not self.resumed or each.save.series == self.resumed["series"] for each in written)
         is_complete = not any(peer.lost for peer in tracker.active)
-        self.has_no_torn_save = is_complete and not any(each.verdict.state is State.TORN for each in written)
+        self.has_no_torn_save = is_complete and not self._torn_saves()
         self._report()
 
     async def finish(self) -> None:
@@ -195,12 +196,18 @@ class CheckpointCoordinator:
         await self._copy_all_due()
         await self._copier.prune()
         self._report()
+        if torn := self._torn_saves():
+            self._warn(
+                "torn", f"{name_of(torn[0])} is torn, since {torn[0].verdict.reason}. It will not be resumed from."
+            )
+
+    def _torn_saves(self) -> list[JudgedSave]:
+        """Only the last that the job wrote of each series counts. An earlier one may be what rotation left of it."""
+        last: dict[str, JudgedSave] = {}
         for judged in self._tracker.assessment.saves:
-            if judged.verdict.state is State.TORN and any(file.written is not None for file in judged.save.files):
-                self._warn(
-                    "torn", f"The last save is torn, since {judged.verdict.reason}. It will not be resumed from."
-                )
-                break
+            if any(file.written is not None for file in judged.save.files):
+                last.setdefault(judged.save.series, judged)
+        return [judged for judged in last.values() if judged.verdict.state is State.TORN]
 
     async def fall_back(self, attempt: FailedAttempt, can_restart: bool) -> bool:
         """Reject the save that the job could not load. Returns whether the next attempt gets another one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from ..checkpoints import layouts
@@ -77,6 +78,8 @@ class CheckpointRestorer:
         for judged, snapshot in selection.choices:
             if snapshot and not judged and snapshot in chosen and has_copy(snapshot, self._holders):
                 snapshot["restoring"] = True
+                age = time.time() - snapshot["created"]
+                self._note(f"{display_name(snapshot)} is restored from a copy of the version written {age:.0f} s ago.")
         await tracker.commit()
 
         owners = list(dict.fromkeys(tracker.owners_by_rank()))
@@ -107,8 +110,8 @@ class CheckpointRestorer:
             if not any(snapshot["series"] == lost["series"] for snapshot in chosen):
                 raise SaveLost(f"{display_name(lost)} cannot be restored: {why}.")
             self._warn("lost", f"A save of {display_name(lost)} cannot be restored: {why}. An older one is used.")
-        if selection.deleted:
-            self._note(f"{display_name(selection.deleted[0])} was deleted, so it is not used.")
+        if deleted := [each for each in selection.deleted if not chosen or each["series"] == chosen[0]["series"]]:
+            self._note(f"{display_name(deleted[0])} was deleted, so it is not used.")
 
     async def _discard(self, discard: Discard) -> None:
         places = await self._set_aside(discard)

@@ -77,7 +77,10 @@ def _save_rows(record: Record) -> list[tuple[str, str]]:
         age = duration(max(0, time.time() - save["time"]))
         safety = "would survive the loss of a node" if save["replicated"] else "would not survive the loss of a node"
         text = f"{save['name']}, {'whole' if save['whole'] else 'not proven whole'}, written {age} ago; it {safety}"
-        newer = f". A newer one, {save['unproven']}, is not proven whole" if save["unproven"] else ""
+        newer = ""
+        if save["unproven"]:
+            which = "version" if save["unproven"] == save["name"] else f"one, {save['unproven']},"
+            newer = f". A newer {which} is not proven whole"
         rows.append(("Newest save", readable(text + newer)))
     elif not record["checkpoint"]:
         rows.append(("Newest save", f"none in {record['checkpoint_dir']}"))
