@@ -83,7 +83,7 @@ def _save_rows(record: Record) -> list[tuple[str, str]]:
             newer = f". A newer {which} is not proven whole"
         rows.append(("Newest save", readable(text + newer)))
     elif not record["checkpoint"]:
-        rows.append(("Newest save", f"none in {record['checkpoint_dir']}"))
+        rows.append(("Newest save", f"Muster has seen none in {record['checkpoint_dir']}"))
     return rows
 
 
