@@ -63,9 +63,9 @@ class Node:
 
 
 def member_of(name, names, port):
-    run = {"nodes": names, "spares": 0, "checkpoint_dir": None, "launcher": "torchrun"}
+    run = {"nodes": names, "spares": 0, "checkpoint_dir": None}
     spec = {"run": run, "node": name, "limits": LIMITS, "token": "t", "deadline": None}
-    spec |= {"head_address": "127.0.0.1", "head_port": port}
+    spec |= {"head_address": "127.0.0.1", "head_port": port, "launcher": {"needs_hostfile": False}}
     return spec, Follower(spec, lambda _: Node(name, fails=name == names[-1]))
 
 

@@ -8,6 +8,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings imp
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import options, read_settings
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.typos import check_spelling, near_misses
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
+from ansible_collections.muster.cluster.plugins.plugin_utils.launch.launchers import LAUNCHERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.secrets import read_secrets
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.validation import check_command
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES, check_job_is_named
@@ -93,6 +94,14 @@ def test_a_boolean_in_the_environment_is_spelt_as_its_reader_needs():
 def test_a_refusal_names_the_cause(variables, message):
     with pytest.raises(MusterError, match=re.escape(message)):
         job(**variables)
+
+
+def test_each_choice_of_launcher_has_a_row_and_its_templates():
+    assert list(LAUNCHERS) == options("launch")["launch_launcher"]["choices"]
+    templates = ROLE_FOLDERS / "launch/templates"
+    for name, launcher in LAUNCHERS.items():
+        assert (templates / f"{name}.sh.j2").exists()
+        assert (templates / f"{name}_worker.sh.j2").exists() == launcher.has_worker_script
 
 
 def test_a_near_miss_is_refused_and_the_user_s_own_names_are_not():

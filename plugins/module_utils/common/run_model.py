@@ -154,6 +154,16 @@ class NodeStatus(TypedDict):
     members: list[NodeStatus]  # in the status of a batch folder, those of the job's nodes
 
 
+class LauncherSpec(TypedDict):
+    """How the supervisor treats the launcher's workers. The controller's table of launchers fills it in."""
+
+    watched: int  # how many workers to find and watch
+    reporting: int  # how many write their exit codes to the path in MUSTER_EXITS
+    strict: bool  # a worker's failure fails the job
+    central: bool  # node 0's command starts the workers of all nodes
+    needs_hostfile: bool
+
+
 class SupervisorSpec(TypedDict):
     """All that a supervisor is told. It arrives on standard input, since it holds secrets."""
 
@@ -166,6 +176,7 @@ class SupervisorSpec(TypedDict):
     head_port: int
     worker_port: int | None  # where the workers meet; a spare that takes rank 0 tries it first
     workers: int
+    launcher: LauncherSpec
     workdir: str
     environment: str
     store: str

@@ -31,7 +31,7 @@ class Attempt:
         self._policy = spec["limits"]
         self._ends_with_node_0 = self._policy["stop_criteria"] == "master-done"
         # The list costs node 0 as much again for every node, so it goes only to jobs that start their own ranks.
-        needs_hosts = spec["run"]["launcher"] in ("command", "mpirun")
+        needs_hosts = spec["launcher"]["needs_hostfile"]
         self._hosts = [peer.registration["host"] for peer in active] if needs_hosts else []
         self.results: dict[Peer, AttemptResult] = {}
         self._failed: dict[Peer, None] = {}  # in the order of their reports

@@ -192,12 +192,13 @@ class NodeAgent:
         return result
 
     def _traits(self, node_rank: int) -> LauncherTraits:
-        launcher, workers = self._spec["run"]["launcher"], self._spec["workers"]
-        if launcher == "command":
-            return LauncherTraits(watched=workers if self.checkpoints else 0, strict=False)
-        if launcher in ("direct", "mpirun"):
-            return LauncherTraits(reporting=workers, central=launcher == "mpirun" and node_rank == 0)
-        return LauncherTraits(watched=workers)
+        launcher = self._spec["launcher"]
+        return LauncherTraits(
+            watched=launcher["watched"],
+            reporting=launcher["reporting"],
+            strict=launcher["strict"],
+            central=launcher["central"] and node_rank == 0,
+        )
 
     async def _run_until_exit(self, job: WorkerGroup, announce: bool = False) -> tuple[int, bool, list[str]]:
         """Wait until the job ends or is to be halted, and leave nothing of it running."""

@@ -61,9 +61,9 @@ def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
         "env": job.env,
         "settings": job.settings,
     }
-    files = {"prepare.sh": "prepare.sh", "command.sh": f"{job.launcher}.sh"}
-    if job.launcher in ("accelerate", "mpirun"):
-        files["worker.sh"] = "worker.sh"
+    files = {"prepare.sh": "prepare.sh", "command.sh": f"{job.launcher.name}.sh"}
+    if job.launcher.has_worker_script:
+        files["worker.sh"] = f"{job.launcher.name}_worker.sh"
     if job.preload:
         files["preload.sh"] = "preload.sh"
     lines = (job.command, job.settings["launch_prepare"], job.settings["launch_prepare_once"])

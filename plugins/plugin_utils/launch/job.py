@@ -11,6 +11,7 @@ from ..config import parsing
 from ..config.settings import Settings
 from . import validation
 from .dstack_task import Task, read_task
+from .launchers import COMMAND, LAUNCHERS, Launcher
 
 TAKEN_NAMES = ("health", "benchmark")
 MAX_ARGUMENTS = 4096
@@ -69,12 +70,12 @@ class Job:
     task: Task
 
     @property
-    def launcher(self) -> str:
-        return "command" if self.command else self.settings["launch_launcher"]
+    def launcher(self) -> Launcher:
+        return COMMAND if self.command else LAUNCHERS[self.settings["launch_launcher"]]
 
     @property
     def uses_mpi(self) -> bool:
-        return self.launcher == "mpirun" or bool(re.search(r"mpirun|mpiexec|(MPI|MUSTER)_HOSTFILE", self.command or ""))
+        return self.launcher.needs_mpi or bool(re.search(r"mpirun|mpiexec|(MPI|MUSTER)_HOSTFILE", self.command or ""))
 
     @property
     def under_slurm(self) -> bool:

@@ -80,7 +80,7 @@ def new_run(name: str, job: Job, nodes: list[str], world_size: int, on_gpus: boo
         "spares": job.settings["launch_spares"],
         "world_size": world_size,
         "on_gpus": on_gpus,
-        "launcher": job.launcher,
+        "launcher": job.launcher.name,
         "mpi": job.uses_mpi,
         "workload": workload.name if workload else None,
         "checkpoint_dir": job.checkpoint_dir or (workload.checkpoint_dir if workload else None),
@@ -88,7 +88,7 @@ def new_run(name: str, job: Job, nodes: list[str], world_size: int, on_gpus: boo
 
 
 def policy_of(job: Job) -> RunPolicy:
-    limits: Any = {key: job.settings[f"launch_{key}"] for key in RunPolicy.__annotations__}
-    if job.launcher == "mpirun":  # the other nodes only wait for what node 0's mpirun starts there
-        limits["stop_criteria"] = "master-done"
-    return limits
+    policy: Any = {key: job.settings[f"launch_{key}"] for key in RunPolicy.__annotations__}
+    if job.launcher.central:  # the other nodes only wait for the workers that node 0 starts there
+        policy["stop_criteria"] = "master-done"
+    return policy

@@ -56,7 +56,7 @@ def _job_wide_effects(job: Job) -> dict[str, object]:
         "Whether launch_command is set": bool(job.command),
         "Whether launch_command uses mpirun": job.uses_mpi,
         "The workload's checkpoint folder": workload and workload.checkpoint_dir,
-        "With mpirun, launch_launcher_args": job.launcher == "mpirun" and job.launcher_args,
+        "launch_launcher_args, of which this launcher reads only node 0's,": job.launcher.central and job.launcher_args,
     }
 
 

@@ -4,6 +4,7 @@ from ...module_utils.common.errors import MusterError
 from ..checks.preflight import preflight
 from ..text.names import counted, listed
 from ..topology.placement import NodePlacement, place_nodes
+from .launchers import Launcher
 from .model import NodeAssignment, Plan, ProbedHost, Rendezvous, new_run, policy_of
 
 
@@ -18,8 +19,10 @@ def make_plan(name: str, hosts: dict[str, ProbedHost]) -> tuple[Plan, list[NodeA
     even = len({assignment.workers for assignment in assignments}) == 1
     if not even and len(working) < len(assignments):
         raise MusterError("launch_spares needs the same number of workers on every node. Set launch_nproc_per_node.")
-    if not even and job.launcher == "accelerate":
-        raise MusterError("accelerate needs the same number of workers on every node. Set launch_nproc_per_node.")
+    if not even and job.launcher.needs_equal_workers:
+        raise MusterError(
+            f"{job.launcher.name} needs the same number of workers on every node. Set launch_nproc_per_node."
+        )
     if (without := [assignment.host for assignment in assignments if not assignment.gpu_count]) and len(without) < len(
         assignments
     ):
@@ -27,7 +30,7 @@ def make_plan(name: str, hosts: dict[str, ProbedHost]) -> tuple[Plan, list[NodeA
             f"{listed(without)} would train without GPUs, unlike the rest. Mend the driver there, or use --limit."
         )
     if job.uses_mpi:
-        _check_mpi(assignments, head, required=job.launcher == "mpirun")
+        _check_mpi(assignments, head, job.launcher)
     warnings = _check_duplicate_machines(assignments)
     if settings["launch_preflight"]:
         warnings += _preflight(nodes, assignments, settings["launch_allow_busy_gpus"])
@@ -88,10 +91,12 @@ def _check_duplicate_machines(assignments: list[NodeAssignment]) -> list[str]:
     return warnings
 
 
-def _check_mpi(assignments: list[NodeAssignment], head: NodePlacement, required: bool) -> None:
+def _check_mpi(assignments: list[NodeAssignment], head: NodePlacement, launcher: Launcher) -> None:
     found = {assignment.host: assignment.probed.facts["mpi"] for assignment in assignments}
-    if required and (without := [host for host, mpi in found.items() if not mpi]):
-        raise MusterError(f"The launcher mpirun needs Open MPI, which {listed(without)} lacks. Install openmpi-bin.")
+    if launcher.needs_mpi and (without := [host for host, mpi in found.items() if not mpi]):
+        raise MusterError(
+            f"The launcher {launcher.name} needs Open MPI, which {listed(without)} lacks. Install openmpi-bin."
+        )
     if len(assignments) > 1 and ":" in head.fabric_address and (mpi := found[head.name]) and not mpi["speaks_ipv6"]:
         raise MusterError(
             f"The nodes meet over IPv6, and {mpi['mpirun']} was built without it. "

@@ -17,6 +17,7 @@ def make_spec(plan: Plan, assignment: NodeAssignment, token: str, secrets: dict[
         "head_port": rendezvous.supervisor_port if rendezvous else 0,
         "worker_port": rendezvous.worker_port if rendezvous else None,
         "workers": assignment.workers,
+        "launcher": assignment.probed.job.launcher.spec(assignment.workers, bool(plan.run["checkpoint_dir"])),
         "workdir": paths["workdir"],
         "environment": paths["environment"],
         "store": paths["store"],

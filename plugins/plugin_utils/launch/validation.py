@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 
 from ...module_utils.common.errors import MusterError
+from ..text.names import listed
+from .launchers import COMMAND, LAUNCHERS, Launcher
 
 _SEPARATE = "If each node is meant to train by itself, say so with"
 
@@ -64,9 +66,10 @@ def _calls(line: str, program: str) -> bool:
     return bool(call and not re.search(r"(^|\s)\"?\$(?!\{?@)\S*\s+\S", call[4]))
 
 
-def check_launcher_args(launcher: str, words: Sequence[str]) -> None:
-    if words and launcher in ("direct", "command"):
-        raise MusterError("launch_launcher_args is for the launchers torchrun, accelerate and mpirun. Leave it out.")
+def check_launcher_args(launcher: Launcher, words: Sequence[str]) -> None:
+    if words and not launcher.takes_args:
+        names = listed(name for name, other in LAUNCHERS.items() if other.takes_args)
+        raise MusterError(f"launch_launcher_args is for the launchers {names}. Leave it out.")
     for word in words:
         if _WORLD_OPTIONS.fullmatch(word):
             raise MusterError(
@@ -75,14 +78,15 @@ def check_launcher_args(launcher: str, words: Sequence[str]) -> None:
             )
 
 
-def check_preload(launcher: str, modules: Sequence[str]) -> None:
-    if modules and launcher == "command":
+def check_preload(launcher: Launcher, modules: Sequence[str]) -> None:
+    needed = " or ".join(f"launch_launcher={name}" for name, other in LAUNCHERS.items() if other.can_preload)
+    if modules and launcher == COMMAND:
         raise MusterError(
-            "launch_preload needs launch_script with launch_launcher=direct. "
+            f"launch_preload needs launch_script with {needed}. "
             "A launch_command or launch_task starts its own processes, so leave launch_preload out."
         )
-    if modules and launcher != "direct":
-        raise MusterError(f"launch_preload needs launch_launcher=direct, not {launcher}. Set that, or leave it out.")
+    if modules and not launcher.can_preload:
+        raise MusterError(f"launch_preload needs {needed}, not {launcher.name}. Set that, or leave it out.")
     for module in modules:
         if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py") or module == "__main__":
             raise MusterError(
