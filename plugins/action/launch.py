@@ -8,8 +8,7 @@ from typing import Any
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.files import write_atomic, write_json
-from ..module_utils.common.run_model import BATCH, Cause, cause
-from ..module_utils.operations.slurm_submit import SCRIPT
+from ..module_utils.common.run_model import Cause, cause
 from ..plugin_utils.ansible_ext import node_bundle
 from ..plugin_utils.ansible_ext.action import Result, Unreachable
 from ..plugin_utils.ansible_ext.next_command import next_command
@@ -17,6 +16,7 @@ from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
 from ..plugin_utils.config.settings import options
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.launch import commands, preview
+from ..plugin_utils.launch.backends.registry import backend_for
 from ..plugin_utils.launch.job import Job, read_job
 from ..plugin_utils.launch.model import NodeAssignment, Plan, ProbedHost
 from ..plugin_utils.launch.plan import make_plan
@@ -26,7 +26,6 @@ from ..plugin_utils.launch.sources import Sources
 from ..plugin_utils.launch.supervisor_spec import make_spec
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction, RunsState
-from ..plugin_utils.runs.follow import follow, follow_batch
 from ..plugin_utils.runs.record import LIVE
 from ..plugin_utils.text.names import listed
 from ..plugin_utils.topology.placement import HOST_VARIABLES
@@ -94,6 +93,7 @@ class ActionModule(RunsAction):
             "folders": [step.folder for step in steps],
             "environment": environment_folder(job.settings),
             "mpi": job.uses_mpi,
+            "backend": backend_for(job).name,
             **{key: job.settings[f"launch_{key}"] for key in ("venv", "workdir", "port")},
         }
         try:
@@ -186,7 +186,8 @@ class ActionModule(RunsAction):
         args: dict[str, Any] = {
             **self._home(job),
             "spec": make_spec(plan, assignment, self.state.token, secrets),
-            "layout": {
+            "backend": plan.backend.name,
+            "files": {
                 "library": node_bundle.VERSION,
                 "bundle": self.state.inline_bundles[self.host],
                 "source": self.state.digests[sources_key(job)][0],
@@ -194,8 +195,8 @@ class ActionModule(RunsAction):
                 "scripts": scripts,
             },
         }
-        if plan.batch:
-            write_atomic(self.archive().folder / SCRIPT, scripts[SCRIPT])
+        for name in plan.backend.scripts:
+            write_atomic(self.archive().folder / name, scripts[name])
         for note in self.call("run_start", args, secret=bool(secrets))["notes"]:
             self.warn(f"{self.host}: {note}")
 
@@ -214,8 +215,7 @@ class ActionModule(RunsAction):
         if not detach:
             stop = next_command("stop", "-e", f"launch_name={plan.run['name']}")
             self.say(f"Ctrl-C leaves the job running. To stop it: {stop}")
-        watch = follow_batch if plan.batch else follow
-        status = watch(self, probed.facts["paths"]["run"], plan.run["id"], plan.policy, detach)
+        status = plan.backend.follow(self, plan, probed.facts["paths"]["run"], detach)
         if detach and status and status["supervised"] and not status["state"]["ending"]:
             self.state.detached = True
             self.state.status[self.host] = status
@@ -239,4 +239,4 @@ class ActionModule(RunsAction):
         raise MusterError(summary.one_line(record))
 
     def _home(self, job: Job) -> dict[str, Any]:
-        return self.home_args(job.settings) | ({"node": BATCH} if job.under_slurm else {})
+        return self.home_args(job.settings) | {"node": backend_for(job).node_name(self.host)}

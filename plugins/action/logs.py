@@ -1,7 +1,7 @@
 """The steps of the logs role."""
 
 from ..module_utils.common.errors import MusterError
-from ..module_utils.common.run_model import BATCH, NodeStatus, is_live
+from ..module_utils.common.run_model import NodeStatus, is_live
 from ..module_utils.operations.control import MAX_BYTES
 from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result, Unreachable
 from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
@@ -26,14 +26,14 @@ class ActionModule(RunsAction):
         if settings["logs_lines"] < 0:
             raise MusterError(f"logs_lines must be 0 or more, not {settings['logs_lines']}.")
         info = self.catalog().named_or_latest(self.run_name)
-        nodes = [*info.run["nodes"], *info.nodes.keys() & {BATCH}]
+        nodes = list(dict.fromkeys([*info.run["nodes"], *info.nodes]))
         asked = settings["logs_nodes"] or ["all"]
         if unknown := set(asked) - {*nodes, "all"}:
             raise MusterError(f"logs_nodes names {listed(sorted(unknown))}, but the run's nodes are {listed(nodes)}.")
         shown = {node: host for node, (host, _) in info.nodes.items() if node in asked or "all" in asked}
         if not shown:
             raise MusterError("None of the nodes in logs_nodes can be reached.")
-        if settings["logs_follow"] and info.live and list(info.nodes) == [BATCH]:
+        if settings["logs_follow"] and info.live and info.nodes.keys().isdisjoint(info.run["nodes"]):
             raise MusterError(f"{info.run['name']} is still in Slurm's queue. status says why.")
         self.choose(info)
         self.state.shown = shown

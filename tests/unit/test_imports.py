@@ -19,7 +19,7 @@ ORDER = {
     "module_utils": "common diagnosis rpc storage slurm environments runs checkpoints workloads probe supervisor mpi "
     "benchmark operations",
     "plugin_utils": "text config ansible_ext topology setup workloads checks providers inventory provisioning reports "
-    "launch runs benchmark",
+    "runs launch benchmark",
 }
 
 

@@ -12,7 +12,7 @@ from ..common.run_model import is_live
 from ..probe.crusoe_image import discover
 from ..probe.facts import Facts
 from ..probe.gather import probe
-from ..runs import state
+from ..runs.status import read_statuses
 from .perftest import BANDWIDTH, LATENCY
 from .rounds import is_benchmarking
 from .runner import free_port
@@ -36,7 +36,7 @@ def gather_facts(home: Home, environment: Path) -> BenchmarkFacts:
     return {
         "probe": facts,
         "image_env": discover(facts)["env"],
-        "live_runs": sorted(name for name, status in state.read_statuses(home).items() if is_live(status)),
+        "live_runs": sorted(name for name, status in read_statuses(home).items() if is_live(status)),
         "benchmarking": is_benchmarking(home),
         "has_perftest": all(map(shutil.which, (BANDWIDTH, LATENCY))),
         "python": str(python),

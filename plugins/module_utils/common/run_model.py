@@ -164,17 +164,23 @@ class LauncherSpec(TypedDict):
     needs_hostfile: bool
 
 
-class SupervisorSpec(TypedDict):
-    """All that a supervisor is told. It arrives on standard input, since it holds secrets."""
+class BackendSpec(TypedDict):
+    """The part of a supervisor's spec that the backend decides."""
 
-    run: Run
     node: str
-    limits: RunPolicy
     address: str
     interface: str
     head_address: str
     head_port: int
-    worker_port: int | None  # where the workers meet; a spare that takes rank 0 tries it first
+    worker_port: int | None  # of the workers' rendezvous; a spare that takes rank 0 tries it first
+    deadline: float | None  # seconds from the supervisor's start until the job must stop, to save before Slurm kills it
+
+
+class SupervisorSpec(BackendSpec):
+    """All that a supervisor is told. It arrives on standard input, since it holds secrets."""
+
+    run: Run
+    limits: RunPolicy
     workers: int
     launcher: LauncherSpec
     workdir: str
@@ -183,7 +189,6 @@ class SupervisorSpec(TypedDict):
     token: str
     secrets: dict[str, str]
     slurm_job: str | None
-    deadline: float | None  # seconds from the supervisor's start until the job must stop, to save before Slurm kills it
 
 
 def first_state(spec: SupervisorSpec, log_start: int) -> NodeState:

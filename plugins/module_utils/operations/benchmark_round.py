@@ -12,7 +12,7 @@ from ..benchmark.rounds import CONNECT_DEADLINE, LOCK, RESULTS, is_round_running
 from ..common.errors import MusterError
 from ..common.files import read_json, write_json
 from ..common.home import Home
-from .start import last_error, spawn
+from ..runs.spawn import last_error, spawn
 
 AGENT = "benchmark.agent"
 # Once every agent is listening, a peer that has not connected within this time never will.

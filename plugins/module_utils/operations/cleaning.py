@@ -12,6 +12,7 @@ from ..common.files import locked
 from ..common.home import LIBRARIES, READY, Home, is_ready
 from ..common.run_model import NodeState, is_live
 from ..runs import state
+from ..runs.status import newest_folder, read_status
 from ..storage.trees import walk
 from . import outputs
 
@@ -48,7 +49,7 @@ def measure(home: Home, ended: set[str], unused: bool) -> list[Item]:
             "size": sum(map(size, found.folders)),
             "removable": found.removable,
             "unfetched": found.kind == "run"
-            and outputs.has_unfetched_checkpoint(state.newest_folder(home, found.folders[0].name)),
+            and outputs.has_unfetched_checkpoint(newest_folder(home, found.folders[0].name)),
         }
         for found in _find(home, ended, unused)
     ]
@@ -86,7 +87,7 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Entry]:
     for folder in sorted(home.runs.glob("*")):
         # In a shared home the other nodes' states are here too, and each must be known to have ended.
         states = list(filter(None, map(state.load, folder.glob("*"))))
-        own = state.read_status(state.newest_folder(home, folder.name))
+        own = read_status(newest_folder(home, folder.name))
         over = (
             (bool(states) or unused)
             and all(each["run"]["id"] in ended or _is_superseded(each, states) for each in states)

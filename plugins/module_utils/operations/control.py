@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import math
 import signal
 import time
 import zlib
@@ -13,7 +12,7 @@ from typing import Literal, TypedDict
 from ..common import processes
 from ..common.run_model import NodeStatus, is_live
 from ..runs import log, state
-from ..slurm import queue
+from ..runs.status import backend_of, read_status
 
 MAX_BYTES = 8 << 20
 
@@ -37,16 +36,16 @@ def stop_and_wait(folder: Path, run_id: str, offset: int, stop: bool, wait: Wait
     if wait:
         _wait(folder, run_id, offset, **wait)
     if stopping:
-        _stop(folder, run_id)  # under Slurm, what has saved and ended is then cancelled
-    if wait and wait["until"] == "ended":
-        _wait_for_slurm(folder, wait["most"])
+        _stop(folder, run_id)  # Slurm's job is cancelled only once the workers have saved
+    if wait and wait["until"] == "ended" and (node_state := state.load(folder)):
+        backend_of(node_state).wait_for_result(folder, wait["most"])
     return stopping
 
 
 def _wait(folder: Path, run_id: str, offset: int, until: str, least: float, most: float) -> None:
     began = time.monotonic()
     touched = 0.0
-    while (status := state.read_status(folder)) and status["state"]["run"]["id"] == run_id and status["supervised"]:
+    while (status := read_status(folder)) and status["state"]["run"]["id"] == run_id and status["supervised"]:
         now, pending = time.monotonic(), not status["state"]["attempt"]
         if now - began >= most:
             return
@@ -60,16 +59,7 @@ def _wait(folder: Path, run_id: str, offset: int, until: str, least: float, most
         if pending and now - touched > 0.4 and (supervisor := processes.find(status["state"]["supervisor"])):
             touched = now
             processes.send([supervisor], signal.SIGUSR1)  # the controller is attached, so the start may take longer
-        time.sleep(0.25 if status["slurm"] else 0.02 if now - began < 1 else 0.1)
-
-
-def _wait_for_slurm(folder: Path, most: float) -> None:
-    """Only a moment after the supervisors have ended does Slurm say whether it was the cause."""
-    deadline = time.monotonic() + min(most, 5)
-    while time.monotonic() < deadline and (status := state.read_status(folder, fresh=True)) and status["slurm"]:
-        if status["supervised"] or not queue.is_active(status["slurm"]):
-            return
-        time.sleep(0.3)
+        time.sleep(backend_of(status["state"]).poll_interval(now - began))
 
 
 def read_log(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -> LogChunk | None:
@@ -77,7 +67,7 @@ def read_log(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -
 
     A `brief` status leaves out what grows with the number of nodes.
     """
-    status = state.read_status(folder)
+    status = read_status(folder)
     if status is None or status["state"]["run"]["id"] != run_id:
         return None
     if brief:
@@ -89,24 +79,11 @@ def read_log(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -
 
 def _stop(folder: Path, run_id: str) -> bool:
     """Ask the supervisor to stop the job, or end what has outlived it. Returns whether there was anything to stop."""
-    status = state.read_status(folder)
+    status = read_status(folder)
     if status is None or status["state"]["run"]["id"] != run_id:
         return False
-    if status["slurm"] and queue.is_active(status["slurm"]):
-        can_save = any(each["supervised"] and each["state"]["summary"] for each in status["members"])
-        # Once the workers are gone, all that is left is to keep their checkpoint, however long that takes.
-        saved = all(each["state"]["exit_code"] is not None for each in status["members"])
-        queue.stop(
-            folder, status["slurm"], can_save, math.inf if saved else status["state"]["limits"]["save_grace"] + 30
-        )
-    if status["slurm"] or not is_live(status):
-        return is_live(status)
-    if supervisor := processes.find(status["state"]["supervisor"]):
-        processes.send([supervisor], signal.SIGTERM, signal.SIGCONT)
-    elif not status["supervised"]:
-        found = status["state"]
-        processes.terminate(lambda: state.strays(found), found["limits"]["grace"])
-    return True
+    backend_of(status["state"]).stop(folder, status)
+    return is_live(status)
 
 
 def dumps(folder: Path) -> dict[str, str]:

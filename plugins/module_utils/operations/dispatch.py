@@ -34,12 +34,12 @@ def source_cache(args: Args) -> Args:
 def run_start(args: Args) -> Args:
     from .start import start
 
-    _install_code(Home.of(args).library(args["layout"]["library"]))
-    return {"changed": True, "notes": start(Home.of(args), args["spec"], args["layout"])}
+    _install_code(Home.of(args).library(args["files"]["library"]))
+    return {"changed": True, "notes": start(Home.of(args), args["backend"], args["spec"], args["files"])}
 
 
 def run_list(args: Args) -> Args:
-    from ..runs.state import read_statuses
+    from ..runs.status import read_statuses
 
     return {"runs": read_statuses(Home.of(args))}
 

@@ -9,12 +9,13 @@ from typing import Any, TypedDict
 from ..benchmark.rounds import is_benchmarking
 from ..common.home import Home, node_path
 from ..common.ports import free_ports
-from ..common.run_model import BATCH, is_live
+from ..common.run_model import is_live
 from ..mpi.installs import find_mpi
 from ..probe.crusoe_image import Image, discover
 from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs import state
+from ..runs.status import read_statuses
 from ..slurm.commands import slurm
 from ..slurm.partitions import SINFO, Partition, read_partitions
 
@@ -62,7 +63,7 @@ def gather(home: Home, request: dict[str, Any]) -> LaunchFacts:
     environment = home.environment(request)
     present = set(os.listdir(home.sources)) if home.sources.is_dir() else set()
     facts = probe()
-    live = {run: status["state"]["workdir"] for run, status in state.read_statuses(home).items() if is_live(status)}
+    live = {run: status["state"]["workdir"] for run, status in read_statuses(home).items() if is_live(status)}
     if workdir := state.live_elsewhere(home, name):
         live[name] = workdir
     return {
@@ -84,7 +85,7 @@ def gather(home: Home, request: dict[str, Any]) -> LaunchFacts:
         "missing_blobs": [digest for digest in request["blobs"].split() if digest not in present],
         "free_ports": free_ports(request["port"]),
         "mpi": _mpi() if request["mpi"] else None,
-        "slurm": _slurm() if home.node == BATCH else None,
+        "slurm": _slurm() if request["backend"] == "slurm" else None,
     }
 
 

@@ -15,10 +15,9 @@ from ..common.errors import MusterError
 from ..common.files import write_json
 from ..common.ports import free_ports
 from ..probe import rdma
-from ..runs.state import ALLOCATION
+from ..runs.backends.slurm import ALLOCATION, SPEC_FILE
 from ..slurm import sealing
 from ..slurm.commands import slurm
-from .slurm_submit import SPEC_FILE
 
 VARIABLE = "MUSTER_MEETING"
 

@@ -17,10 +17,11 @@ from ..common.files import write_atomic
 from ..common.run_model import NodeState, SupervisorSpec
 from ..probe.network import interfaces
 from ..runs import state
+from ..runs.backends.slurm import SPEC_FILE
+from ..runs.spawn import spawn
 from ..slurm import queue, sealing
 from . import slurm_rendezvous, start
 from .slurm_rendezvous import SlurmRendezvous
-from .slurm_submit import SPEC_FILE
 
 # After a stop, how long node 0 waits for the scancel that makes Slurm's accounts say CANCELLED.
 CANCEL_TIMEOUT = 15
@@ -92,7 +93,7 @@ def main(batch: Path) -> int:
     cancelled = []
     signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))  # the supervisor gets it too, and acts on it
     write_scripts(batch, folder, spec, rendezvous)
-    guard = start.spawn(Path.cwd(), folder, spec)
+    guard = spawn(Path.cwd(), folder, spec)
     if node == rendezvous["nodes"][0]:
         forward_stop(batch, folder, guard)
         deadline = time.monotonic() + CANCEL_TIMEOUT

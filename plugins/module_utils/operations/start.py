@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import base64
 import io
-import json
 import shutil
-import subprocess
-import sys
 import time
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 from ..common.errors import MusterError
 from ..common.files import locked, write_atomic
 from ..common.home import Home
-from ..common.run_model import BATCH, SupervisorSpec, is_live
+from ..common.run_model import SupervisorSpec, is_live
 from ..runs import metrics, state
+from ..runs.status import BACKENDS, newest_folder, read_status
 from ..storage.blobs import Blobs, Tree
 from ..storage.sync import place
 from ..storage.trees import store_folder
-from .slurm_submit import submit
 
 
 class JobFiles(TypedDict):
@@ -34,33 +30,30 @@ class JobFiles(TypedDict):
     scripts: dict[str, str]
 
 
-def start(home: Home, spec: SupervisorSpec, layout: JobFiles) -> list[str]:
+def start(home: Home, backend: str, spec: SupervisorSpec, files: JobFiles) -> list[str]:
     """Returns warnings."""
     name, blobs = spec["run"]["name"], Blobs(home.sources)
     folder = home.run_folder(name)
     with locked(folder / "lock"):
-        earlier = state.read_status(state.newest_folder(home, name), fresh=True)
+        earlier = read_status(newest_folder(home, name), fresh=True)
         if earlier and is_live(earlier):
             raise MusterError(f"The run {name} is still live. Stop it, or choose another launch_name.")
         while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
             time.sleep(0.02)
-        library = home.library(layout["library"])
-        if layout["bundle"]:
+        library = home.library(files["library"])
+        if files["bundle"]:
             from ..storage.tar_bundle import unpack  # slow to import, and most launches send nothing
 
-            unpack(io.BytesIO(base64.b64decode(layout["bundle"])), blobs)
+            unpack(io.BytesIO(base64.b64decode(files["bundle"])), blobs)
 
         workdir = Path(spec["workdir"])
         workdir.mkdir(parents=True, exist_ok=True)
-        tree: Tree = store_folder(home.root / layout["built"], blobs) if layout["built"] else {}
-        tree.update(blobs.tree(layout["source"]) if layout["source"] else {})
+        tree: Tree = store_folder(home.root / files["built"], blobs) if files["built"] else {}
+        tree.update(blobs.tree(files["source"]) if files["source"] else {})
         aside = place(tree, blobs, workdir) if tree else None
 
-        write_scripts(folder, layout["scripts"])
-        if home.node == BATCH:
-            submit(folder, spec)
-        else:
-            spawn(library, folder, spec)
+        write_scripts(folder, files["scripts"])
+        BACKENDS[backend].start(library, folder, spec)
     return [f"Files that were changed on the node made way for yours. {aside.note()}"] if aside and aside.moved else []
 
 
@@ -72,36 +65,3 @@ def write_scripts(folder: Path, scripts: dict[str, str]) -> None:
         stale.unlink(missing_ok=True)
     for script, text in scripts.items():
         write_atomic(folder / script, text, 0o700)
-
-
-def spawn(
-    library: Path,
-    folder: Path,
-    spec: Mapping[str, object],
-    child: str = "supervisor.main",
-    pass_fds: Sequence[int] = (),
-) -> subprocess.Popen[bytes]:
-    """Start the module `child` under a guard, and return the guard once the child is up."""
-    name = child.partition(".")[0]
-    log = folder / f"{name}.log"
-    with open(log, "wb") as errors:
-        guard = subprocess.Popen(
-            [sys.executable, "-E", "-S", "-m", "muster_node.supervisor.guard", str(folder), child],
-            cwd=library,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            start_new_session=True,
-            pass_fds=pass_fds,
-        )
-    assert guard.stdin and guard.stdout
-    with guard.stdin as pipe:
-        pipe.write(json.dumps(spec).encode())
-    answer = guard.stdout.readline().decode().strip()
-    if answer != "up":
-        raise MusterError(f"The {name} could not start: {answer or last_error(log)}")
-    return guard
-
-
-def last_error(log: Path) -> str:
-    return log.read_text(errors="replace").strip().rpartition("\n")[2]

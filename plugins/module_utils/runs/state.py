@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import IO
 
 from ..common import processes
-from ..common.files import is_locked, read_json, read_versioned, write_json
+from ..common.files import is_locked, read_versioned, write_json
 from ..common.home import Home
 from ..common.processes import Process
-from ..common.run_model import BATCH, MARKER, STATE_VERSION, NodeState, NodeStatus, SlurmJob, job_id
-from ..slurm import queue
+from ..common.run_model import MARKER, STATE_VERSION, NodeState, NodeStatus, SlurmJob, job_id
 from . import log, metrics
 
 CLAIM = "claim"
-ALLOCATION = "allocation.json"
 
 
 def load(folder: Path) -> NodeState | None:
@@ -60,41 +58,7 @@ def strays(state: NodeState) -> list[Process]:
     return list({*marked, *processes.descendants((each.pid for each in marked), table)})
 
 
-def read_status(folder: Path, fresh: bool = False) -> NodeStatus | None:
-    """With `fresh`, Slurm is asked even if it has just answered."""
-    state = load(folder)
-    if state is None:
-        return None
-    if state["slurm_job"]:
-        return _through_slurm(
-            folder, state, queue.look(folder.parent / BATCH, state["slurm_job"], state["run"]["id"], fresh)
-        )
-    supervised = bool(supervisors(state))
-    if not supervised:
-        state = load(folder) or state  # it may have written its end just before it left
-    found = _status(folder, state, supervised)
-    if not supervised and state["ending"] is None:
-        found["strays"] = len(strays(state))
-        found["rebooted"] = state["supervisor"]["boot"] != processes.boot_id()
-    return found
-
-
-def _through_slurm(folder: Path, state: NodeState, job: SlurmJob) -> NodeStatus:
-    """From a login node, which sees the nodes' files but not their processes."""
-    state = load(folder) or state  # it may have ended while Slurm answered
-    members = []
-    allocation = read_json(folder / ALLOCATION)
-    if allocation and allocation["run"] == state["run"]["id"]:
-        state["run"]["nodes"] = allocation["nodes"]
-        for node in allocation["nodes"]:
-            own = load(folder.parent / node)
-            if own and own["run"]["id"] == state["run"]["id"]:
-                members.append(_status(folder.parent / node, own, queue.is_active(job) and not own["ending"], job))
-    heads = [each["state"] for each in members if each["state"]["summary"]] or [state]
-    return {**_status(folder, state, queue.is_active(job) and not heads[0]["ending"], job), "members": members}
-
-
-def _status(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | None = None) -> NodeStatus:
+def status_from_files(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | None = None) -> NodeStatus:
     return {
         "state": state,
         "folder": str(folder),
@@ -106,19 +70,3 @@ def _status(folder: Path, state: NodeState, supervised: bool, job: SlurmJob | No
         "slurm": job,
         "members": [],
     }
-
-
-def newest_folder(home: Home, name: str) -> Path:
-    """This node's folder of a name, or the batch folder if the name last went through Slurm."""
-    own, batch = home.run_folder(name), home.runs / name / BATCH
-    submitted = load(batch)
-    started = submitted and load(own)
-    if submitted and not (started and started["run"]["created"] > submitted["run"]["created"]):
-        return batch
-    return own
-
-
-def read_statuses(home: Home) -> dict[str, NodeStatus]:
-    """This node's runs by name."""
-    found = {path.name: read_status(newest_folder(home, path.name), fresh=True) for path in home.runs.glob("*")}
-    return {name: each for name, each in found.items() if each}

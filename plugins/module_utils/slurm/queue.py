@@ -28,7 +28,7 @@ def is_active(job: SlurmJob) -> bool:
     return job["state"] not in _FINAL_STATES
 
 
-def look(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> SlurmJob:
+def read_job(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> SlurmJob:
     kept = read_json(folder / FILE)
     job: SlurmJob = {"job_id": job_id, "state": "PENDING", "reason": None}
     if kept and kept["run"] == run_id:

@@ -78,10 +78,6 @@ class Job:
         return self.launcher.needs_mpi or bool(re.search(r"mpirun|mpiexec|(MPI|MUSTER)_HOSTFILE", self.command or ""))
 
     @property
-    def under_slurm(self) -> bool:
-        return self.settings["launch_backend"] == "slurm"
-
-    @property
     def texts(self) -> dict[str, list[str]]:
         """All that goes into a command file, by variable."""
         return {
@@ -154,7 +150,7 @@ def _check_checkpoint_options(job: Job) -> None:
 
 def _check_image(job: Job) -> None:
     settings = job.settings
-    if not job.under_slurm:
+    if settings["launch_backend"] != "slurm":
         raise MusterError("launch_slurm_image needs launch_backend slurm. Over SSH, jobs run on the hosts themselves.")
     if settings["venv_packages"] or settings["venv_requirements"]:
         raise MusterError(

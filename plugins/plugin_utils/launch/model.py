@@ -3,7 +3,7 @@
 import os
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...module_utils.common.run_model import Run, RunPolicy
 from ...module_utils.operations.launch_facts import LaunchFacts
@@ -11,6 +11,9 @@ from ..config.setup_steps import SetupStep
 from ..topology.placement import NodePlacement
 from ..workloads.setup_plan import chosen_workload
 from .job import Job
+
+if TYPE_CHECKING:
+    from .backends.base import Backend
 
 MAX_NODES = 1024
 
@@ -25,49 +28,34 @@ class ProbedHost:
     setup: list[SetupStep]  # those that it still needs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NodeAssignment:
     host: str
     node: NodePlacement | None  # None under Slurm, where the nodes are not known yet
     probed: ProbedHost
-    gpus: list[int] | None  # None leaves all visible
+    gpus: list[int] | None = None  # None leaves all visible
     gpu_count: int
     workers: int
-    first_rank: int
-    spare: bool
+    first_rank: int = 0
+    spare: bool = False
 
 
-@dataclass(frozen=True)
-class Rendezvous:
-    address: str
-    kind: str
-    worker_port: int
-    supervisor_port: int
-
-
-@dataclass(frozen=True)
-class Batch:
-    """What the sbatch file needs."""
-
-    partition: str
-    directives: list[str]
-    cpus: int
-    python: str
-    image: str | None
-    deadline: float
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What is the same for all nodes. It has a `rendezvous` over SSH, and a `batch` under Slurm."""
+    """The part of a launch that is the same for all nodes."""
 
     run: Run
     policy: RunPolicy
     head: str  # the host that is followed
     node_count: int
     even: bool  # all nodes have the same number of workers
-    rendezvous: Rendezvous | None
-    batch: Batch | None
+    backend: "Backend"
+
+
+class PlannedLaunch(NamedTuple):
+    plan: Plan
+    assignments: list[NodeAssignment]
+    warnings: list[str]
 
 
 def new_run(name: str, job: Job, nodes: list[str], world_size: int, on_gpus: bool) -> Run:

@@ -9,33 +9,24 @@ from ..text.names import counted, listed
 from ..topology.overrides import read_overrides
 from ..topology.placement import rank_keys
 from ..workloads.setup_plan import chosen_workload
-from . import slurm, ssh, validation
+from .backends.registry import backend_for
 from .job import Job
-from .model import MAX_NODES, NodeAssignment, Plan, ProbedHost
+from .model import MAX_NODES, PlannedLaunch, ProbedHost
 
 
-def make_plan(
-    name: str, reached: dict[str, ProbedHost], unreachable: dict[str, str]
-) -> tuple[Plan, list[NodeAssignment], list[str]]:
-    """`unreachable` has the reason for each host that could not be probed. Also returns warnings."""
+def make_plan(name: str, reached: dict[str, ProbedHost], unreachable: dict[str, str]) -> PlannedLaunch:
+    """`unreachable` has the reason for each host that could not be probed."""
     names = [*reached, *unreachable]
     if len(names) > MAX_NODES:
         raise MusterError(f"The play has {len(names)} nodes, and a job may have {MAX_NODES}. Use --limit.")
-    if len(names) > 1 and any(probed.job.under_slurm for probed in reached.values()):
-        raise MusterError(
-            f"With launch_backend slurm, the play's one host must be a login node. It has {listed(names)}. "
-            "Use an inventory with `source: slurm`, or one whose group cluster holds the login node alone."
-        )
+    if not reached:
+        raise _unreachable_error(unreachable, offer_limit=False)
     _check_one_job({host: probed.job for host, probed in reached.items()})
-    hosts = _chosen(reached, unreachable)
+    job = next(iter(reached.values())).job
+    backend = backend_for(job)
+    hosts = _choose_hosts(reached, unreachable, backend.hosts_needed(job, names))
     _check_idle(name, hosts)
-    host, first = next(iter(hosts.items()))
-    plan, assignments, warnings = (
-        slurm.make_plan(name, host, first) if first.job.under_slurm else ssh.make_plan(name, hosts)
-    )
-    for command in {probed.job.command for probed in hosts.values() if probed.job.command}:
-        validation.check_command(command, plan.node_count, first.job.under_slurm)
-    return plan, assignments, warnings
+    return backend.plan(name, hosts)
 
 
 def _check_one_job(jobs: dict[str, Job]) -> None:
@@ -60,20 +51,23 @@ def _job_wide_effects(job: Job) -> dict[str, object]:
     }
 
 
-def _chosen(reached: dict[str, ProbedHost], unreachable: dict[str, str]) -> dict[str, ProbedHost]:
-    """All hosts, or the first `launch_nodes` and their spares of those that answered."""
+def _unreachable_error(unreachable: dict[str, str], offer_limit: bool) -> MusterError:
+    lines = [f"{host} cannot be reached: {reason}" for host, reason in unreachable.items()][:10]
+    limit = shlex.quote(":".join(["cluster", *(f"!{host}" for host in unreachable)]))
+    without = f", or train without {listed(unreachable)}: --limit {limit}" if offer_limit else "."
+    return MusterError("\n".join([*lines, f"Nothing was started. Wait for the nodes or fix SSH{without}"]))
+
+
+def _choose_hosts(
+    reached: dict[str, ProbedHost], unreachable: dict[str, str], asked: int | None
+) -> dict[str, ProbedHost]:
+    """All hosts, or the first `asked` by rank of those that answered."""
     total = len(reached) + len(unreachable)
-    job = next((probed.job for probed in reached.values()), None)
-    asked = job and not job.under_slurm and job.settings["launch_nodes"]
-    needed = asked + job.settings["launch_spares"] if job and asked else total
+    needed = asked or total
     if needed > total:
         raise MusterError(f"The job asks for {counted(needed, 'node')}, spares included, and the play has {total}.")
     if needed > len(reached):
-        absent = list(unreachable)
-        lines = [f"{host} cannot be reached: {unreachable[host]}" for host in absent[:10]]
-        limit = shlex.quote(":".join(["cluster", *(f"!{host}" for host in absent)]))
-        without = f", or train without {listed(absent)}: --limit {limit}" if reached and not asked else "."
-        raise MusterError("\n".join([*lines, f"Nothing was started. Wait for the nodes or fix SSH{without}"]))
+        raise _unreachable_error(unreachable, offer_limit=not asked)
     if needed == len(reached):
         return reached
     keys = rank_keys({host: read_overrides(host, probed.host_variables) for host, probed in reached.items()})

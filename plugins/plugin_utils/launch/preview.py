@@ -9,11 +9,9 @@ MAX_SHOWN = 4
 
 
 def summary_line(plan: Plan, assignments: list[NodeAssignment]) -> str:
-    run, rendezvous = plan.run, plan.rendezvous
-    text = f"{run['name']}: {counted(run['world_size'], 'worker')} on {counted(plan.node_count, 'node')}, "
-    text += "on GPUs" if run["on_gpus"] else "on CPUs"
-    text += f", meeting at {plan.head} ({rendezvous.address}, {rendezvous.kind})." if rendezvous else ""
-    text += f", in Slurm's partition {plan.batch.partition}." if plan.batch else ""
+    run = plan.run
+    size = f"{counted(run['world_size'], 'worker')} on {counted(plan.node_count, 'node')}"
+    text = f"{run['name']}: {size}, on {'GPUs' if run['on_gpus'] else 'CPUs'}, {plan.backend.describe(plan)}."
     spares = [assignment.host for assignment in assignments if assignment.spare]
     return text + (f" Held back: {listed(spares)}." if spares else "")
 
@@ -42,7 +40,7 @@ def details(plan: Plan, assignments: list[NodeAssignment]) -> str:
                     f"--- {assignment.host}: {assignment.probed.facts['paths']['run']}/{name}\n{text}".rstrip()
                 )
     if len(assignments) > MAX_SHOWN:
-        parts.append("The other nodes' commands differ only as the table shows.")
+        parts.append("The other nodes' commands differ as the table shows, and by their own variables.")
     for name, who in (("launch_prepare", "each node"), ("launch_prepare_once", "node 0")):
         if line := assignments[0].probed.job.settings[name]:
             parts.append(f"Before that, {who} runs: {line}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ...module_utils.common.errors import MusterError
-from ...module_utils.common.run_model import BATCH, NodeStatus, Run, is_live
+from ...module_utils.common.run_model import NodeStatus, Run, is_live
 from ..text.names import listed
 from .record import Record, make_record
 
@@ -25,7 +25,7 @@ class RunInfo:
             for host, status in self.statuses.items()
             for each in with_members(status)
         }
-        return {node: found[node] for node in (*self.run["nodes"], BATCH) if node in found}
+        return {node: found[node] for node in (*self.run["nodes"], *found) if node in found}
 
     @property
     def live(self) -> bool:
@@ -44,10 +44,12 @@ class Catalog:
             host, reason = next(iter(unreachable.items()))
             raise MusterError(f"No node can be reached. {host}: {reason}")
         runs: dict[str, RunInfo] = {}
+        seen = set()
         for host, statuses in runs_by_host.items():
             for status in statuses.values():
                 run = status["state"]["run"]
-                if not (status["slurm"] and run["id"] in runs):  # every host that shares the home sees such a run
+                if (run["id"], status["state"]["node"]) not in seen:  # all hosts of a shared home see a queued run
+                    seen.add((run["id"], status["state"]["node"]))
                     runs.setdefault(run["id"], RunInfo(run)).statuses[host] = status
         return cls(sorted(runs.values(), key=lambda info: info.run["created"]), unreachable)
 

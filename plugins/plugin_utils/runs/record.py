@@ -17,7 +17,6 @@ from ...module_utils.common.run_model import (
     first_summary,
 )
 from ...module_utils.diagnosis.transport import combine
-from ...module_utils.slurm.queue import is_active
 from . import slurm
 
 RECORD_VERSION = 1
@@ -71,13 +70,9 @@ def make_record(
         run, statuses = batch["state"]["run"], {member["state"]["node"]: member for member in batch["members"]}
     head = statuses.get(run["nodes"][0]) if run["nodes"] else None
     summary = (head["state"]["summary"] if head else None) or _summary_without_head(run, statuses)
-    state, why = (
-        ("failed", aborted)
-        if aborted
-        else _batch_outcome(batch, summary)
-        if batch
-        else _outcome(run, statuses, summary)
-    )
+    state, why = slurm.outcome(batch, summary) if batch else _outcome(run, statuses, summary)
+    if aborted:
+        state, why = "failed", aborted
     ranks = {name: rank for rank, name in enumerate(summary["seats"])}
     nodes: list[NodeRecord] = []
     for name in run["nodes"]:
@@ -141,25 +136,6 @@ def _outcome(run: Run, statuses: dict[str, NodeStatus], summary: Summary) -> tup
     advice = "The job may still run. Ask again once the nodes can be reached."
     silent = cause("node_lost", None, "The controller could not ask any node of the run.", advice)
     return "lost", next(filter(None, map(_supervisor_failure, statuses.values())), silent)
-
-
-def _batch_outcome(batch: NodeStatus, summary: Summary) -> tuple[str, Cause | None]:
-    job = batch["slurm"]
-    assert job
-    endings = [ending for member in batch["members"] if (ending := member["state"]["ending"])]
-    # Best is a dead supervisor's own account, then the end that all agreed on.
-    best = min(endings, key=lambda each: (_id(each["cause"]) != "supervisor_died", not each["agreed"]), default=None)
-    if (by_slurm := slurm.ended_by_slurm(job)) and (best is None or _id(best["cause"]) in slurm.SECONDARY_CAUSES):
-        return by_slurm
-    if best and (best["agreed"] or not batch["supervised"]):
-        return best["state"], best["cause"]
-    if is_active(job):
-        return ("running" if summary["attempts"] else "pending"), None
-    return slurm.unexplained(job, bool(summary["attempts"]), batch["last_line"])
-
-
-def _id(why: Cause | None) -> str | None:
-    return why["id"] if why else None
 
 
 def _supervisor_failure(status: NodeStatus) -> Cause | None:

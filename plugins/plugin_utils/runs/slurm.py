@@ -1,6 +1,7 @@
 """Slurm's words about a job, in ours."""
 
-from ...module_utils.common.run_model import AGAIN, Cause, SlurmJob, cause
+from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, SlurmJob, Summary, cause
+from ...module_utils.slurm.queue import is_active
 
 _WAITS = {
     "Resources": "the nodes that it needs are busy",
@@ -39,7 +40,27 @@ def describe(job: SlurmJob) -> str:
     return f"{text} ({job['reason']}){meaning}."
 
 
-def ended_by_slurm(job: SlurmJob) -> tuple[str, Cause] | None:
+def outcome(batch: NodeStatus, summary: Summary) -> tuple[str, Cause | None]:
+    """The state and cause of a run, from the login node's status."""
+    job = batch["slurm"]
+    assert job
+    endings = [ending for member in batch["members"] if (ending := member["state"]["ending"])]
+    # Prefer the report of a supervisor's death, then the end that node 0 announced.
+    best = min(endings, key=lambda each: (_id(each["cause"]) != "supervisor_died", not each["agreed"]), default=None)
+    if (by_slurm := _ended_by_slurm(job)) and (best is None or _id(best["cause"]) in SECONDARY_CAUSES):
+        return by_slurm
+    if best and (best["agreed"] or not batch["supervised"]):
+        return best["state"], best["cause"]
+    if is_active(job):
+        return ("running" if summary["attempts"] else "pending"), None
+    return _unexplained(job, bool(summary["attempts"]), batch["last_line"])
+
+
+def _id(why: Cause | None) -> str | None:
+    return why["id"] if why else None
+
+
+def _ended_by_slurm(job: SlurmJob) -> tuple[str, Cause] | None:
     """The run's state and cause, if it was Slurm that ended the job."""
     if job["state"] not in _ENDS:
         return None
@@ -47,12 +68,10 @@ def ended_by_slurm(job: SlurmJob) -> tuple[str, Cause] | None:
     return state, cause(cause_id, None, f"Slurm's job {job['job_id']} {what}.", advice)
 
 
-def unexplained(job: SlurmJob, began: bool, last_line: str) -> tuple[str, Cause]:
+def _unexplained(job: SlurmJob, began: bool, last_line: str) -> tuple[str, Cause]:
     """For a job that is over, though no supervisor wrote its end."""
     evidence = last_line or f"Slurm's {describe(job)}"
     advice = f"See sbatch.log, and `sacct -j {job['job_id']}`. The nodes must share muster_home with the login node."
-    return (
-        ("lost", cause("node_lost", None, evidence, advice))
-        if began
-        else ("failed", cause("start_failed", None, evidence, advice))
-    )
+    if began:
+        return "lost", cause("node_lost", None, evidence, advice)
+    return "failed", cause("start_failed", None, evidence, advice)

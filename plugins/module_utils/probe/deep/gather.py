@@ -53,10 +53,10 @@ def _jobs(facts: Facts, home: Home) -> dict[str, str]:
     if not pids:
         return {}
     from ...common import processes, run_model
-    from ...runs import state  # only needed if a GPU is in use
+    from ...runs.status import read_statuses
 
     try:
-        views = state.read_statuses(home)
+        views = read_statuses(home)
     except (MusterError, OSError):
         views = {}  # unreadable run state must not hide the hardware facts
     live = {

@@ -1,0 +1,1 @@
+"""Plan a job for SSH or for Slurm, behind one interface."""

@@ -1,0 +1,189 @@
+"""The Slurm backend: turn the job and the login node's facts into sbatch options."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from ....module_utils.common.errors import MusterError
+from ....module_utils.common.run_model import BATCH, BackendSpec, NodeStatus
+from ....module_utils.runs.backends.slurm import SCRIPT
+from ....module_utils.slurm.partitions import Partition, SlurmNode, choose
+from ...ansible_ext.action import NodeAction
+from ...config.settings import Settings
+from ...runs.follow import follow_batch
+from ...text.names import counted, listed
+from .. import validation
+from ..job import Job
+from ..model import MAX_NODES, NodeAssignment, Plan, PlannedLaunch, ProbedHost, new_run, policy_of
+from .base import Backend
+
+MAX_NODES_BY_DEFAULT = 16  # a larger partition is probably shared
+CPUS_PER_WORKER = 8
+DEFAULT_TIME = 24 * 3600
+START_ALLOWANCE = 600  # for launch_prepare and the rendezvous, which launch_time_limit does not count
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmBackend(Backend):
+    """An instance holds what the sbatch file needs."""
+
+    name = "slurm"
+    scripts = (SCRIPT,)
+
+    partition: str
+    directives: list[str]
+    cpus: int
+    python: str  # on the login node, and at the same path on the others
+    image: str | None
+    deadline: float
+
+    @classmethod
+    def node_name(cls, host: str) -> str:
+        return BATCH
+
+    @classmethod
+    def hosts_needed(cls, job: Job, hosts: list[str]) -> int | None:
+        if len(hosts) > 1:
+            raise MusterError(
+                f"With launch_backend slurm, the play's one host must be a login node. It has {listed(hosts)}. "
+                "Use an inventory with `source: slurm`, or one whose group cluster holds the login node alone."
+            )
+        return None
+
+    @classmethod
+    def plan(cls, name: str, hosts: dict[str, ProbedHost]) -> PlannedLaunch:
+        """The one assignment stands for every node that Slurm will allocate."""
+        [(host, probed)] = hosts.items()
+        job, settings, slurm = probed.job, probed.job.settings, probed.facts["slurm"]
+        assert slurm
+        if settings["launch_spares"]:
+            raise MusterError(
+                "launch_spares does not work under Slurm, which ends a job that loses a node. Leave it out."
+            )
+        if settings["launch_slurm_image"] and not slurm["has_containers"]:
+            raise MusterError("launch_slurm_image needs Slurm's pyxis plugin, and srun here has no --container-image.")
+        partition = choose(slurm["partitions"], settings["launch_slurm_partition"])
+        gres, gpus = _gpus(settings["launch_slurm_gpus"], job.gpus, partition)
+        fitting = [machine for machine in partition["machines"] if machine["gpus"] >= gpus]
+        if not fitting:
+            most = max(machine["gpus"] for machine in partition["machines"])
+            raise MusterError(
+                f"The job needs {counted(gpus, 'GPU')} per node, and those of {partition['name']} have {most}."
+            )
+        nodes, warnings = _node_count(settings["launch_nodes"], fitting, partition["name"])
+        workers = settings["launch_nproc_per_node"] or gpus or 1
+        smallest = min(fitting, key=lambda machine: machine["cpus"])
+        share = gpus / smallest["gpus"] if gpus else min(1, CPUS_PER_WORKER * workers / smallest["cpus"])
+        cpus = settings["launch_slurm_cpus"] or max(1, min(CPUS_PER_WORKER * workers, int(smallest["cpus"] * share)))
+        memory = f"{max(1, int(min(machine['memory_mb'] for machine in fitting) * share * 0.9))}M"
+        minutes = _minutes(settings, partition)
+        if not settings["launch_time_limit"]:
+            warnings.append(f"The job stops after {minutes / 60:.3g} h. To change that, set launch_time_limit.")
+        values = {
+            "partition": partition["name"],
+            "account": _checked_text(settings, "launch_slurm_account", r"[\w.@-]+"),
+            "nodes": nodes,
+            "gres": gres,
+            "cpus-per-task": cpus,
+            "mem": _checked_text(settings, "launch_slurm_memory", r"0|[0-9]+[KMGT]B?") or memory,
+            "time": minutes,
+        }
+        directives = [f"--{option}={value}" for option, value in values.items() if value]
+        directives += [re.sub(r"=(.*[ #].*)", r'="\1"', option) for option in job.slurm_options]
+        deadline = minutes * 60 - min(settings["launch_save_grace"] + 30, minutes * 30)
+        if job.command:
+            validation.check_command(job.command, nodes, under_slurm=True)
+        backend = cls(
+            partition=partition["name"],
+            directives=directives,
+            cpus=cpus,
+            python=slurm["python"],
+            image=settings["launch_slurm_image"],
+            deadline=deadline,
+        )
+        run = new_run(name, job, [], world_size=nodes * workers, on_gpus=gpus > 0)
+        plan = Plan(run=run, policy=policy_of(job), head=host, node_count=nodes, even=True, backend=backend)
+        assignment = NodeAssignment(host=host, node=None, probed=probed, gpu_count=gpus, workers=workers)
+        return PlannedLaunch(plan, [assignment], warnings)
+
+    def describe(self, plan: Plan) -> str:
+        return f"in Slurm's partition {self.partition}"
+
+    def template_values(self, assignment: NodeAssignment) -> dict[str, Any]:
+        if not self.image:
+            return {"srun_words": [self.python]}
+        paths = assignment.probed.facts["paths"]
+        image = f"{paths['login_home']}/{self.image[2:]}" if self.image.startswith("~/") else self.image
+        folders = [PurePosixPath(paths["library"]).parents[1], PurePosixPath(paths["caches"]).parent, paths["workdir"]]
+        mounts = ",".join(f"{folder}:{folder}" for folder in folders)
+        options = [
+            f"--container-image={image}",
+            f"--container-mounts={mounts}",
+            f"--container-workdir={paths['library']}",
+        ]
+        values: dict[str, Any] = {"srun_words": [*options, "python3"], "mpi": None}
+        if not assignment.probed.job.settings["launch_venv"]:  # the container brings its own Python
+            values |= {"environment": None, "python": "python3"}
+        return values
+
+    def spec(self, assignment: NodeAssignment) -> BackendSpec:
+        """Each node fills in its own name and addresses, in `slurm_task.complete_spec`."""
+        return {
+            "node": BATCH,
+            "address": "",
+            "interface": "",
+            "head_address": "",
+            "head_port": 0,
+            "worker_port": None,
+            "deadline": self.deadline,
+        }
+
+    def follow(self, action: NodeAction, plan: Plan, folder: str, detach: bool) -> NodeStatus | None:
+        return follow_batch(action, folder, plan.run["id"], plan.policy, detach)
+
+
+def _gpus(asked: str | None, indices: list[int] | None, partition: Partition) -> tuple[str | None, int]:
+    """The value of --gres, and the GPUs per node. With --gres each rank sees all of its node's GPUs, as NCCL needs."""
+    if asked is None:
+        asked = str(max(machine["gpus"] for machine in partition["machines"]) if indices is None else len(indices))
+    parts = re.fullmatch(r"(?:gpu:)?((?:[\w.-]+:)?([0-9]{1,3}))", asked.strip())
+    if not parts:
+        raise MusterError(
+            f"launch_slurm_gpus must be a number for each node, or a type and one such as h100:8, not {asked!r}."
+        )
+    return f"gpu:{parts[1]}" if int(parts[2]) else None, int(parts[2])
+
+
+def _node_count(asked: int | None, fitting: list[SlurmNode], partition: str) -> tuple[int, list[str]]:
+    if asked is None and len(fitting) > MAX_NODES_BY_DEFAULT:
+        raise MusterError(
+            f"The partition {partition} has {len(fitting)} nodes. Say how many you want with launch_nodes."
+        )
+    nodes = asked or len(fitting)
+    if nodes > min(len(fitting), MAX_NODES):
+        raise MusterError(
+            f"launch_nodes is {nodes}, and the partition {partition} has {len(fitting)} that fit the job."
+        )
+    out = [machine for machine in fitting if not machine["usable"]]
+    if nodes <= len(fitting) - len(out):
+        return nodes, []
+    why = f"{out[0]['name']} is {out[0]['state']} ({out[0]['reason'] or 'no reason is given'})"
+    return nodes, [f"The job will wait, since {why}. To start on fewer nodes, stop it and set launch_nodes."]
+
+
+def _minutes(settings: Settings, partition: Partition) -> int:
+    asked, most = settings["launch_time_limit"], partition["time_limit"] or math.inf
+    if asked and asked > most:
+        raise MusterError(f"launch_time_limit is {asked:g} s, and the partition {partition['name']} allows {most} s.")
+    wanted = asked + settings["launch_save_grace"] + START_ALLOWANCE if asked else DEFAULT_TIME
+    return max(1, int(min(wanted, most) // 60))
+
+
+def _checked_text(settings: Settings, name: str, form: str) -> str | None:
+    value: str | None = settings[name]
+    if value is not None and not re.fullmatch(form, value.strip(), re.IGNORECASE):
+        example = "an amount with its unit, such as 96G" if name.endswith("memory") else "one name"
+        raise MusterError(f"{name} must be {example}, not {value!r}.")
+    return value and value.strip()
