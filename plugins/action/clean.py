@@ -1,4 +1,4 @@
-"""The steps of the clean role."""
+"""The steps of the clean role: measure the disk use, ask, and remove ended runs and unused environments."""
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.operations.cleaning import Item
@@ -43,15 +43,15 @@ class ActionModule(RunsAction):
             for (kind, name, removable), items in groups.items()
         ]
         self.say(table(("KIND", "NAME", "NODES", "LARGEST", "ACTION"), rows))
-        removable_items = {key: items for key, items in groups.items() if key[2]}
-        for (_, name, _), items in removable_items.items():
+        to_remove = {key: items for key, items in groups.items() if key[2]}
+        for (_, name, _), items in to_remove.items():
             if any(item["unfetched"] for item in items):
                 fetch = next_command("fetch", "-e", f"launch_name={name}")
                 self.warn(f"The newest checkpoint of {name} was never fetched. To keep it: {fetch}")
-        if not removable_items:
+        if not to_remove:
             self.say("There is nothing to remove.")
         elif not (self.check_mode or self.settings("clean")["clean_confirm"]):
-            runs = listed(name for kind, name, _ in removable_items if kind == "run")
+            runs = listed(name for kind, name, _ in to_remove if kind == "run")
             self.confirm(
                 f"Remove all that is marked{f', with all outputs of {runs}' if runs else ''}?", "clean_confirm"
             )

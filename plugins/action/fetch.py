@@ -1,4 +1,4 @@
-"""The steps of the fetch role."""
+"""The steps of the fetch role: choose a run's files, download them and verify them."""
 
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
@@ -78,7 +78,7 @@ class ActionModule(RunsAction):
         if self._paths() and not from_login and (absent := [node for node in run["nodes"] if node not in manifests]):
             selection.notes.append(f"Files that only {listed(absent)} holds are not among these.")
         if not self.check_mode:
-            self.archive().own("files")
+            self.archive().subfolder("files")
         shares = fetching.assign(selection.files, manifests, self._target())
         for host in self.hosts:
             self.state.shares[host] = shares.get(host, {})

@@ -1,4 +1,4 @@
-"""The steps of the health role."""
+"""The steps of the health role: probe the nodes, test their neighbours, and judge the facts."""
 
 import time
 from dataclasses import replace
@@ -54,7 +54,7 @@ class ActionModule(NodeAction):
         read_overrides(self.host, given)
         address = self._address(self.host) if "fabric_reach" in options.checks else None
         nearby = neighbours_of(hosts.index(self.host), hosts) if address else []
-        neighbours = {peer: own for peer in nearby if (own := self._address(peer))}
+        neighbours = {peer: other for peer in nearby if (other := self._address(peer))}
         args = {
             **self.home_args(settings),
             "deep": True,
@@ -77,9 +77,9 @@ class ActionModule(NodeAction):
 
     def step_pair(self) -> Result:
         """Give each node its neighbours, unless the first call has already tried them all."""
-        wanted = {name: own for name, own in self.state.data.all().items() if "fabric_reach" in own.options.checks}
+        wanted = {name: data for name, data in self.state.data.all().items() if "fabric_reach" in data.options.checks}
         nodes, unplaced = health.place(wanted)
-        if len(nodes) > 1 and not unplaced and not all(own.address for own in wanted.values()):
+        if len(nodes) > 1 and not unplaced and not all(data.address for data in wanted.values()):
             for index, node in enumerate(nodes):
                 neighbours = {peer.name: peer.fabric_address for peer in neighbours_of(index, nodes)}
                 self.state.reach_tests[node.name] = ReachTest(node.fabric_address, neighbours)
@@ -114,12 +114,12 @@ class ActionModule(NodeAction):
             findings = health.findings_of(cluster, errors)
             if (records := health.records_of(cluster)) and not self.check_mode:
                 history.save(folder, earlier | records)
-        if not self.check_mode and any(own.rails and not own.health_data.earlier for own in cluster.nodes):
+        if not self.check_mode and any(node.rails and not node.health_data.earlier for node in cluster.nodes):
             self.say("The ports' error counters are recorded, and the next report will judge their growth.")
         return publish(self, "health", findings)
 
     def _address(self, host: str) -> str | None:
-        """As the inventory gives it. A bad one is refused on its own host."""
+        """The host's fabric_address from the inventory. An invalid one is refused by that host's own step."""
         try:
             overrides = read_overrides(host, {"fabric_address": self.variables["hostvars"][host].get("fabric_address")})
         except (MusterError, AnsibleError):
@@ -132,5 +132,5 @@ class ActionModule(NodeAction):
 
 
 def _reason(error: MusterError) -> str:
-    """The end of a long one, which is where a traceback says what happened."""
+    """The error on one line. A long one keeps its end, where a traceback says what happened."""
     return " ".join(str(error).split())[-MAX_REASON_LENGTH:]

@@ -1,4 +1,4 @@
-"""The steps of the launch role."""
+"""The steps of the launch role: probe, plan, set up, start, follow and record a job."""
 
 import base64
 import io
@@ -37,7 +37,7 @@ from ..plugin_utils.workloads.setup_plan import (
     setup_steps,
 )
 
-# Changes of up to this many bytes ride along with the call that starts the job.
+# Changed files of up to this many bytes are sent within the call that starts the job.
 MAX_INLINE_BYTES = 2 << 20
 
 RESULT = "result"

@@ -1,4 +1,4 @@
-"""The steps of the logs role."""
+"""The steps of the logs role: print the last lines of each node's log, and follow them if asked."""
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import NodeStatus, is_live

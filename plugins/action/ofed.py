@@ -1,4 +1,4 @@
-"""The steps of the ofed role."""
+"""The steps of the ofed role: install the RDMA packages, and check the RDMA stack."""
 
 from collections import defaultdict
 from typing import Any
@@ -73,8 +73,12 @@ class ActionModule(NodeAction):
 
 
 def _lines(findings: list[Finding]) -> list[tuple[str, str]]:
-    """Each problem, or else one line of what passed. Nodes that are alike get the same lines, to be shown once."""
-    lines = [(own.verdict, f"{own.detail} ({own.check}). {own.advice}") for own in findings if own.verdict != "pass"]
+    """Each problem, or else one line of what passed. Equal nodes get equal lines, which are printed once."""
+    lines = [
+        (finding.verdict, f"{finding.detail} ({finding.check}). {finding.advice}")
+        for finding in findings
+        if finding.verdict != "pass"
+    ]
     if all(verdict == "unknown" for verdict, _ in lines):
-        return [("pass", "; ".join(own.detail for own in findings if own.verdict == "pass") + "."), *lines]
+        return [("pass", "; ".join(finding.detail for finding in findings if finding.verdict == "pass") + "."), *lines]
     return [*lines]

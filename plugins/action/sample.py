@@ -1,4 +1,4 @@
-"""The steps of the sample role."""
+"""The steps of the sample role: generate text from a bundled workload's checkpoint."""
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import NodeState, is_live
@@ -33,7 +33,7 @@ class ActionModule(RunsAction):
             raise MusterError(f"{name} ran a job of your own. Only the nanogpt and smoke workloads can be sampled.")
         if head not in info.nodes:
             raise MusterError(
-                f"{head} holds the checkpoint of {name} and cannot be reached. fetch can bring a copy home."
+                f"{head} holds the checkpoint of {name} and cannot be reached. fetch can download a copy."
             )
         host, status = info.nodes[head]
         self.state.head[host] = status["state"]

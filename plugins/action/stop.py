@@ -1,4 +1,4 @@
-"""The steps of the stop role."""
+"""The steps of the stop role: stop a live run, and record how it ended."""
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.run_model import is_live

@@ -1,4 +1,4 @@
-"""The `hosts:` of our plays."""
+"""A lookup for the `hosts:` of Muster's plays, which fails if the inventory has no cluster."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ class LookupModule(LookupBase):
         if not members:
             raise AnsibleError(
                 "The inventory has no hosts in the group 'cluster'. Pass one with -i, such as -i inventories/local; "
-                "if a warning above says that an inventory could not be read, mend that first."
+                "if a warning above says that an inventory could not be read, fix that first."
             )
         logins = variables["groups"].get("slurm_login")
         if logins and "jobs" in terms and variables.get("launch_backend") != "ssh":

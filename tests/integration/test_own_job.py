@@ -74,7 +74,7 @@ def test_a_sync_follows_the_folder_and_keeps_the_job_s_outputs(lab):
     inode = (workdir / "kept.py").stat().st_ino
     (source / "old.py").unlink()
     (source / "main.py").write_text("print('second version')")
-    (source / "large.bin").write_bytes(bytes(range(256)) * 20_000)  # too much to ride along with the start
+    (source / "large.bin").write_bytes(bytes(range(256)) * 20_000)  # too large to be sent with the start
     assert stage.train().returncode == 0
     assert {path.name for path in workdir.glob("[!.]*")} == {"kept.py", "main.py", "made", "prepared", "large.bin"}
     assert ((workdir / "kept.py").stat().st_ino, (workdir / "prepared").read_text()) == (inode, "node-1\n")
@@ -99,7 +99,7 @@ def test_bad_input_is_refused_before_any_node_changes(make_lab, variables, messa
     assert not list(lab.hosts[0].home.iterdir())
 
 
-def test_one_machine_under_two_names_is_told_and_so_is_a_slip_in_a_name(make_lab):
+def test_one_machine_under_two_names_gets_a_warning_and_so_does_a_typo(make_lab):
     lab = make_lab(1)
     hosts = {"node-0": {}, "again": {"ansible_host": "node-0"}}
     group = {"hosts": hosts, "vars": {"ansible_ssh_common_args": f"-F {lab.ssh_config}"}}
@@ -135,7 +135,7 @@ def test_if_one_node_cannot_prepare_none_starts(lab):
     stage.wait_until_clear()
 
 
-def test_if_one_node_cannot_take_its_orders_none_starts(make_lab):
+def test_if_one_node_cannot_start_its_supervisor_none_starts(make_lab):
     lab = make_lab(2)
     stage = Stage(lab)
     lab.hosts[1].small_disk(lab.hosts[1].home / ".muster", "64k")
@@ -151,8 +151,8 @@ def test_twelve_hosts_and_two_forks_start_in_natural_order(make_lab):
     starts = stage.events("start")
     assert [start["node"] for start in starts] == [f"node-{rank}" for rank in range(12)]
     assert {start["env"]["WORLD_SIZE"] for start in starts} == {"12"}
-    orders = [(stage.node_folder(host) / "command.sh").stat().st_mtime for host in stage.lab.hosts]
-    assert max(orders) < min(stage.state(host)["started"] for host in stage.lab.hosts)
+    written = [(stage.node_folder(host) / "command.sh").stat().st_mtime for host in stage.lab.hosts]
+    assert max(written) < min(stage.state(host)["started"] for host in stage.lab.hosts)
 
 
 def test_the_guide_s_partition_trains_over_its_ipv6_link(make_lab, torch_env):

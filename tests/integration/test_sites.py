@@ -13,7 +13,7 @@ from support.inventories import write_inventory
 from support.packages import Site, index_of, uv_wheels, wheel
 from support.stage import JOBS, PLAIN
 
-# More than rides along with a launch's call, more than a parcel of fetch takes, and more than one of its pieces.
+# Too large to be sent with the start, or in a bundle of fetch, and larger than one chunk.
 DATA = random.Random(0).randbytes(9 << 20)
 BANNER = "echo 'Welcome to {the cluster}'; printf '\\033]0;a title\\007'; echo 'Quota: 91% used' >&2\n"
 

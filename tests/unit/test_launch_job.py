@@ -38,7 +38,7 @@ def test_arguments_are_a_list_or_a_string(given):
     assert job(launch_args=given).args == ["--lr", "0.1", "a b"]
 
 
-def test_values_as_people_type_them():
+def test_values_may_be_given_as_text():
     typed = job(launch_detach="yes", launch_replicate="false", launch_grace="5", launch_gpus="0, 2", launch_secrets="A")
     assert (typed.gpus, typed.settings["launch_secrets"]) == ([0, 2], ["A"])
     assert [typed.settings[f"launch_{name}"] for name in ("detach", "replicate", "grace")] == [True, False, 5]
@@ -111,14 +111,14 @@ def test_a_near_miss_is_refused_and_the_user_s_own_names_are_not():
 
 
 @pytest.mark.parametrize("meant", ["launch_script", "venv_requirements", "muster_output", "train_workload"])
-def test_a_slip_anywhere_in_a_name_is_warned_of_unless_the_name_is_set_too(meant):
-    for slip in (meant[1:], meant[:-1], meant.upper(), meant.replace("_", "-")):
-        (warning,) = near_misses(ROLES, [slip, "venv_path", "train_data", "launch_name"])
-        assert warning.startswith(slip) and warning.endswith(f"Did you mean {meant}?")
-        assert not near_misses(ROLES, [slip, meant])
+def test_a_typo_anywhere_in_a_name_is_warned_of_unless_the_name_is_set_too(meant):
+    for typo in (meant[1:], meant[:-1], meant.upper(), meant.replace("_", "-")):
+        (warning,) = near_misses(ROLES, [typo, "venv_path", "train_data", "launch_name"])
+        assert warning.startswith(typo) and warning.endswith(f"Did you mean {meant}?")
+        assert not near_misses(ROLES, [typo, meant])
 
 
-def test_no_role_takes_another_role_s_variable_for_a_slip():
+def test_no_role_takes_another_role_s_variable_for_a_typo():
     roles = [folder.name for folder in ROLE_FOLDERS.iterdir()]
     for role in roles:
         others = {name for other in roles for name in options(other)} - options(role).keys()

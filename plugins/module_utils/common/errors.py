@@ -1,5 +1,5 @@
-"""The one error that users see as a plain message."""
+"""The exception that users see as a plain message."""
 
 
 class MusterError(Exception):
-    """Muster will not go on. The text names the cause and says what to do."""
+    """An expected failure. The message names the cause and says what to do."""

@@ -1,4 +1,4 @@
-"""Files that stay whole through a crash and through other nodes working in the same shared folder."""
+"""Write files atomically, read versioned JSON, and take locks that work on shared filesystems."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path, default: Any = None) -> Any:
-    """The file's value, or `default` where it is missing or a power cut left it torn."""
+    """The file's value, or `default` if it is missing or was cut short by a power failure."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):

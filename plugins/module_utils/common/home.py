@@ -1,11 +1,11 @@
-"""Where everything of ours lies on a node."""
+"""The paths under `muster_home` and `muster_scratch` on a node."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
 
-# The options by which a module is told about the home. `NodeAction.home_args` supplies them.
+# The module options that locate the home. `NodeAction.home_args` supplies them.
 HOME_OPTIONS: dict[str, dict[str, Any]] = {
     "home": {"type": "str", "required": True},
     "scratch": {"type": "str"},
@@ -14,7 +14,7 @@ HOME_OPTIONS: dict[str, dict[str, Any]] = {
 
 ENVIRONMENT_OPTIONS: dict[str, dict[str, Any]] = {"environment": {"type": "str"}, "venv": {"type": "str"}}
 
-# A folder that set-up builds holds this file once it is whole.
+# A folder that set-up builds gets this file once it is complete.
 READY = ".muster-ready"
 
 LIBRARIES = "lib"
@@ -25,7 +25,7 @@ def is_ready(folder: Path) -> bool:
 
 
 def node_path(text: str) -> Path:
-    """A path as a user gives it for a node: absolute, or starting at the login's home folder."""
+    """Resolve a user's path on a node. A relative one starts at the login's home folder."""
     return Path.home() / Path(text).expanduser()
 
 
@@ -55,12 +55,12 @@ class Home:
         return self.scratch / "checkpoints" / name
 
     def environment(self, params: dict[str, Any]) -> Path:
-        """The job's: the user's own `venv`, or else the `environment` that set-up builds."""
+        """The job's Python environment: the user's own `venv`, or else the `environment` that set-up builds."""
         return node_path(params["venv"]) if params["venv"] else self.root / params["environment"]
 
     def unbuilt(self, folders: list[str]) -> list[str]:
         return [folder for folder in folders if not is_ready(self.root / folder)]
 
     def library(self, version: str) -> Path:
-        """Holds our code. Each version has its own folder, so an upgrade leaves running jobs alone."""
+        """The folder of Muster's code. Each version has its own, so an upgrade leaves running jobs alone."""
         return self.root / LIBRARIES / version

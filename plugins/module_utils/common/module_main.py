@@ -1,4 +1,4 @@
-"""The body that all our modules share."""
+"""Run the work of an Ansible module, and report its result or its error."""
 
 from __future__ import annotations
 

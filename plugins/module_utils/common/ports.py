@@ -1,4 +1,4 @@
-"""TCP ports at which nodes can meet."""
+"""Find free TCP ports, and listen on them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import socket
 
 
 def free_ports(asked: int | None) -> list[int]:
-    """Two, of which the one asked for comes first if it is free.
+    """Return two free ports. The one asked for comes first, if it is free.
 
     The rest are from below the range that Linux gives to outgoing connections, so that none of those takes ours.
     """

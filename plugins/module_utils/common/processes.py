@@ -1,4 +1,4 @@
-"""Processes, as /proc shows them."""
+"""Read processes from /proc, and signal them."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ def identify(pid: int) -> Identity:
 
 
 def find(identity: Identity) -> Process | None:
-    """The very process that was identified, if it still runs."""
+    """The identified process, if it still runs. Another one with the same id does not count."""
     process = read(identity["pid"])
     same = process is not None and process.started == identity["started"] and identity["boot"] == boot_id()
     return process if process and same and not process.ended else None

@@ -1,4 +1,4 @@
-"""The values that describe a run, as they are stored on nodes and sent between them."""
+"""The types that describe a run, as they are stored on nodes and sent between them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TypedDict
 
 STATE_VERSION = 1
 
-# Set in every process of a job, so that its strays can be told from unknown when both supervisors are gone.
+# An environment variable of a job's processes. It identifies those that outlive both supervisor and guard.
 MARKER = "MUSTER_JOB_ID"
 
 # Under Slurm, the login node keeps a folder by this name beside those of the nodes that the job gets.
@@ -95,11 +95,11 @@ class Summary(TypedDict):
 class Ending(TypedDict):
     state: str
     cause: Cause | None
-    agreed: bool  # node 0 ended the whole job so; otherwise this is one node's own conclusion
+    agreed: bool  # node 0 announced this end for the whole job; otherwise one node concluded it alone
 
 
 class Identity(TypedDict):
-    """Names one process for good. Its id alone may be reused, and means nothing after a reboot."""
+    """Identifies one process. Its id alone may be reused, and means nothing after a reboot."""
 
     boot: str
     pid: int
@@ -131,7 +131,7 @@ class NodeState(TypedDict):
 
 class SlurmJob(TypedDict):
     job_id: str
-    state: str  # Slurm's own word
+    state: str  # as squeue prints it
     reason: str | None
 
 
@@ -141,7 +141,7 @@ class Metrics(TypedDict):
 
 
 class NodeStatus(TypedDict):
-    """A node's state, with what only a look at the node can add."""
+    """A node's stored state, and what its processes and logs show now."""
 
     state: NodeState
     folder: str
@@ -177,7 +177,7 @@ class BackendSpec(TypedDict):
 
 
 class SupervisorSpec(BackendSpec):
-    """All that a supervisor is told. It arrives on standard input, since it holds secrets."""
+    """A supervisor's configuration. It arrives on standard input, since it holds secrets."""
 
     run: Run
     limits: RunPolicy

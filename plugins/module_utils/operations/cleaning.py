@@ -1,4 +1,4 @@
-"""What Muster keeps on a node, and what of it can go."""
+"""Measure Muster's folders on a node, and remove those that are no longer needed."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ class Item(TypedDict):
     path: str
     size: int
     removable: bool
-    unfetched: bool  # it holds a checkpoint that fetch has not brought home
+    unfetched: bool  # it holds a checkpoint that has not been fetched
 
 
 class _Entry(NamedTuple):
     kind: str
-    folders: list[Path]  # the first stands for all
+    folders: list[Path]  # the first gives the entry its name and path
     removable: bool
 
 
@@ -56,15 +56,13 @@ def measure(home: Home, ended: set[str], unused: bool) -> list[Item]:
 
 
 def remove(home: Home, ended: set[str], unused: bool, only: list[str]) -> bool:
-    """Remove what the user agreed to, if it can still go: a job may have started while they thought about it."""
+    """Remove what the user agreed to, after checking again: a job may have started in the meantime."""
     if not only:
         return False
     with locked(home.root / ".clean.lock"):
-        removable_items = [
-            found for found in _find(home, ended, unused) if found.removable and str(found.folders[0]) in only
-        ]
-        for folder in (folder for found in removable_items for folder in reversed(found.folders) if folder.is_dir()):
-            (folder / READY).unlink(missing_ok=True)  # first, so that what is half gone is not taken for whole
+        entries = [found for found in _find(home, ended, unused) if found.removable and str(found.folders[0]) in only]
+        for folder in (folder for found in entries for folder in reversed(found.folders) if folder.is_dir()):
+            (folder / READY).unlink(missing_ok=True)  # first, so that a half-removed folder never counts as ready
             if folder.is_symlink():
                 folder.unlink()
             else:
@@ -87,11 +85,11 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Entry]:
     for folder in sorted(home.runs.glob("*")):
         # In a shared home the other nodes' states are here too, and each must be known to have ended.
         states = list(filter(None, map(state.load, folder.glob("*"))))
-        own = read_status(newest_folder(home, folder.name))
+        status = read_status(newest_folder(home, folder.name))
         over = (
             (bool(states) or unused)
             and all(each["run"]["id"] in ended or _is_superseded(each, states) for each in states)
-            and not (own and is_live(own))
+            and not (status and is_live(status))
         )
         if not over:
             environments |= {each["environment"] for each in states}
@@ -99,22 +97,22 @@ def _find(home: Home, ended: set[str], unused: bool) -> Iterator[_Entry]:
         runs[folder] = over
     busy = not all(runs.values())
     for folder, over in runs.items():
-        # A launch_workdir of the user's choice is theirs, so only the default one goes, and not while it is borrowed.
-        borrowed = any(workdir.is_relative_to(home.work / folder.name) for workdir in workdirs)
-        yield _Entry(
-            "run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not borrowed
-        )
-    measuring = any(map(is_round_running, home.benchmarks.glob("*/*")))  # with an environment that it does not name
-    built_ones = {"environment": home.envs, "workload": home.root / "trees", "nccl-tests": home.nccl_builds}
-    for kind, parent in built_ones.items():
+        # Only the default working folder is removed, never a launch_workdir, and not while another run works in it.
+        in_use = any(workdir.is_relative_to(home.work / folder.name) for workdir in workdirs)
+        yield _Entry("run", [folder, home.work / folder.name, home.checkpoint_store(folder.name)], over and not in_use)
+    benchmarking = any(
+        map(is_round_running, home.benchmarks.glob("*/*"))
+    )  # a benchmark does not record which environment it uses
+    parents = {"environment": home.envs, "workload": home.root / "trees", "nccl-tests": home.nccl_builds}
+    for kind, parent in parents.items():
         for folder in sorted(parent.glob("[!.]*")):
-            built = is_ready(folder)  # otherwise it may be in the making
-            yield _Entry(kind, [folder], unused and built and not measuring and str(folder) not in environments)
+            built = is_ready(folder)  # otherwise it may be under construction
+            yield _Entry(kind, [folder], unused and built and not benchmarking and str(folder) not in environments)
     if home.sources.exists():
         yield _Entry("synced sources", [home.sources], unused and not busy)
     for folder in sorted(home.root.glob(f"{LIBRARIES}/[!.]*")):
-        # The other nodes of a shared home are running this very version.
-        in_use = busy or measuring or Path(__file__).is_relative_to(folder)
+        # The other nodes of a shared home are running this version now.
+        in_use = busy or benchmarking or Path(__file__).is_relative_to(folder)
         yield _Entry("Muster's code", [folder], unused and not in_use)
     for folder in sorted(home.caches.glob("*")):
         yield _Entry("cache", [folder], False)

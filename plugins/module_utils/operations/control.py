@@ -1,4 +1,4 @@
-"""Read a run's chunk, and stop it."""
+"""Read a run's log and status, wait for it, and stop it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class LogChunk(TypedDict):
 
 class Wait(TypedDict):
     until: Literal["allocated", "started", "output", "ended"]  # the run's end also ends any other wait
-    least: float  # for so long, output is gathered
+    least: float  # the seconds for which output is gathered before returning
     most: float
 
 
@@ -78,7 +78,7 @@ def read_log(folder: Path, run_id: str, offset: int, newest: int, brief: bool) -
 
 
 def _stop(folder: Path, run_id: str) -> bool:
-    """Ask the supervisor to stop the job, or end what has outlived it. Returns whether there was anything to stop."""
+    """Ask the run to stop. Returns whether there was anything to stop."""
     status = read_status(folder)
     if status is None or status["state"]["run"]["id"] != run_id:
         return False

@@ -1,4 +1,4 @@
-"""What the controller may ask of a node through the module `node_call`. Each call imports only what it needs."""
+"""The functions that the controller calls on a node through the module `node_call`. Each imports only what it needs."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def launch_facts(args: Args) -> Args:
 
 
 def source_cache(args: Args) -> Args:
-    """For a bundle that is too large to come with the start of a job."""
+    """Unpack source files that are too large to be sent with `run_start`."""
     from ..storage.blobs import Blobs
     from ..storage.tar_bundle import unpack
 
@@ -45,7 +45,7 @@ def run_list(args: Args) -> Args:
 
 
 def run_read(args: Args) -> Args:
-    """What is new in a run. It can first ask the run to stop, and wait for it to start, print or end."""
+    """Return a run's status and new output. It can first stop the run, and wait for it to start, print or end."""
     from . import control
 
     folder, offset = Path(args["folder"]), args.get("offset", 0)
@@ -68,7 +68,7 @@ def run_manifest(args: Args) -> Args:
 
 
 def run_pack(args: Args) -> Args:
-    """Into the file `bundle`, or without one, into the answer."""
+    """Pack files into the file `bundle`, or without one, into the answer."""
     from ..storage.tar_bundle import pack
 
     if "bundle" in args:
@@ -94,7 +94,7 @@ def run_mark(args: Args) -> Args:
 
 
 def run_clean(args: Args) -> Args:
-    """Measures, or with `only`, removes."""
+    """Measure what could be removed. With `only`, remove those paths."""
     from . import cleaning
 
     home, ended = Home.of(args), set(args["ended"])
@@ -104,7 +104,7 @@ def run_clean(args: Args) -> Args:
 
 
 def node_setup(args: Args) -> Args:
-    """Which of the folders that set-up builds are still to be built."""
+    """Return which of the set-up folders are missing."""
     home = Home.of(args)
     if args["library"]:
         _install_code(home.library(args["library"]))
@@ -135,7 +135,7 @@ def benchmark_collect(args: Args) -> Args:
 
 
 def _install_code(library: Path) -> None:
-    """Leave the code that is running now on the node, so that later calls need not bring it."""
+    """Copy the code that is running now into the home, so that later calls need not send it."""
     if not is_ready(library):
         import shutil
 

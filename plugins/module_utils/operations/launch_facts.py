@@ -1,4 +1,4 @@
-"""All that a launch must know of a node, learnt in one call that changes nothing."""
+"""Gather the facts that a launch needs from a node, in one call that changes nothing."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class LaunchFacts(TypedDict):
     missing_blobs: list[str]
     free_ports: list[int]  # the one asked for comes first, if it is free
     mpi: OpenMpi | None  # only if the job needs it
-    slurm: SlurmFacts | None  # likewise
+    slurm: SlurmFacts | None  # only on a login node
 
 
 def gather(home: Home, request: dict[str, Any]) -> LaunchFacts:

@@ -1,4 +1,4 @@
-"""The batch script's first step, on node 0: settle where the nodes meet, and print that for srun to pass on."""
+"""The batch script's first step, on node 0: choose the rendezvous, and print it for srun to pass on."""
 
 from __future__ import annotations
 
@@ -34,14 +34,14 @@ class SlurmRendezvous(TypedDict):
 
 
 def address_towards(host: str) -> str:
-    """Our end of the route to `host`. Our own name will not do, since cloud images resolve it to 127.0.1.1."""
+    """The local address of the route to `host`. Cloud images resolve the node's own name to 127.0.1.1."""
     family, kind, _, _, place = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as route:
         route.connect(place)  # sends nothing
         return route.getsockname()[0]
 
 
-def meet(folder: Path) -> SlurmRendezvous:
+def choose_rendezvous(folder: Path) -> SlurmRendezvous:
     spec = json.loads((folder / SPEC_FILE).read_bytes())
     me = os.environ["SLURMD_NODENAME"]
     others = [name for name in slurm("scontrol", "show", "hostnames").split() if name != me]
@@ -66,6 +66,6 @@ def meet(folder: Path) -> SlurmRendezvous:
 
 if __name__ == "__main__":
     try:
-        print(json.dumps(meet(Path(sys.argv[1]))))
+        print(json.dumps(choose_rendezvous(Path(sys.argv[1]))))
     except (MusterError, OSError) as error:
-        sys.exit(f"The nodes cannot meet: {error}. muster_home must be a folder that they share with the login node.")
+        sys.exit(f"The rendezvous failed: {error}. muster_home must be a folder that they share with the login node.")

@@ -1,4 +1,4 @@
-"""What srun starts on each node: a supervisor, as over SSH. It stays until the supervisor has gone."""
+"""The task that srun starts on each node. It starts a supervisor, as over SSH, and waits for it."""
 
 from __future__ import annotations
 
@@ -66,23 +66,23 @@ def write_scripts(batch: Path, folder: Path, spec: SupervisorSpec, rendezvous: S
 
 
 def forward_stop(batch: Path, folder: Path, guard: subprocess.Popen[bytes]) -> None:
-    """The login node cannot signal us. Listing the folder makes NFS show what is new in it."""
-    own = state.load(folder)
-    while own and (supervisor := processes.find(own["supervisor"])):
+    """Turn the login node's stop file into a signal. Listing the folder makes NFS show a new file."""
+    node_state = state.load(folder)
+    while node_state and (supervisor := processes.find(node_state["supervisor"])):
         # Slurm's time limit bounds the start, so we stand in for an attached controller.
         processes.send([supervisor], signal.SIGTERM if queue.STOP in os.listdir(batch) else signal.SIGUSR1)
         time.sleep(0.3)
     guard.wait()
 
 
-def exit_code(own: NodeState | None) -> int:
-    """Any failure makes srun kill the other nodes. So after an agreed end only node 0, which ends last, reports one."""
-    ending = own["ending"] if own else None
-    if not (own and ending and ending["agreed"]):
+def exit_code(node_state: NodeState | None) -> int:
+    """The task's exit code. A failure makes srun kill the other nodes, so only node 0, the last, reports the job's."""
+    ending = node_state["ending"] if node_state else None
+    if not (node_state and ending and ending["agreed"]):
         return 1
-    if not (own["summary"] and ending["cause"]):
+    if not (node_state["summary"] and ending["cause"]):
         return 0
-    return own["summary"]["exit_codes"].get(ending["cause"]["node"] or "") or 1
+    return node_state["summary"]["exit_codes"].get(ending["cause"]["node"] or "") or 1
 
 
 def main(batch: Path) -> int:

@@ -1,4 +1,4 @@
-"""Put a job in place on this node and leave a supervisor beside it."""
+"""Put a job's files in place on this host, and start it through its backend."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class JobFiles(TypedDict):
 
 
 def start(home: Home, backend: str, spec: SupervisorSpec, files: JobFiles) -> list[str]:
-    """Returns warnings."""
+    """Start the job, and return warnings."""
     name, blobs = spec["run"]["name"], Blobs(home.sources)
     folder = home.run_folder(name)
     with locked(folder / "lock"):
         earlier = read_status(newest_folder(home, name), fresh=True)
         if earlier and is_live(earlier):
             raise MusterError(f"The run {name} is still live. Stop it, or choose another launch_name.")
-        while earlier and state.supervisors(earlier["state"]):  # it has ended, and is on its way out
+        while earlier and state.supervisors(earlier["state"]):  # the earlier run has ended, and is exiting
             time.sleep(0.02)
         library = home.library(files["library"])
         if files["bundle"]:
@@ -58,7 +58,7 @@ def start(home: Home, backend: str, spec: SupervisorSpec, files: JobFiles) -> li
 
 
 def write_scripts(folder: Path, scripts: dict[str, str]) -> None:
-    """Clear away what belongs to the name's last run alone."""
+    """Write the run's scripts, and remove the scripts, dumps and metrics of the name's last run."""
     shutil.rmtree(folder / "dumps", ignore_errors=True)
     (folder / "dumps").mkdir(parents=True)
     for stale in (folder / metrics.FILE, *folder.glob("*.sh")):

@@ -1,1 +1,1 @@
-"""What a node keeps about its runs, and how it is read back."""
+"""The state, logs and metrics of a node's runs, and the backends that start and stop them."""

@@ -1,4 +1,4 @@
-"""A node's output, kept as a few files that are named by the offset of their first byte.
+"""Write and read a node's output log, kept as a few files that are named by the offset of their first byte.
 
 Offsets never go back, so a reader asks only for what is new, whatever was rotated away in between.
 """
@@ -46,7 +46,7 @@ def readable(line: str) -> str:
 
 
 def last_line(folder: Path, since: int) -> str:
-    """The last thing that the job itself had to say."""
+    """The job's last line of output, without Muster's notes and NCCL's debug lines."""
     _, data = read(folder, max(since, end(folder) - 65536), 65536)
     for raw in reversed(data.decode(errors="replace").split("\n")):
         line = readable(raw).strip()
@@ -57,7 +57,7 @@ def last_line(folder: Path, since: int) -> str:
 
 
 class Writer:
-    """Appends and rotates. It drops what a full disk will not take, because a job is worth more than its log."""
+    """Appends to the log and rotates it. If the disk is full it drops output, so that the job goes on."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""The newest figures that a job has reported through the library."""
+"""Read the newest metrics that a job has reported through the training library."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAX_BYTES = 65536
 
 
 def read(folder: Path) -> Metrics | None:
-    """The job wrote the file, so nothing in it is taken on trust."""
+    """The job wrote the file, so every value is validated."""
     try:
         with open(folder / FILE, "rb") as source:
             found = json.loads(source.read(MAX_BYTES))

@@ -1,4 +1,4 @@
-"""A node's state file, and what it means now."""
+"""Read and write a node's state.json, and find the processes that it names."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def live_elsewhere(home: Home, name: str) -> str | None:
 
 
 def reserve_room(folder: Path) -> None:
-    """Hold some disk space, to give up if the disk is full when the run's end must be written."""
+    """Reserve disk space. It is released to write the run's end, in case the disk is full by then."""
     (folder / "reserve").write_bytes(bytes(256 << 10))
 
 
@@ -51,7 +51,7 @@ def supervisors(state: NodeState) -> list[Process]:
 
 
 def strays(state: NodeState) -> list[Process]:
-    """What is left of the job on this node, found without the help of a supervisor."""
+    """The job's remaining processes on this node, found by their environment."""
     table = processes.all_processes()
     marker = job_id(state["run"], state["node"])
     marked = [each for each in table if not each.ended and processes.variable(each.pid, MARKER) == marker]

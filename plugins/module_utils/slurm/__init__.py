@@ -1,1 +1,1 @@
-"""Running a job through Slurm: on the login node, and inside the allocation."""
+"""Call Slurm's commands and parse their output, and pass secrets to a batch job."""

@@ -1,4 +1,4 @@
-"""Slurm's own programs."""
+"""Run Slurm's commands, such as sbatch and squeue."""
 
 from __future__ import annotations
 

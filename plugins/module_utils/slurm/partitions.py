@@ -1,4 +1,4 @@
-"""The nodes of each partition, as sinfo lists them."""
+"""Parse sinfo's list of partitions and their nodes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What Slurm says of a run's job. The answer is kept in the batch folder, since Slurm forgets after minutes."""
+"""Read and cancel a run's Slurm job. Its state is cached in the batch folder, since Slurm forgets it after minutes."""
 
 from __future__ import annotations
 

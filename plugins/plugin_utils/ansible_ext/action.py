@@ -1,4 +1,4 @@
-"""The base of our action plugins."""
+"""The base class of Muster's action plugins: dispatch steps, read settings, and call nodes."""
 
 import base64
 import contextlib
@@ -263,7 +263,7 @@ class NodeAction(ActionBase):
                 Display().vvv(f"muster call {name}: {outcome} in {time.monotonic() - began:.2f} s", host=self.host)
 
     def build(self, step: SetupStep, home: dict[str, Any]) -> bool:
-        """Returns whether the host lacked it."""
+        """Run a set-up step. Returns whether it changed the host."""
         return self.call(step.module, home | step.args, secret=step.secret)["changed"]
 
     def _call_function(self, name: str, args: dict[str, Any]) -> Result:
@@ -292,11 +292,11 @@ class NodeAction(ActionBase):
         return result
 
     def _remote_expand_user(self, path: str, sudoable: bool = True, pathsep: str | None = None) -> str:
-        """Ansible takes a banner's unended last line for part of the home's path. `mkdir`'s shell expands `~` too."""
+        """Leave `~` to `mkdir`'s shell: a login banner without a final newline corrupts Ansible's expansion."""
         return path if path.startswith("~/") and not sudoable else super()._remote_expand_user(path, sudoable, pathsep)
 
     def _tune_connection(self, secret: bool) -> None:
-        """Get the speed and the safety of a tuned ansible.cfg for users who have none."""
+        """Turn on pipelining and SSH keep-alives, so that users need no ansible.cfg."""
         connection = self._connection
         # Some sudo set-ups need a terminal, which rules out pipelining, so under `become` the user's setting stands.
         if connection.has_option("pipelining") and (secret or not connection.become):

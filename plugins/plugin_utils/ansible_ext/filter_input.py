@@ -1,4 +1,4 @@
-"""What the filters that read logs accept as input."""
+"""Validate the input of the filters that read logs."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""What to type next."""
+"""Build the ansible-playbook command lines that Muster suggests as next steps."""
 
 import json
 import os
@@ -33,8 +33,8 @@ def next_command(playbook: str, *extra: str) -> str:
     """The command line for another of our playbooks, in the form of the one that is running, for the same nodes."""
     folder = os.path.dirname(str((context.CLIARGS.get("args") or [""])[-1]))
     beside = os.path.join(folder, f"{playbook}.yml")
-    ours = os.path.basename(folder) == "playbooks" and os.path.exists(beside)
-    words = ["ansible-playbook", beside if ours else f"muster.cluster.{playbook}"]
+    is_checkout = os.path.basename(folder) == "playbooks" and os.path.exists(beside)
+    words = ["ansible-playbook", beside if is_checkout else f"muster.cluster.{playbook}"]
     for source in context.CLIARGS.get("inventory") or ():
         if source not in constants.DEFAULT_HOST_LIST:
             words += ["-i", short_path(source)]
@@ -46,7 +46,9 @@ def same_command(playbook: str) -> str:
     given, limit = context.CLIARGS.get("extra_vars") or (), context.CLIARGS.get("subset")
     files = [word for each in given if each.startswith("@") for word in ("-e", each)]
     command = next_command(playbook, *files, *(["--limit", limit] if limit else []))
-    return command + "  # and your other -e options" * any(not each.startswith("@") for each in given)
+    if any(not each.startswith("@") for each in given):
+        command += "  # and your other -e options"
+    return command
 
 
 def _login_options() -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The code that runs on nodes: `module_utils` as the package `muster_node`, and what jobs find on their path."""
+"""Pack the code that runs on nodes: `module_utils` as the package `muster_node`, and the training library."""
 
 import base64
 import functools

@@ -1,4 +1,4 @@
-"""Opening the files that users have written for dstack."""
+"""Load a dstack task or fleet file."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +14,7 @@ _OTHER = {"task": "A fleet file goes to provision.yml", "fleet": "A task goes to
 
 
 def read_dstack_file(path: Path, kind: Literal["task", "fleet"]) -> dict[str, Any]:
-    """The keys that have values. The caller puts the file's name before a error."""
+    """Return the keys that have values. The caller adds the file's name to an error."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise MusterError(f"It is larger than {MAX_BYTES} bytes.")

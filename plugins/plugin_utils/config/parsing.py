@@ -1,4 +1,4 @@
-"""Lists, arguments, environments and folders as people type them, in a file or with `-e name=value`."""
+"""Parse lists, arguments, environments and folders, from a YAML file or from `-e name=value`."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from ...module_utils.common.errors import MusterError
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
-# These libraries read only 0 and 1, and pass over "true" in silence.
+# These libraries read only 0 and 1, and silently ignore "true".
 _NUMBERS_ONLY = ("NCCL_", "TORCH_", "CUDA_", "UCX_")
 
 
@@ -27,7 +27,7 @@ def as_list(value: Any) -> Any:
 
 
 def names(value: Any) -> list[str]:
-    """For items that hold no space or comma, so that either may part them."""
+    """Split at spaces and commas, for items that contain neither."""
     text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return re.findall(r"""[^\s,;'"\[\]]+""", text)
 
@@ -40,7 +40,7 @@ def words(variable: str, value: Any) -> list[str]:
             return shlex.split(value.replace("\\\n", " "))
         except ValueError as error:
             raise MusterError(
-                f"{variable} cannot be split as a shell would: {error}. Mend the quotes, or give a list."
+                f"{variable} cannot be split as a shell would: {error}. Fix the quotes, or give a list."
             ) from None
     items = [] if value is None else value if isinstance(value, list) else [value]
     for item in items:

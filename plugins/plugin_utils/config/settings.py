@@ -1,4 +1,4 @@
-"""Users' variables, checked against the roles' argument specs, which hold the only copy of each default."""
+"""Validate users' variables against the roles' argument specs, which hold the only copy of each default."""
 
 import functools
 import json
@@ -40,7 +40,7 @@ def read_settings(roles: tuple[str, ...], variables: Mapping[str, Any], template
 
 
 def _faults(name: str, option: dict[str, Any], value: Any) -> list[str]:
-    """Where Ansible's message would speak of Python's types, say what the value must be."""
+    """Error messages for one value. They say what it must be, where Ansible's would name Python's types."""
     messages = ArgumentSpecValidator({name: option}).validate({name: value}).error_messages
     if messages and option["type"] in _KINDS:
         unit = " of seconds" if name.endswith(("_timeout", "_grace", "_time_limit")) else ""
@@ -57,5 +57,5 @@ def _items(value: Any) -> Any:
 
 
 def controller_path(text: str) -> Path:
-    """A path as a user gives it for the controller: relative ones start where the command was typed."""
+    """Resolve a user's path on the controller. A relative one starts where the command was typed."""
     return Path(text).expanduser().absolute()

@@ -1,4 +1,4 @@
-"""What a node must have before a job can start there."""
+"""The type of a set-up step, which builds something that a job needs on a node."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ class SetupStep:
     from its first call whether the step is needed, and a warm launch never makes it.
     """
 
-    what: str  # for people: "the Python environment"
+    what: str  # for messages, such as "the Python environment"
     folder: str  # relative to muster_home
     module: str
     args: dict[str, Any]  # without the options of the home

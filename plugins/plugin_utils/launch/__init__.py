@@ -1,1 +1,1 @@
-"""From the variables of a job to what each node is told."""
+"""Plan a launch: turn a job's variables and the nodes' facts into each node's scripts and spec."""

@@ -1,4 +1,4 @@
-"""The files that a node runs, from the templates of the launch role."""
+"""Render the scripts that a node runs, from the templates of the launch role."""
 
 import functools
 import shlex

@@ -1,4 +1,4 @@
-"""`launch_task`: a dstack task file, read into our own variables."""
+"""Translate the dstack task file of `launch_task` into Muster's variables."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from ..config.dstack_files import read_dstack_file
 from ..config.settings import Settings, controller_path, options
 from ..text.names import listed
 
-# These choose or serve machines. Ours are already there, so the job's result is the same without them.
+# These choose or expose machines. The hosts already exist, so the job's result is the same without them.
 _IGNORED = (
     *("availability_zones", "backends", "creation_policy", "fleets", "idle_duration", "instance_types", "max_price"),
     *("ports", "priority", "privileged", "regions", "reservation", "resources", "retry", "single_branch"),

@@ -1,4 +1,4 @@
-"""The user's `launch_*` variables, read into one checked value."""
+"""Read and validate the `launch_*` variables of one host."""
 
 import math
 import re
@@ -54,7 +54,7 @@ _RESERVED_ENV = {
 
 @dataclass(frozen=True)
 class Job:
-    """One host's job. What needs no more than its type checked stays in `settings`."""
+    """One host's job. Variables that need no parsing stay in `settings`."""
 
     settings: Settings
     script: list[str]  # ["train.py"], ["-m", "package.train"], or empty
@@ -182,9 +182,10 @@ def _script(text: str | None) -> list[str]:
 
 
 def _environment(given: dict[str, Any]) -> dict[str, str]:
-    for name in given.keys() & _RESERVED_ENV:
+    if reserved := sorted(given.keys() & _RESERVED_ENV):
         raise MusterError(
-            f"launch_env may not set {name}, which Muster sets for each worker. See launch_port and fabric_address."
+            f"launch_env may not set {reserved[0]}, which Muster sets for each worker. "
+            "See launch_port and fabric_address."
         )
     return parsing.environment("launch_env", given)
 

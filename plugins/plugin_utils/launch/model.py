@@ -1,4 +1,4 @@
-"""The plan of a launch, whichever backend runs it."""
+"""The types of a launch plan, for any backend."""
 
 import os
 import time
@@ -20,7 +20,7 @@ MAX_NODES = 1024
 
 @dataclass(frozen=True)
 class ProbedHost:
-    """One host, after its first call."""
+    """A host's job and facts, after the probe."""
 
     job: Job
     host_variables: dict[str, Any]

@@ -1,4 +1,4 @@
-"""From the hosts' surveys to the plan, or to the reason why nothing starts."""
+"""Choose the hosts of a launch, check that they are idle and agree on the job, and let the backend plan it."""
 
 import shlex
 
@@ -75,25 +75,25 @@ def _choose_hosts(
 
 
 def _check_idle(name: str, hosts: dict[str, ProbedHost]) -> None:
-    if busy := [host for host, each in hosts.items() if name in each.facts["live"]]:
+    if busy := [host for host, probed in hosts.items() if name in probed.facts["live"]]:
         stop = next_command("stop", "-e", f"launch_name={name}")
         raise MusterError(
             f"The run {name} is still live on {listed(busy)}. Choose another launch_name, or stop it: {stop}"
         )
-    measured = [host for host, each in hosts.items() if each.facts["benchmarking"]]
+    measured = [host for host, probed in hosts.items() if probed.facts["benchmarking"]]
     if measured and not hosts[measured[0]].job.settings["launch_allow_busy_gpus"]:
         raise MusterError(
             f"A benchmark is running on {listed(measured)}, and would blame the nodes for this job's load. "
             "Wait for it, or set launch_allow_busy_gpus=true."
         )
-    for host, each in hosts.items():
-        settings, paths = each.job.settings, each.facts["paths"]
-        changes_folder = settings["launch_src"] or each.job.checkpoint_dir or chosen_workload(settings)
-        for other, workdir in each.facts["live"].items():
+    for host, probed in hosts.items():
+        settings, paths = probed.job.settings, probed.facts["paths"]
+        changes_folder = settings["launch_src"] or probed.job.checkpoint_dir or chosen_workload(settings)
+        for other, workdir in probed.facts["live"].items():
             if changes_folder and workdir == paths["workdir"]:
                 raise MusterError(f"The live run {other} works in {workdir} on {host}. Choose another launch_workdir.")
         may_appear = settings["launch_prepare"] or settings["launch_prepare_once"] or settings["launch_slurm_image"]
-        if settings["launch_venv"] and not each.facts["has_python"] and not may_appear:
+        if settings["launch_venv"] and not probed.facts["has_python"] and not may_appear:
             raise MusterError(
                 f"launch_venv has no {paths['environment']}/bin/python on {host}. Name an environment that is there."
             )

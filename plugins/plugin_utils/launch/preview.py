@@ -1,4 +1,4 @@
-"""The plan, for people."""
+"""Format a launch plan, as one line or in full for --check."""
 
 from ..text.names import counted, listed
 from ..text.tables import table
@@ -17,7 +17,7 @@ def summary_line(plan: Plan, assignments: list[NodeAssignment]) -> str:
 
 
 def details(plan: Plan, assignments: list[NodeAssignment]) -> str:
-    """What --check shows."""
+    """The ranks and each node's scripts, for --check."""
     parts = [summary_line(plan, assignments)]
     if rows := [
         (

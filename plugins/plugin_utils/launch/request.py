@@ -1,4 +1,4 @@
-"""What is settled about a launch before any node is asked."""
+"""Name a run and collect its source files, before any node is called."""
 
 import hashlib
 import os
@@ -18,7 +18,8 @@ def job_name(job: Job) -> str:
     if name := job.settings["launch_name"]:
         return str(name)
     workload = chosen_workload(job.settings)
-    program = workload.name if workload else job.script[-1] if job.script else "job"
+    script = job.script[-1] if job.script else "job"
+    program = workload.name if workload else script
     stem = re.sub(r"[^A-Za-z0-9]+", "-", PurePosixPath(program).name.removesuffix(".py")).strip("-")[:32] or "job"
     return f"{stem}-{time.strftime('%m%d-%H%M')}-{os.urandom(2).hex()}"
 
@@ -52,7 +53,7 @@ def collect_sources(job: Job, check_mode: bool) -> tuple[str | None, sources.Sou
 
 
 def _standalone_script(job: Job, found: sources.Found) -> sources.Found:
-    """A script that needs no folder is sent by itself, and one that cannot be on the nodes is refused now."""
+    """Send a script by itself if there is no launch_src. Refuse one that launch_src would not send."""
     settings = job.settings
     if len(job.script) != 1 or job.script[0].startswith(("/", "~")) or settings["launch_workdir"]:
         return {}

@@ -1,4 +1,4 @@
-"""The values behind `launch_secrets`."""
+"""Read and validate the values of `launch_secrets`."""
 
 import os
 from collections.abc import Callable

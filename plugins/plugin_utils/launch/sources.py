@@ -1,4 +1,4 @@
-"""Controller files on their way to the nodes: the user's folder, or a bundled workload's."""
+"""List, hash and pack the controller's files for the nodes: the user's folder, or a bundled workload's."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ from ..text.names import listed
 
 MAX_FILES = 100_000
 
-Found = dict[str, tuple[str, os.stat_result]]  # by name in the tree: where it is here, and what it is
+Found = dict[str, tuple[str, os.stat_result]]  # by name in the tree: its path on the controller, and its stat
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Sources:
 
 
 def bundled(folder: Path) -> Found:
-    """A folder of the collection's own."""
+    """List a folder of the collection."""
     return {name: (str(folder / name), info) for name, info in walk(folder, skip=("__pycache__",))}
 
 
@@ -82,9 +82,8 @@ def users_folder(folder: Path, limit_mb: float, output: Path) -> Found:
         sizes[top] = sizes.get(top, 0) + info.st_size
         total += info.st_size
         if total > limit_mb * 1e6 or len(found) > MAX_FILES:
-            largest = listed(
-                f"{top} ({sizes[top] / 1e6:.1f} MB)" for top in sorted(sizes, key=sizes.__getitem__)[:-4:-1]
-            )
+            by_size = sorted(sizes, key=sizes.__getitem__, reverse=True)
+            largest = listed(f"{top} ({sizes[top] / 1e6:.1f} MB)" for top in by_size[:3])
             limit = f"{MAX_FILES} files" if len(found) > MAX_FILES else f"launch_src_limit, {limit_mb:g} MB"
             raise MusterError(
                 f"launch_src {folder} holds more than {limit}. Among the largest: {largest}. "
@@ -104,6 +103,7 @@ def _files(folder: Path, prefix: str, top: Path) -> Iterator[tuple[str, str, os.
         if stat.S_ISLNK(info.st_mode) and os.path.isfile(path) and not Path(path).resolve().is_relative_to(top):
             info = os.stat(path)  # on a node it would point at nothing, so the file goes in its place
         if stat.S_ISDIR(info.st_mode):  # a submodule, or another repository
-            yield from _files(Path(path), f"{prefix}{name}/", top) if os.path.exists(f"{path}/.git") else ()
+            if os.path.exists(f"{path}/.git"):
+                yield from _files(Path(path), f"{prefix}{name}/", top)
         elif stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
             yield prefix + name, path, info

@@ -1,4 +1,4 @@
-"""Ways to write a job that would go wrong without a clear error, and so are refused with the reason."""
+"""Refuse commands and options that would make a job go wrong without a clear error."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from .launchers import COMMAND, LAUNCHERS, Launcher
 
 _SEPARATE = "If each node is meant to train by itself, say so with"
 
-# What the launchers need to be told by Muster, and would take from the user's arguments instead.
+# Muster sets these launcher options, and the user's arguments would override them.
 _WORLD_OPTIONS = re.compile(
     r"--?(nnodes|node.rank|nproc.per.node|master.(addr|port)|rdzv.(backend|endpoint|id)|standalone|max.restarts"
     r"|num.(machines|processes)|machine.rank|main.process.(ip|port)|cpu|np|n|N|H|host|hostfile|machinefile)(=.*)?"
@@ -61,7 +61,7 @@ def check_command(command: str, nodes: int, under_slurm: bool) -> None:
 
 
 def _calls(line: str, program: str) -> bool:
-    """Arguments in a variable of their own may hold what we look for."""
+    """Whether the line calls the program with visible options. Those in a shell variable cannot be checked."""
     call = re.match(rf"\s*(\w+=\S*\s+|exec\s+|then\s+|uv run\s+)*(\S*/)?({program})\s(.*)", line)
     return bool(call and not re.search(r"(^|\s)\"?\$(?!\{?@)\S*\s+\S", call[4]))
 
@@ -73,8 +73,8 @@ def check_launcher_args(launcher: Launcher, words: Sequence[str]) -> None:
     for word in words:
         if _WORLD_OPTIONS.fullmatch(word):
             raise MusterError(
-                f"launch_launcher_args has {word}, but Muster sets who meets where, so that one world forms. "
-                "See launch_nodes, launch_nproc_per_node, launch_port and launch_max_restarts."
+                f"launch_launcher_args has {word}, but Muster sets the ranks and the rendezvous, "
+                "so that one world forms. See launch_nodes, launch_nproc_per_node, launch_port and launch_max_restarts."
             )
 
 
@@ -102,6 +102,7 @@ def check_sbatch_options(words: Sequence[str]) -> None:
             raise MusterError(
                 f"launch_slurm_options has {word!r}. Write each as --name or --name=value, with no quotes."
             )
-        # sbatch takes any start of a name for the name.
-        for option in [name for name in sorted(_SBATCH_OPTIONS, key=len) if name.startswith(named[1])][:1]:
+        # sbatch accepts any prefix of an option's name.
+        if matches := [name for name in _SBATCH_OPTIONS if name.startswith(named[1])]:
+            option = min(matches, key=len)
             raise MusterError(f"launch_slurm_options may not have --{option}, which {_SBATCH_OPTIONS[option]}.")

@@ -1,1 +1,1 @@
-"""From what the nodes say of a run to its record, its logs and its files."""
+"""Follow runs from the controller, and store their records, logs and files."""

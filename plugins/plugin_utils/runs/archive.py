@@ -1,4 +1,4 @@
-"""A run's folder on the controller. When its name is used again, the earlier record and logs move to `earlier/`."""
+"""Write a run's folder on the controller. When its name is used again, the earlier run's files move to `earlier/`."""
 
 import base64
 import time
@@ -39,8 +39,8 @@ class Archive:
             size = out.truncate()
         write_json(self._mark(node), {"id": self._id, "offset": offset + len(data), "size": size})
 
-    def own(self, name: str) -> Path:
-        """The path of a folder for this run, once an earlier run's has made way."""
+    def subfolder(self, name: str) -> Path:
+        """Return the path of a subfolder for this run, after moving an earlier run's away."""
         path, mark = self.folder / name, self.folder / f".{name}.json"
         with locked(self.folder / ".lock"):
             if (owner := read_json(mark)) != self._id:
@@ -51,16 +51,16 @@ class Archive:
 
     def save_dumps(self, node: str, dumps: dict[str, str]) -> None:
         for name, data in dumps.items():
-            with replacing(inside(self.own("dumps"), f"{node}/{name}")) as out:
+            with replacing(inside(self.subfolder("dumps"), f"{node}/{name}")) as out:
                 out.write(base64.b64decode(data))
 
     def save_record(self, record: Record, from_head: bool) -> Record:
-        """Returns the record that stands: node 0's account of the end is never replaced by a poorer one."""
+        """Write the record, and return the one in effect. A final record is replaced only by one from node 0."""
         path = self.folder / "run.json"
         stored: Record | None = read_versioned(path, RECORD_VERSION)
         if stored and stored["id"] != self._id:
             self._move_to_earlier(path, stored["id"])
-            self.own("dumps")
+            self.subfolder("dumps")
         elif stored and ((stored["ended"] and not from_head) or _was_aborted(stored)):
             return stored
         write_json(path, record)
@@ -76,5 +76,5 @@ class Archive:
 
 
 def _was_aborted(record: Record) -> bool:
-    """Only the controller knows why. To the nodes it was a stop."""
+    """Whether the controller aborted the start. The nodes saw only a stop, so their record says less."""
     return record["cause"] is not None and record["cause"]["id"] == "start_failed"

@@ -1,4 +1,4 @@
-"""The runs that the nodes know of, and which one the user means."""
+"""Merge the nodes' lists of runs, and find the run that the user means."""
 
 from dataclasses import dataclass, field
 
@@ -21,9 +21,9 @@ class RunInfo:
     def nodes(self) -> dict[str, tuple[str, NodeStatus]]:
         """By node, in rank order: the host that can be asked about it, and its status."""
         found = {
-            each["state"]["node"]: (host, each)
+            member["state"]["node"]: (host, member)
             for host, status in self.statuses.items()
-            for each in with_members(status)
+            for member in with_members(status)
         }
         return {node: found[node] for node in (*self.run["nodes"], *found) if node in found}
 
@@ -39,7 +39,7 @@ class Catalog:
 
     @classmethod
     def of(cls, runs_by_host: dict[str, dict[str, NodeStatus]], unreachable: dict[str, str]) -> "Catalog":
-        """`unreachable` has the reason for each host that could not be asked."""
+        """`unreachable` has the reason for member host that could not be asked."""
         if not runs_by_host:
             host, reason = next(iter(unreachable.items()))
             raise MusterError(f"No node can be reached. {host}: {reason}")
@@ -77,4 +77,6 @@ class Catalog:
         if len(live) > 1 and name is None:
             names = listed(info.run["name"] for info in live)
             raise MusterError(f"Several runs are live: {names}. Say which to stop with -e launch_name=NAME.")
-        return live[-1] if live else self.named_or_latest(name) if name else None
+        if live:
+            return live[-1]
+        return self.named_or_latest(name) if name else None

@@ -1,4 +1,4 @@
-"""Bring one node's files to the controller. Each is verified before it gets its name."""
+"""Download one node's files to the controller. Each is verified before it gets its name."""
 
 import base64
 import os
@@ -12,7 +12,7 @@ from ...module_utils.storage.tar_bundle import unpack
 from ..ansible_ext.action import CHUNK_BYTES, NodeAction
 from .fetching import destination
 
-# Smaller files travel in parcels. Larger ones come as they are, so that the node needs no room for a second copy.
+# Smaller files travel in tar bundles. Larger ones are sent as they are, so that the node needs no room for a copy.
 LARGE_FILE = 4 << 20
 MAX_BUNDLE_BYTES = 128 << 20
 

@@ -1,4 +1,4 @@
-"""One true account of a run, from whichever of its nodes could be asked."""
+"""Build a run's record, run.json, from the statuses of the nodes that could be reached."""
 
 import time
 from typing import TypedDict
@@ -64,7 +64,7 @@ class Record(TypedDict):
 def make_record(
     run: Run, statuses: dict[str, NodeStatus], unreachable: set[str], aborted: Cause | None = None
 ) -> Record:
-    """`aborted` says why the controller called the start off, which the nodes know only as a stop."""
+    """`aborted` says why the controller aborted the start, which the nodes know only as a stop."""
     batch = next((status for status in statuses.values() if status["slurm"]), None)
     if batch:
         run, statuses = batch["state"]["run"], {member["state"]["node"]: member for member in batch["members"]}
@@ -124,7 +124,7 @@ def _outcome(run: Run, statuses: dict[str, NodeStatus], summary: Summary) -> tup
         if (ending := status["state"]["ending"]) and ending["agreed"]:
             why = ending["cause"]
             if why and why["id"] == "node_lost" and why["node"] in statuses:
-                why = _supervisor_failure(statuses[why["node"]]) or why  # the node itself knows better how it went
+                why = _supervisor_failure(statuses[why["node"]]) or why  # the node's own status has more detail
             return ending["state"], why
     if head and (why := _supervisor_failure(head)):
         return "lost", why
@@ -139,7 +139,7 @@ def _outcome(run: Run, statuses: dict[str, NodeStatus], summary: Summary) -> tup
 
 
 def _supervisor_failure(status: NodeStatus) -> Cause | None:
-    """Why the node's supervisor did not see the run to its end."""
+    """Why the node's supervisor ended before the run did, if it has."""
     node, ending = status["state"]["node"], status["state"]["ending"]
     if ending:
         return ending["cause"] if ending["cause"] and ending["cause"]["id"] == "supervisor_died" else None
@@ -155,16 +155,16 @@ def _supervisor_failure(status: NodeStatus) -> Cause | None:
 def _node_state(status: NodeStatus | None, has_rank: bool, job_state: str) -> str:
     if status is None:
         return job_state if has_rank and job_state == "running" else "unknown"
-    own = status["state"]
+    node_state = status["state"]
     if _supervisor_failure(status) or (
-        own["ending"] and own["ending"]["state"] == "lost" and not own["ending"]["agreed"]
+        node_state["ending"] and node_state["ending"]["state"] == "lost" and not node_state["ending"]["agreed"]
     ):
         return "lost"
     if not has_rank:
-        return "replaced" if own["attempt"] else "spare"
-    if own["exit_code"] is not None or own["ending"]:
+        return "replaced" if node_state["attempt"] else "spare"
+    if node_state["exit_code"] is not None or node_state["ending"]:
         return "ended"
-    return "running" if own["attempt"] else "pending"
+    return "running" if node_state["attempt"] else "pending"
 
 
 def _summary_without_head(run: Run, statuses: dict[str, NodeStatus]) -> Summary:

@@ -1,4 +1,4 @@
-"""A node's output, made fit for a terminal."""
+"""Format a node's output for a terminal."""
 
 import base64
 import zlib
@@ -8,7 +8,7 @@ from ...module_utils.operations.control import LogChunk
 from ...module_utils.runs.log import readable
 
 MAX_LINE_LENGTH = 2000
-MAX_BYTES = 256 << 10  # of one look at a node; a terminal is no place for more
+MAX_BYTES = 256 << 10  # for each poll of a node
 
 
 def text_of(chunk: LogChunk) -> bytes:
@@ -16,7 +16,7 @@ def text_of(chunk: LogChunk) -> bytes:
 
 
 class LogFormatter:
-    """Turns one node's chunk into lines. NCCL's chatter and control characters stay in the log."""
+    """Turns one node's log chunks into lines, without NCCL's debug lines and control characters."""
 
     def __init__(self) -> None:
         self.offset = 0
@@ -28,7 +28,7 @@ class LogFormatter:
         self.offset = chunk["offset"] + len(data)
         notes = [f"[{skipped} bytes are not shown]"] if skipped > 0 else []
         *whole, self._partial = (data if notes else self._partial + data).split(b"\n")
-        # A progress bar may never end its line, so its newest state is shown once for each look.
+        # A progress bar may never end its line, so its newest state is shown once for each poll.
         if last or len(self._partial) > MAX_LINE_LENGTH or b"\r" in self._partial.rstrip(b"\r"):
             whole, self._partial = [*whole, *filter(None, [self._partial])], b""
         shown = (readable(line.decode(errors="replace")) for line in whole)

@@ -1,4 +1,4 @@
-"""Slurm's words about a job, in ours."""
+"""Translate the state of a Slurm job into a run's state, its cause and a description."""
 
 from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, SlurmJob, Summary, cause
 from ...module_utils.slurm.queue import is_active
@@ -28,7 +28,7 @@ _ENDS = {
     "OUT_OF_MEMORY": ("failed", "host_oom", "used more than its memory", "Raise launch_slurm_memory."),
 }
 
-# What the supervisors make of it when Slurm signals or kills all of a job's processes.
+# The causes that supervisors report when Slurm signals or kills all of a job's processes.
 SECONDARY_CAUSES = ("stopped", "terminated", "peer_lost", "node_lost", "supervisor_died", "host_oom")
 
 
