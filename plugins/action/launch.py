@@ -8,7 +8,7 @@ from typing import Any
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.files import write_atomic, write_json
-from ..module_utils.common.run_model import Cause, cause
+from ..module_utils.common.run_model import Cause, RunState, cause
 from ..plugin_utils.ansible_ext import node_bundle
 from ..plugin_utils.ansible_ext.action import Result, Unreachable
 from ..plugin_utils.ansible_ext.next_command import next_command
@@ -234,7 +234,7 @@ class ActionModule(RunsAction):
         record, folder = self.save_record(self.state.aborted)
         self._set_result(record)
         self.say(summary.of_run(record, folder), summary.color(record))
-        if record["state"] == "succeeded" or (self.state.detached and record["state"] in LIVE):
+        if record["state"] == RunState.SUCCEEDED or (self.state.detached and record["state"] in LIVE):
             return {}
         raise MusterError(summary.one_line(record))
 

@@ -5,7 +5,7 @@ from ..module_utils.common.run_model import is_live
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction, RunsState
-from ..plugin_utils.runs.record import LIVE
+from ..plugin_utils.runs.record import LIVE, Participation
 from ..plugin_utils.text.names import listed
 
 
@@ -46,6 +46,6 @@ class ActionModule(RunsAction):
         self.say(summary.of_run(record, folder), summary.color(record))
         if record["state"] in LIVE:
             raise MusterError(f"{record['name']} is still {record['state']}. Run stop again.")
-        if absent := [node["name"] for node in record["nodes"] if node["state"] == "unreachable"]:
+        if absent := [node["name"] for node in record["nodes"] if node["state"] == Participation.UNREACHABLE]:
             self.warn(f"{listed(absent)} could not be checked. A node stops by itself within launch_peer_timeout.")
         return {}

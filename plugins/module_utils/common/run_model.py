@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import TypedDict
 
 STATE_VERSION = 1
@@ -13,6 +14,24 @@ MARKER = "MUSTER_JOB_ID"
 BATCH = "sbatch"
 
 AGAIN = "Run the same name again to go on."
+
+
+class StoredEnum(str, Enum):
+    """An enum that is stored and printed as its value. What is read back from JSON is text, so compare with `==`."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class RunState(StoredEnum):
+    """A run goes from PENDING to RUNNING, and from either to one of the other states, which are final."""
+
+    PENDING = "pending"  # queued, or waiting for all nodes to be prepared
+    RUNNING = "running"  # also between attempts
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"  # by the user, a time limit or Slurm
+    LOST = "lost"  # a node or its supervisor disappeared
 
 
 class Run(TypedDict):
@@ -76,7 +95,7 @@ class SaveSummary(TypedDict):
 class Summary(TypedDict):
     """What node 0 knows of the whole job."""
 
-    state: str
+    state: RunState
     attempts: int
     transport: str
     cause: Cause | None
@@ -93,7 +112,7 @@ class Summary(TypedDict):
 
 
 class Ending(TypedDict):
-    state: str
+    state: RunState
     cause: Cause | None
     agreed: bool  # node 0 announced this end for the whole job; otherwise one node concluded it alone
 
@@ -217,7 +236,7 @@ def first_state(spec: SupervisorSpec, log_start: int) -> NodeState:
 
 def first_summary(seats: list[str]) -> Summary:
     return {
-        "state": "pending",
+        "state": RunState.PENDING,
         "attempts": 0,
         "transport": "unknown",
         "cause": None,

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..common.errors import MusterError
-from ..common.run_model import Cause, SupervisorSpec
+from ..common.run_model import Cause, RunState, SupervisorSpec
 from ..rpc import protocol
 from ..rpc.channel import ReliableChannel, heartbeat_interval
 from ..rpc.protocol import Message
@@ -83,18 +83,20 @@ class Follower:
                 waiting_since = time.monotonic()
             never_connected = self.channel.last_received is None
             if self._stop_requested and (never_connected or self.channel.silence > STOP_TIMEOUT):
-                await self._stop_without_leader("stopped", failure_causes.stopped())
+                await self._stop_without_leader(RunState.STOPPED, failure_causes.stopped())
             elif never_connected and time.monotonic() - waiting_since > policy["start_timeout"]:
                 await self._stop_without_leader(
-                    "failed", failure_causes.head_never_connected(self._spec, self._connect_error)
+                    RunState.FAILED, failure_causes.head_never_connected(self._spec, self._connect_error)
                 )
             elif self.channel.closed_at and self._refused:
-                await self._stop_without_leader("lost", failure_causes.supervisor_gone(self._head))
+                await self._stop_without_leader(RunState.LOST, failure_causes.supervisor_gone(self._head))
             elif self.channel.silence > policy["peer_timeout"]:
-                await self._stop_without_leader("lost", failure_causes.silent(self._head, node, policy["peer_timeout"]))
+                await self._stop_without_leader(
+                    RunState.LOST, failure_causes.silent(self._head, node, policy["peer_timeout"])
+                )
             await asyncio.sleep(self._interval / 2)
 
-    async def _stop_without_leader(self, state: str, cause: Cause) -> None:
+    async def _stop_without_leader(self, state: RunState, cause: Cause) -> None:
         self._ending = True
         self.node.output.note(f"{cause['evidence']} This node stops by itself.")
         await self.node.on_end({"state": state, "cause": cause, "agreed": False}, finished=False)

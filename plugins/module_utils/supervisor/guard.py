@@ -29,7 +29,7 @@ def main(folder: Path, module: str) -> None:
         os.close(descriptor)
 
     # Imported after the child has started, to save time, but before a full disk or a cleaned home can prevent it.
-    from ..common.run_model import cause
+    from ..common.run_model import RunState, cause
     from ..runs import state
 
     max_grace = float("inf")
@@ -52,7 +52,7 @@ def main(folder: Path, module: str) -> None:
     processes.terminate(lambda: processes.descendants([os.getpid()]), grace)
     if job and job["ending"] is None:
         died = cause("supervisor_died", job["node"], f"Muster's supervisor {how}.", advice)
-        job["ending"] = {"state": "lost", "cause": died, "agreed": False}
+        job["ending"] = {"state": RunState.LOST, "cause": died, "agreed": False}
         state.save(folder, job)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..checkpoints.model import display_name
-from ..common.run_model import Cause, Summary, SupervisorSpec, first_summary
+from ..common.run_model import Cause, RunState, Summary, SupervisorSpec, first_summary
 from ..diagnosis.causes import remedy
 from ..rpc.protocol import Message
 from . import failure_causes, restart_policy
@@ -129,7 +129,7 @@ class Leader:
         if attempt.number == 1 and (seconds := self._policy["time_limit"]):
             asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.time_limit(seconds))
         self._update(
-            state="running",
+            state=RunState.RUNNING,
             attempts=attempt.number,
             seats=[peer.name for peer in self._active],
             exit_codes={},
@@ -257,7 +257,9 @@ class Leader:
         self._report(self._summary)
 
 
-def _state_for(cause: Cause | None) -> str:
+def _state_for(cause: Cause | None) -> RunState:
     if cause is None:
-        return "succeeded"
-    return "stopped" if cause["id"] in STOPS else "lost" if cause["id"] == "node_lost" else "failed"
+        return RunState.SUCCEEDED
+    if cause["id"] in STOPS:
+        return RunState.STOPPED
+    return RunState.LOST if cause["id"] == "node_lost" else RunState.FAILED

@@ -8,7 +8,7 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import Callable
 
 from ..common.ports import listen
-from ..common.run_model import Cause, SupervisorSpec
+from ..common.run_model import Cause, RunState, SupervisorSpec
 from ..rpc import protocol
 from ..rpc.channel import heartbeat_interval
 from ..rpc.protocol import Message
@@ -67,7 +67,7 @@ class Membership:
         self.losses[peer] = cause
         peer.give_up(cause["evidence"])
         # If the node reconnects, it gets this call first.
-        peer.call("end", ending={"state": "lost", "cause": cause, "agreed": False}, finished=False)
+        peer.call("end", ending={"state": RunState.LOST, "cause": cause, "agreed": False}, finished=False)
         self._on_event(peer, {"event": "lost"})
 
     def forget_absent(self) -> None:

@@ -16,7 +16,18 @@ from typing import Any, TypedDict
 from ..common import processes
 from ..common.errors import MusterError
 from ..common.ports import free_ports
-from ..common.run_model import MARKER, Cause, Ending, NodeState, Summary, SupervisorSpec, cause, first_state, job_id
+from ..common.run_model import (
+    MARKER,
+    Cause,
+    Ending,
+    NodeState,
+    RunState,
+    Summary,
+    SupervisorSpec,
+    cause,
+    first_state,
+    job_id,
+)
 from ..diagnosis.reader import diagnose
 from ..rpc.protocol import Message
 from ..runs import log, state
@@ -234,7 +245,7 @@ class NodeAgent:
 
     async def on_end(self, ending: Ending, finished: bool) -> None:
         """`finished` says that the job left no torn save."""
-        await self.on_halt(saving=ending["state"] == "stopped")
+        await self.on_halt(saving=ending["state"] == RunState.STOPPED)
         await self._preload.close()
         if self.checkpoints:
             await self.checkpoints.close(finished)

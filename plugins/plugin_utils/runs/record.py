@@ -10,8 +10,10 @@ from ...module_utils.common.run_model import (
     NodeStatus,
     Restart,
     Run,
+    RunState,
     SaveSummary,
     SlurmJob,
+    StoredEnum,
     Summary,
     cause,
     first_summary,
@@ -20,14 +22,27 @@ from ...module_utils.diagnosis.transport import combine
 from . import slurm
 
 RECORD_VERSION = 1
-LIVE = ("pending", "running")
+LIVE = (RunState.PENDING, RunState.RUNNING)
+
+
+class Participation(StoredEnum):
+    """The state of one node in a run."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    ENDED = "ended"
+    SPARE = "spare"
+    REPLACED = "replaced"  # by a spare
+    LOST = "lost"
+    UNREACHABLE = "unreachable"  # for the controller; its part of the job may be fine
+    UNKNOWN = "unknown"  # it was not asked, or does not have this run
 
 
 class NodeRecord(TypedDict):
     name: str
     node_rank: int | None  # None for a spare, and for a node that a spare replaced
     exit_code: int | None
-    state: str
+    state: Participation
     last_line: str
 
 
@@ -37,7 +52,7 @@ class Record(TypedDict):
     format_version: int
     name: str
     id: str
-    state: str
+    state: RunState
     attempts: int
     world_size: int
     on_gpus: bool
@@ -72,7 +87,7 @@ def make_record(
     summary = (head["state"]["summary"] if head else None) or _summary_without_head(run, statuses)
     state, why = slurm.outcome(batch, summary) if batch else _outcome(run, statuses, summary)
     if aborted:
-        state, why = "failed", aborted
+        state, why = RunState.FAILED, aborted
     ranks = {name: rank for rank, name in enumerate(summary["seats"])}
     nodes: list[NodeRecord] = []
     for name in run["nodes"]:
@@ -83,7 +98,9 @@ def make_record(
                 "name": name,
                 "node_rank": ranks.get(name),
                 "exit_code": summary["exit_codes"].get(name, code),
-                "state": "unreachable" if name in unreachable else _node_state(status, name in ranks, state),
+                "state": Participation.UNREACHABLE
+                if name in unreachable
+                else _participation(status, name in ranks, state),
                 "last_line": status["last_line"] if status else "",
             }
         )
@@ -118,7 +135,7 @@ def make_record(
     }
 
 
-def _outcome(run: Run, statuses: dict[str, NodeStatus], summary: Summary) -> tuple[str, Cause | None]:
+def _outcome(run: Run, statuses: dict[str, NodeStatus], summary: Summary) -> tuple[RunState, Cause | None]:
     head = statuses.get(run["nodes"][0]) if run["nodes"] else None
     for status in statuses.values():
         if (ending := status["state"]["ending"]) and ending["agreed"]:
@@ -127,15 +144,15 @@ def _outcome(run: Run, statuses: dict[str, NodeStatus], summary: Summary) -> tup
                 why = _supervisor_failure(statuses[why["node"]]) or why  # the node's own status has more detail
             return ending["state"], why
     if head and (why := _supervisor_failure(head)):
-        return "lost", why
+        return RunState.LOST, why
     if any(status["supervised"] and not status["state"]["ending"] for status in statuses.values()):
-        return ("running" if summary["attempts"] else "pending"), None
+        return (RunState.RUNNING if summary["attempts"] else RunState.PENDING), None
     for status in statuses.values():
         if ending := status["state"]["ending"]:
             return ending["state"], ending["cause"]
     advice = "The job may still run. Ask again once the nodes can be reached."
     silent = cause("node_lost", None, "The controller could not ask any node of the run.", advice)
-    return "lost", next(filter(None, map(_supervisor_failure, statuses.values())), silent)
+    return RunState.LOST, next(filter(None, map(_supervisor_failure, statuses.values())), silent)
 
 
 def _supervisor_failure(status: NodeStatus) -> Cause | None:
@@ -152,19 +169,17 @@ def _supervisor_failure(status: NodeStatus) -> Cause | None:
     return cause("supervisor_died", node, f"Muster's supervisor was killed{left}.", advice)
 
 
-def _node_state(status: NodeStatus | None, has_rank: bool, job_state: str) -> str:
+def _participation(status: NodeStatus | None, has_rank: bool, run_state: RunState) -> Participation:
     if status is None:
-        return job_state if has_rank and job_state == "running" else "unknown"
-    node_state = status["state"]
-    if _supervisor_failure(status) or (
-        node_state["ending"] and node_state["ending"]["state"] == "lost" and not node_state["ending"]["agreed"]
-    ):
-        return "lost"
+        return Participation.RUNNING if has_rank and run_state == RunState.RUNNING else Participation.UNKNOWN
+    node_state, ending = status["state"], status["state"]["ending"]
+    if _supervisor_failure(status) or (ending and ending["state"] == RunState.LOST and not ending["agreed"]):
+        return Participation.LOST
     if not has_rank:
-        return "replaced" if node_state["attempt"] else "spare"
-    if node_state["exit_code"] is not None or node_state["ending"]:
-        return "ended"
-    return "running" if node_state["attempt"] else "pending"
+        return Participation.REPLACED if node_state["attempt"] else Participation.SPARE
+    if node_state["exit_code"] is not None or ending:
+        return Participation.ENDED
+    return Participation.RUNNING if node_state["attempt"] else Participation.PENDING
 
 
 def _summary_without_head(run: Run, statuses: dict[str, NodeStatus]) -> Summary:
@@ -175,7 +190,7 @@ def _summary_without_head(run: Run, statuses: dict[str, NodeStatus]) -> Summary:
             seats[rank] = name
     return {
         **first_summary(seats),
-        "state": "running" if attempts else "pending",
+        "state": RunState.RUNNING if attempts else RunState.PENDING,
         "attempts": attempts,
         "transport": combine(statuses[name]["state"]["transport"] if name in statuses else "unknown" for name in seats),
         "started": min(filter(None, (status["state"]["started"] for status in statuses.values())), default=None),

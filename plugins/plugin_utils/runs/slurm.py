@@ -1,6 +1,6 @@
 """Translate the state of a Slurm job into a run's state, its cause and a description."""
 
-from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, SlurmJob, Summary, cause
+from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, RunState, SlurmJob, Summary, cause
 from ...module_utils.slurm.queue import is_active
 
 _WAITS = {
@@ -19,13 +19,13 @@ _WAITS = {
 }
 
 _ENDS = {
-    "CANCELLED": ("stopped", "stopped", "was cancelled", AGAIN),
-    "TIMEOUT": ("stopped", "time_limit", "ran out of time", AGAIN),
-    "DEADLINE": ("stopped", "time_limit", "missed its deadline", AGAIN),
-    "PREEMPTED": ("stopped", "preempted", "had to make way for another", AGAIN),
-    "NODE_FAIL": ("lost", "node_lost", "lost a node", f"`sinfo -R` says which and why. {AGAIN}"),
-    "BOOT_FAIL": ("lost", "node_lost", "got a node that did not boot", AGAIN),
-    "OUT_OF_MEMORY": ("failed", "host_oom", "used more than its memory", "Raise launch_slurm_memory."),
+    "CANCELLED": (RunState.STOPPED, "stopped", "was cancelled", AGAIN),
+    "TIMEOUT": (RunState.STOPPED, "time_limit", "ran out of time", AGAIN),
+    "DEADLINE": (RunState.STOPPED, "time_limit", "missed its deadline", AGAIN),
+    "PREEMPTED": (RunState.STOPPED, "preempted", "had to make way for another", AGAIN),
+    "NODE_FAIL": (RunState.LOST, "node_lost", "lost a node", f"`sinfo -R` says which and why. {AGAIN}"),
+    "BOOT_FAIL": (RunState.LOST, "node_lost", "got a node that did not boot", AGAIN),
+    "OUT_OF_MEMORY": (RunState.FAILED, "host_oom", "used more than its memory", "Raise launch_slurm_memory."),
 }
 
 # The causes that supervisors report when Slurm signals or kills all of a job's processes.
@@ -40,7 +40,7 @@ def describe(job: SlurmJob) -> str:
     return f"{text} ({job['reason']}){meaning}."
 
 
-def outcome(batch: NodeStatus, summary: Summary) -> tuple[str, Cause | None]:
+def outcome(batch: NodeStatus, summary: Summary) -> tuple[RunState, Cause | None]:
     """The state and cause of a run, from the login node's status."""
     job = batch["slurm"]
     assert job
@@ -52,7 +52,7 @@ def outcome(batch: NodeStatus, summary: Summary) -> tuple[str, Cause | None]:
     if best and (best["agreed"] or not batch["supervised"]):
         return best["state"], best["cause"]
     if is_active(job):
-        return ("running" if summary["attempts"] else "pending"), None
+        return (RunState.RUNNING if summary["attempts"] else RunState.PENDING), None
     return _unexplained(job, bool(summary["attempts"]), batch["last_line"])
 
 
@@ -60,7 +60,7 @@ def _id(why: Cause | None) -> str | None:
     return why["id"] if why else None
 
 
-def _ended_by_slurm(job: SlurmJob) -> tuple[str, Cause] | None:
+def _ended_by_slurm(job: SlurmJob) -> tuple[RunState, Cause] | None:
     """The run's state and cause, if it was Slurm that ended the job."""
     if job["state"] not in _ENDS:
         return None
@@ -68,10 +68,10 @@ def _ended_by_slurm(job: SlurmJob) -> tuple[str, Cause] | None:
     return state, cause(cause_id, None, f"Slurm's job {job['job_id']} {what}.", advice)
 
 
-def _unexplained(job: SlurmJob, began: bool, last_line: str) -> tuple[str, Cause]:
+def _unexplained(job: SlurmJob, began: bool, last_line: str) -> tuple[RunState, Cause]:
     """For a job that is over, though no supervisor wrote its end."""
     evidence = last_line or f"Slurm's {describe(job)}"
     advice = f"See sbatch.log, and `sacct -j {job['job_id']}`. The nodes must share muster_home with the login node."
     if began:
-        return "lost", cause("node_lost", None, evidence, advice)
-    return "failed", cause("start_failed", None, evidence, advice)
+        return RunState.LOST, cause("node_lost", None, evidence, advice)
+    return RunState.FAILED, cause("start_failed", None, evidence, advice)

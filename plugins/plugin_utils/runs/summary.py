@@ -5,22 +5,22 @@ from pathlib import Path
 
 from ansible import constants
 
-from ...module_utils.common.run_model import Cause
+from ...module_utils.common.run_model import Cause, RunState
 from ...module_utils.runs.log import readable
 from ..ansible_ext.next_command import next_command, short_path
 from ..text.names import counted, listed
 from ..text.tables import table
 from ..text.units import duration
-from .record import LIVE, Record
+from .record import LIVE, Participation, Record
 from .slurm import describe
 
 _TRANSPORTS = {"ib": "InfiniBand", "roce": "RoCE", "socket": "TCP sockets", "other": "a network plugin"}
 
 
 def color(record: Record) -> str:
-    if record["state"] in ("succeeded", *LIVE):
+    if record["state"] in (RunState.SUCCEEDED, *LIVE):
         return constants.COLOR_OK
-    return constants.COLOR_CHANGED if record["state"] == "stopped" else constants.COLOR_ERROR
+    return constants.COLOR_CHANGED if record["state"] == RunState.STOPPED else constants.COLOR_ERROR
 
 
 def _blame(cause: Cause) -> str:
@@ -31,14 +31,14 @@ def _blame(cause: Cause) -> str:
 def one_line(record: Record) -> str:
     if not (cause := record["cause"]):
         return f"Lost touch with {record['name']}, which is still {record['state']}. See: {_next('status', record)}"
-    state = "was lost" if record["state"] == "lost" else record["state"]
+    state = "was lost" if record["state"] == RunState.LOST else record["state"]
     return f"{record['name']} {state}: {_blame(cause)}: {cause['evidence'].strip().rpartition(chr(10))[2]}"
 
 
 def of_run(record: Record, folder: Path) -> str:
     state, cause = record["state"], record["cause"]
     seats = sum(node["node_rank"] is not None for node in record["nodes"])
-    verb = f"is {state}" if state in LIVE else "was lost" if state == "lost" else state
+    verb = f"is {state}" if state in LIVE else "was lost" if state == RunState.LOST else state
     took = f" after {duration(record['seconds'])}" if record["seconds"] is not None and state not in LIVE else ""
     attempts = f", {counted(record['attempts'], 'attempt')}" if record["attempts"] > 1 else ""
     network = f", NCCL over {_TRANSPORTS[record['transport']]}" if record["transport"] in _TRANSPORTS else ""
@@ -54,7 +54,7 @@ def of_run(record: Record, folder: Path) -> str:
     if record["slurm"] and state in LIVE:
         rows.append(("Slurm", describe(record["slurm"])))
     rows += [("Warning", text) for text in record["warnings"]]
-    if absent := [node["name"] for node in record["nodes"] if node["state"] == "unreachable"]:
+    if absent := [node["name"] for node in record["nodes"] if node["state"] == Participation.UNREACHABLE]:
         rows.append(("Unreachable", listed(absent)))
     if not network and state not in LIVE and record["attempts"] and record["on_gpus"]:
         rows.append(("Transport", "unknown: NCCL did not name its network on every node"))
@@ -90,7 +90,7 @@ def _save_rows(record: Record) -> list[tuple[str, str]]:
 def _next_playbooks(record: Record) -> list[str]:
     if record["state"] in LIVE:
         return ["status", "logs", "stop"]
-    sample = ["sample"] if record["workload"] and record["state"] == "succeeded" else []
+    sample = ["sample"] if record["workload"] and record["state"] == RunState.SUCCEEDED else []
     return [*sample, *(["fetch"] if record["checkpoint"] else [])]
 
 
@@ -116,7 +116,7 @@ def of_runs(records: list[Record]) -> str:
 def _news(record: Record) -> str:
     if record["cause"]:
         return _blame(record["cause"])
-    if record["slurm"] and record["state"] == "pending":
+    if record["slurm"] and record["state"] == RunState.PENDING:
         return describe(record["slurm"])
     return next((node["last_line"] for node in record["nodes"] if node["node_rank"] == 0), "")
 
