@@ -32,7 +32,7 @@ class ActionModule(NodeAction):
             self.say(f"{self.host} has MLNX_OFED or DOCA, so the distribution's RDMA packages are not installed.")
             return {"changed": False}
         # Asking dpkg spares a finished node `apt-get update`, and works in check mode without package lists.
-        listing = self._low_level_execute_command(INSTALLED_PACKAGES)
+        listing = self.shell(INSTALLED_PACKAGES)
         if listing["rc"]:
             raise MusterError(
                 f"{self.host} has no working dpkg, and ofed_install is for Debian and Ubuntu. "

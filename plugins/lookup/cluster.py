@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
+from ..plugin_utils.ansible_ext.inventory_context import is_syntax_check
 from ..plugin_utils.text.names import natural_key
 
 DOCUMENTATION = """
@@ -36,7 +36,7 @@ _list:
 
 class LookupModule(LookupBase):
     def run(self, terms: list[Any], variables: dict[str, Any], **kwargs: Any) -> list[str]:
-        if context.CLIARGS.get("syntax"):
+        if is_syntax_check():
             return ["cluster"]
         members = list(variables["groups"].get("cluster", ()))
         if not members:

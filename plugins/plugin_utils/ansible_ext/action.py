@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import copy
 import functools
 import io
 import json
@@ -27,6 +28,7 @@ from ..config.setup_steps import SetupStep
 from ..config.typos import near_misses
 from ..text.names import listed
 from . import node_bundle
+from .connections import open_connection
 from .play_state import PlayState, temp_path
 
 Result = dict[str, Any]
@@ -199,6 +201,25 @@ class NodeAction(ActionBase):
         """For steps that wait: Ansible's workers outlive a controller that was killed."""
         if os.getppid() != self._parent:
             os._exit(1)
+
+    def for_host(self, host: str) -> "NodeAction":
+        """A copy of this action that calls another host, over a connection of its own and with the same `become`."""
+        host_vars = self.variables["hostvars"][host]
+        other = copy.copy(self)
+        other.host = host
+        other.variables = {name: host_vars[name] for name in host_vars if name.startswith(("ansible_", "muster_"))}
+        other.variables["inventory_hostname"] = host
+        other._templar = self._templar.copy_with_new_env(available_variables=other.variables)
+        other._connection = open_connection(other._templar)
+        if self._connection.become:
+            other._connection.set_become_plugin(self._connection.become)
+        return other
+
+    def shell(self, command: str) -> Result:
+        """Run a shell line on the host, without Python. The result has `rc`, `stdout_lines` and `stderr`."""
+        with self._traced("shell"):
+            result: Result = self._low_level_execute_command(command)
+        return result
 
     def remote_folder(self) -> str:
         """A temporary folder on the host, which goes when the step ends."""

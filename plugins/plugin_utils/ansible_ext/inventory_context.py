@@ -25,6 +25,11 @@ def command_line_playbooks() -> list[str]:
     return list(arguments) if isinstance(arguments, list | tuple) else []
 
 
+def is_syntax_check() -> bool:
+    """Return whether the command has --syntax-check."""
+    return bool(context.CLIARGS.get("syntax"))
+
+
 def inventory_sources() -> list[str]:
     """Return the absolute paths of the files and directories given with -i, or of the default ones."""
     named = context.CLIARGS.get("inventory") or constants.DEFAULT_HOST_LIST

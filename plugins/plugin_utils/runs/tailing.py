@@ -4,7 +4,6 @@ A task for each host would follow only as many as there are forks. So this one o
 in processes of its own, since connection plugins are not made for threads.
 """
 
-import copy
 import multiprocessing
 import os
 import time
@@ -16,7 +15,6 @@ from typing import Any
 from ...module_utils.common.errors import MusterError
 from ...module_utils.operations.control import LogChunk
 from ..ansible_ext.action import NodeAction
-from ..ansible_ext.connections import open_connection
 from .screen import MAX_BYTES, LogFormatter
 
 MAX_READERS = 32
@@ -63,7 +61,7 @@ def follow_all(action: NodeAction, tails: list[Tail], show: Callable[[str, list[
 
 
 def _read(action: NodeAction, tails: list[Tail], out: Connection, parent: int) -> None:
-    actions = {tail.node: _on_host(action, tail.host) for tail in tails}
+    actions = {tail.node: action.for_host(tail.host) for tail in tails}
     while (tails := [tail for tail in tails if not tail.over]) and os.getppid() == parent:
         for tail in tails:
             request = tail.request(MAX_BYTES, most_wait=5 if len(tails) == 1 else 0)
@@ -76,17 +74,3 @@ def _read(action: NodeAction, tails: list[Tail], out: Connection, parent: int) -
                 lines = [f"[no longer followed: {error}]"] if tail.over else []
             out.send((tail.node, lines))
         time.sleep(0.1 if len(tails) == 1 else 1)
-
-
-def _on_host(action: NodeAction, host: str) -> NodeAction:
-    known = action.variables["hostvars"][host]
-    other = copy.copy(action)
-    other.host = host
-    other.variables = {name: known[name] for name in known if name.startswith(("ansible_", "muster_"))} | {
-        "inventory_hostname": host
-    }
-    other._templar = action._templar.copy_with_new_env(available_variables=other.variables)
-    other._connection = open_connection(other._templar)
-    if action._connection.become:
-        other._connection.set_become_plugin(action._connection.become)
-    return other
