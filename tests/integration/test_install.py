@@ -77,6 +77,14 @@ def assert_complete(collection, clone):
     assert not (collection / "tests").exists()
 
 
+def assert_ansible_internals_hold(programs):
+    """Test the private API that Muster uses against this environment's ansible-core. A failure names what changed."""
+    command = [programs / "python", "-m", "pytest", "--noconftest", "-c", os.devnull, "-p", "no:cacheprovider", "-q"]
+    command += [ROOT / "tests/unit/test_ansible_internals.py", "-k", "name_exists or behaviour_holds"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def test_a_clone(lab, clone, tmp_path):
     user = User(lab, tmp_path)
     user.folder = clone
@@ -84,9 +92,10 @@ def test_a_clone(lab, clone, tmp_path):
 
 
 def test_a_wheel_trains_with_the_oldest_ansible(lab, clone, tmp_path, torch_env):
-    install = f"{documented('pip install dist/')} ansible-core=={OLDEST_CORE}"
+    install = f"{documented('pip install dist/')} ansible-core=={OLDEST_CORE} pytest"
     programs, collection = new_environment(tmp_path / "env", sys.executable, clone, documented("pip wheel"), install)
     assert_complete(collection, clone)
+    assert_ansible_internals_hold(programs)
     assert list(collection.parents[2].glob("muster_cluster-*.dist-info/licenses/LICENSE"))
     user = User(lab, tmp_path, programs)
 
@@ -97,9 +106,10 @@ def test_a_wheel_trains_with_the_oldest_ansible(lab, clone, tmp_path, torch_env)
 
 
 def test_a_git_url_with_the_newest_ansible_and_the_oldest_python_on_nodes(lab, clone, tmp_path):
-    install = f"{documented('pip install git').replace('URL', clone.as_uri())} 'ansible-core=={NEWEST_CORE}.*'"
+    install = f"{documented('pip install git').replace('URL', clone.as_uri())} 'ansible-core=={NEWEST_CORE}.*' pytest"
     programs, collection = new_environment(tmp_path / "env", python("3.13"), clone, install)
     assert_complete(collection, clone)
+    assert_ansible_internals_hold(programs)
     user = User(lab, tmp_path, programs)
     user.env |= {"PIP_FIND_LINKS": uv_wheels(), "PIP_NO_INDEX": "1"}
     nodes = {"ansible_python_interpreter": os.fspath(python(OLDEST_NODE_PYTHON)), "muster_home": "~/oldest"}
