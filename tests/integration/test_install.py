@@ -123,6 +123,13 @@ def test_a_git_url_with_the_newest_ansible_and_the_oldest_python_on_nodes(lab, c
     user.play("health")
     assert "node-1" in (user.folder / "runs/health/report.html").read_text()
 
+    # The newest ansible-core starts a `run_once` step on all other hosts if `when:` skips the first.
+    health = {"role": "muster.cluster.health", "when": "inventory_hostname != 'a-skipped-host'"}
+    (tmp_path / "when.yml").write_text(yaml.safe_dump([{"hosts": "all", "gather_facts": False, "roles": [health]}]))
+    hosts = ("-i", "a-skipped-host,", "-i", user.inventory)
+    result = lab.run(["ansible-playbook", tmp_path / "when.yml", *hosts], user.env, user.folder)
+    assert (result.returncode, result.stdout.count("The report is")) == (0, 1), result.stdout
+
 
 def test_a_galaxy_archive(lab, clone, tmp_path):
     user = User(lab, tmp_path)

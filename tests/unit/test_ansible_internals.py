@@ -40,7 +40,13 @@ PUBLIC_ATTRIBUTES = {
     *("_execute_module", "_read_config_data", "_compose", "_set_composite_vars"),
     *("_add_host_to_composed_groups", "_add_host_to_keyed_groups"),
 }
-UNMARKED_ATTRIBUTES = {"get_variable_manager", "get_play", "safe_basedir", "prompt_until"}  # private without a `_`
+UNMARKED_ATTRIBUTES = {
+    "get_variable_manager",
+    "get_play",
+    "get_ds",
+    "safe_basedir",
+    "prompt_until",
+}  # private without a `_`
 NOT_ANSIBLES = {"_exit", "_asdict", "_replace", "_fields"}  # of os and of named tuples
 
 # Each private name, the parameters that we pass to it, and the module of ansible_ext that uses it.
@@ -86,9 +92,9 @@ BEHAVIOURS = {
         "play_state",
         "(temp / 'first').read_text() == (temp / 'second').read_text() != self._task._uuid",
     ),
-    "a templated run_once runs on the first host where it is true": (
-        "play_state",
-        "task_vars['inventory_hostname'] == 'second' and self._task.run_once is True",
+    "a templated run_once is a bool in the worker, and get_ds still shows the keyword": (
+        "run_once",
+        "isinstance(self._task.run_once, bool) and 'run_once' in self._task.get_ds()",
     ),
     "an action plugin is imported once, by the parent of the forked workers": ("action", "IMPORTER == os.getppid()"),
     "a task's timeout is the real-time interval timer": (

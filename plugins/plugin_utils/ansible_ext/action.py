@@ -30,6 +30,7 @@ from ..text.names import listed
 from . import node_bundle
 from .connections import open_connection
 from .play_state import PlayState, temp_path
+from .run_once import enforce_run_once
 
 Result = dict[str, Any]
 
@@ -68,6 +69,7 @@ class NodeAction(ActionBase):
     state = PlayState()
     FIRST_STEP: ClassVar[str | None] = None  # it resets `state`; None for an action that has no state
 
+    @enforce_run_once
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
         self.variables: dict[str, Any] = task_vars or {}
