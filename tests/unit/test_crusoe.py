@@ -198,6 +198,13 @@ def test_the_topology_file_is_found_by_the_gpu(image, gpu, memory, name):
     assert bool(found["warning"]) == (name is None)
 
 
+def test_of_two_topology_files_for_one_gpu_the_fabric_decides(image):
+    folder = image / "etc/crusoe/nccl_topo"
+    for fabric in ("ib", "roce"):
+        (folder / f"z9-sxm-{fabric}-cloud-hypervisor.xml").touch()
+    assert discover(node("NVIDIA Z9"), image)["env"]["NCCL_TOPO_FILE"] == f"{folder}/z9-sxm-ib-cloud-hypervisor.xml"
+
+
 def test_other_images_and_types_without_a_fabric_get_nothing(image):
     assert discover(node(), image / "other") == discover(node(fast=0), image) == {"env": {}, "warning": None}
 

@@ -51,6 +51,7 @@ FAULTS = [
     ("facts/rdma/verbs_error", "no such file", "ib_verbs_library", "fail", "no such file"),
     ("facts/interfaces/1/mtu", 1500, "ipoib_mtu", "warn", "ib0 has MTU 1500; peers have 2044"),
     ("deep/software/stack", "rdma-core 44.0", "ib_software", "warn", "peers have OFED-internal-24.10"),
+    ("deep/software/stack", None, "ib_software", "unknown", "neither OFED nor rdma-core"),
     ("deep/software/missing_tools", ["ib_write_bw"], "ib_software", "warn", "without ib_write_bw"),
     (f"{PORT}/partition_keys", [0x8002], "ib_partition_key", "fail", "mlx5_4 port 1 is in partition 0x0002"),
     (f"{PORT}/partition_keys", [0x0001, 0xFFFF], "ib_partition_key", "warn", "NCCL_IB_PKEY=1"),
@@ -65,6 +66,9 @@ FAULTS = [
     ("facts/gpus/devices/3/processes", [{"pid": 7, "name": "python"}], "gpu_busy", "warn", "GPU 3 is held by python"),
     ("deep/gpus/cuda_library_version", "550.90.07", "gpu_cuda_library", "fail", "libcuda is 550.90.07"),
     ("deep/gpus/cuda_library_version", "595.80", "gpu_cuda_library", "warn", "cuda-compat"),
+    ("deep/gpus/cuda_library_version", None, "gpu_cuda_library", "unknown", "no libcuda.so.1"),
+    ("facts/gpus/devices/3/processes", None, "gpu_busy", "unknown", "did not list processes"),
+    ("facts/limits/shared_memory_bytes", None, "shm_size", "unknown", "cannot be read"),
     ("deep/gpus/open_module", False, "gpu_direct", "warn", "nvidia_peermem"),
     ("deep/kernel", "5.4.0-150-generic", "gpu_direct", "warn", "DMA-BUF"),
     ("deep/gpus/errors", {"xids": "Operation not permitted"}, "gpu_xid", "unknown", "--become"),
@@ -151,6 +155,23 @@ def test_older_nvswitch_systems_are_judged_by_the_service():
         change(node, "deep/gpus/vitals/*/fabric_state", None)
         change(node, "deep/gpus/fabric_manager", state)
     assert verdicts(nodes) == {("node-1", "gpu_fabric_manager"): "fail", ("node-2", "gpu_fabric_manager"): "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"deep/gpus/vitals/*/nvlinks_up": 0}, {"gpu_nvlink": "fail"}),
+        ({"deep/gpus/open_module": False, "deep/gpus/peer_memory_module": True}, {}),
+        ({"deep/gpus/open_module": False, "deep/gpus/module_version": None}, {"gpu_direct": "unknown"}),
+        ({"deep/gpus/vitals/*/fabric_state": None, "deep/gpus/fabric_manager": None}, {}),
+        ({"facts/gpus/error": "GPU is lost"}, {"gpu_driver": "fail"}),
+    ],
+)
+def test_gpu_faults_that_need_no_peer(changes, expected):
+    nodes = cluster(1)
+    for path, value in changes.items():
+        change(nodes["node-0"], path, value)
+    assert {check: verdict for (_, check), verdict in verdicts(nodes).items()} == expected
 
 
 def test_a_live_jobs_processes_do_not_warn():
@@ -333,6 +354,7 @@ def test_checks_are_picked_and_skipped_and_one_that_was_named_is_never_silent():
         ({"health_thresholds": {"ib_error_counters": {"symbol_errors": 1}}}, "Did you mean symbol_error"),
         ({"health_expect": {"gpu_driver_version": 550.90}}, "in quotes"),
         ({"health_xids": {13: "fatal"}}, "replace, reboot"),
+        ({"health_thresholds": {"ib_error_counters": {"symbol_error": "many"}}}, "from 0 up"),
         ({"health_timeout": 0}, "above 0"),
     ],
 )
