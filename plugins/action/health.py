@@ -110,9 +110,9 @@ class ActionModule(NodeAction):
         folder = report_folder(self, "health")
         with writing():
             earlier = history.load(folder)
-            cluster = health.examine(self.state.data.all(), earlier)
-            findings = health.findings_of(cluster, errors)
-            if (records := health.records_of(cluster)) and not self.check_mode:
+            cluster = health.build_cluster(self.state.data.all(), earlier)
+            findings = health.run_health_checks(cluster, errors)
+            if (records := health.history_of(cluster)) and not self.check_mode:
                 history.save(folder, earlier | records)
         if not self.check_mode and any(node.rails and not node.health_data.earlier for node in cluster.nodes):
             self.say("The ports' error counters are recorded, and the next report will judge their growth.")

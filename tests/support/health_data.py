@@ -56,16 +56,16 @@ def cluster(count=4, gpus=8, rails=8, **variables):
 
 def history(nodes, ago=3600):
     """What a report on the nodes as they are now would have kept, had it been made earlier."""
-    earlier = {name: replace(node, asked=(NOW - ago - 1, NOW - ago)) for name, node in nodes.items()}
-    records = health.records_of(health.examine(earlier, {}))
+    earlier = {name: replace(node, call_times=(NOW - ago - 1, NOW - ago)) for name, node in nodes.items()}
+    records = health.history_of(health.build_cluster(earlier, {}))
     for record in records.values():
         for port in record["ports"].values():
             port["counters"] = dict(port["counters"])
     return records
 
 
-def judged(nodes, earlier=None, silent=None):
-    return health.findings_of(health.examine(nodes, earlier or {}), silent or {})
+def judged(nodes, earlier=None, unreachable=None):
+    return health.run_health_checks(health.build_cluster(nodes, earlier or {}), unreachable or {})
 
 
 def _node_data(number, gpus, rails, health_options):

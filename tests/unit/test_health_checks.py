@@ -13,8 +13,8 @@ from support import ROOT, hardware, health_data, shared
 from support.health_data import NOW, cluster, history, judged
 
 
-def alarms(nodes, earlier=None, silent=None):
-    findings = judged(nodes, earlier, silent)
+def alarms(nodes, earlier=None, unreachable=None):
+    findings = judged(nodes, earlier, unreachable)
     found = {
         (name, finding.check): finding for name in findings for finding in findings[name] if finding.verdict != "pass"
     }
@@ -145,7 +145,7 @@ def test_a_missing_adapter_and_a_missing_gpu_are_named_even_between_two_nodes():
 
 def test_a_slow_call_is_not_a_wrong_clock():
     nodes = cluster()
-    nodes["node-1"] = replace(nodes["node-1"], asked=(NOW - 60, NOW + 60))
+    nodes["node-1"] = replace(nodes["node-1"], call_times=(NOW - 60, NOW + 60))
     assert verdicts(nodes) == {}
 
 
@@ -197,7 +197,7 @@ def test_a_report_that_skips_the_counters_leaves_their_growth_for_the_next():
     nodes = cluster(health_checks=["gpu_*"])
     earlier = history(nodes)
     change(nodes["node-2"], f"{PORT}/counters/link_downed", 99)
-    assert health.records_of(health.examine(nodes, earlier)) == earlier
+    assert health.history_of(health.build_cluster(nodes, earlier)) == earlier
 
 
 def test_a_rail_that_goes_down_on_every_node_is_caught_by_the_last_report_or_an_expectation():

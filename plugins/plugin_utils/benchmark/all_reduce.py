@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...module_utils.benchmark.nccl_output import NcclTestsOutput, read_nccl_tests
 from ...module_utils.benchmark.output_common import describe_last_line, first_match
 from ...module_utils.diagnosis.reader import diagnose, first_cause
-from ..checks.model import Outcome
+from ..checks.model import Outcome, Verdict
 from ..reports.measurements import Curve
 from ..text.names import counted, listed
 from ..text.units import figure
@@ -64,12 +64,12 @@ class AllReduceResults:
         names = completed.nodes
         if output["wrong"]:
             advice = "Data is being corrupted. Do not train here: run health.yml for ECC errors, and tell the provider."
-            return JudgedTest(names, fault=Outcome("fail", str(output["reason"]), advice), conclusive=True)
+            return JudgedTest(names, fault=Outcome(Verdict.FAIL, str(output["reason"]), advice), conclusive=True)
         ranks = sum(member["ranks"] for member in completed.test["members"])
         if output["ranks"] not in (ranks, None) and (output["ok"] or output["ranks"] == 1):
             advice = "Use an all_reduce_perf that was built with MPI=1, against the MPI that starts it."
             detail = f"{counted(output['ranks'] or 0, 'rank')} took part, not {ranks}"
-            return JudgedTest(names, fault=Outcome("unknown", detail, advice))
+            return JudgedTest(names, fault=Outcome(Verdict.UNKNOWN, detail, advice))
         if not (busbw := output["busbw"]):
             return JudgedTest(names, fault=completed.not_run or _diagnose_failure(completed, output))
 
@@ -81,7 +81,7 @@ class AllReduceResults:
         needs_rdma = len(names) > 1 and hardware.gpu_count > 0 and hardware.has_rails
         if needs_rdma and on_sockets:
             detail = f"{summary}, since NCCL chose sockets on {listed(on_sockets)}"
-            fault = Outcome("fail", detail, transports[on_sockets[0]]["reason"])
+            fault = Outcome(Verdict.FAIL, detail, transports[on_sockets[0]]["reason"])
             return replace(judged, fault=fault, culprits=on_sockets)
         baseline, expected = self._baselines[hardware], self._expected(completed, output)
         typical, advice = figure(baseline.typical), SLOW_ADVICE[scope(self._check)]
@@ -89,17 +89,17 @@ class AllReduceResults:
             detail = f"{summary}, where peers reach {typical}"
             if expected:
                 detail += f" and {figure(expected)} is expected"
-            return replace(judged, fault=Outcome("fail", detail, advice))
+            return replace(judged, fault=Outcome(Verdict.FAIL, detail, advice))
         if expected and busbw < expected * self._thresholds.published:
             detail = f"about {typical} GB/s, where {ranks} x {hardware.gpu_name} should reach {figure(expected)}"
             if len(names) == len(self._nodes) == 2:
                 detail += "; either end may be at fault"
-            return replace(judged, caveat=Outcome("fail", detail, advice))
+            return replace(judged, caveat=Outcome(Verdict.FAIL, detail, advice))
         if needs_rdma:
             kinds = {transports[name]["transport"] if name in transports else "unknown" for name in names}
             if "unknown" in kinds:
                 detail = f"{summary}, on a network that NCCL did not name"
-                return replace(judged, caveat=Outcome("unknown", detail, SEE_LOGS))
+                return replace(judged, caveat=Outcome(Verdict.UNKNOWN, detail, SEE_LOGS))
             return replace(judged, summary=f"{summary} on {listed(sorted(kinds))}")
         return judged
 
@@ -127,22 +127,26 @@ def _diagnose_failure(completed: CompletedTest, output: NcclTestsOutput) -> Outc
     for name, program in programs:
         if line := first_match(program["output"].splitlines(), *CANNOT_RUN):
             detail = line if len(completed.nodes) == 1 or line.startswith(name) else f"{name} {line}"
-            return Outcome("unknown", detail, "Give the job's environment a torch and a CUDA that suit the driver.")
+            return Outcome(
+                Verdict.UNKNOWN, detail, "Give the job's environment a torch and a CUDA that suit the driver."
+            )
     if not programs or _did_not_start(completed):
         lines = [line for _, program in programs for line in program["output"].splitlines()]
         error = first_match(lines, r"muster-shell: |error while loading|not found|No such file", r"[A-Za-z]{4} ")
         advice = f"This is a problem of MPI, and is no evidence against the links. {SEE_LOGS}"
-        return Outcome("unknown", f"all_reduce_perf did not start: {error or describe_last_line(lines)}", advice)
+        return Outcome(Verdict.UNKNOWN, f"all_reduce_perf did not start: {error or describe_last_line(lines)}", advice)
     programs.sort(key=lambda item: not item[1]["code"])  # programs that failed come before those that were stopped
     causes = [diagnose(program["output"].splitlines(), failed=True) for _, program in programs]
     index = first_cause(causes)
     if causes[index]["id"] != "unknown":
-        return Outcome("fail", f"failed on {programs[index][0]}: {causes[index]['evidence']}", causes[index]["advice"])
+        return Outcome(
+            Verdict.FAIL, f"failed on {programs[index][0]}: {causes[index]['evidence']}", causes[index]["advice"]
+        )
     if any(program["timed_out"] for _, program in programs):
         advice = f"If the network is only slow, raise benchmark_timeout or lower benchmark_max_size. {SEE_LOGS}"
-        return Outcome("fail", "did not end within benchmark_timeout", advice)
+        return Outcome(Verdict.FAIL, "did not end within benchmark_timeout", advice)
     error = causes[0]["evidence"] if completed.test["kind"] == "torch" else output["reason"]
-    return Outcome("fail", f"failed on {programs[0][0]}: {error}", SEE_LOGS)
+    return Outcome(Verdict.FAIL, f"failed on {programs[0][0]}: {error}", SEE_LOGS)
 
 
 def _did_not_start(completed: CompletedTest) -> bool:

@@ -8,7 +8,7 @@ from ...module_utils.benchmark.model import ProgramResult
 from ...module_utils.benchmark.output_common import first_match
 from ...module_utils.benchmark.perftest import BANDWIDTH, GPU_MODE, HOST_MODE, LATENCY, LATENCY_MODE
 from ...module_utils.benchmark.perftest_output import NOTHING_ARRIVED, read_perftest
-from ..checks.model import Finding, Outcome
+from ..checks.model import Finding, Outcome, Verdict
 from ..reports.measurements import RailMeasurement
 from ..reports.report import worst
 from ..text.units import figure
@@ -25,7 +25,7 @@ CHECK_GPUDIRECT = "Load nvidia-peermem, or use a driver and a perftest with DMA-
 CHECK_COMMON = "No single link explains it. Look at what all share: switches, PCIe settings, MTU, benchmark_bw_args."
 CHECK_LATENCY = "That is normal for RoCE across several switches. If it is here, raise benchmark_thresholds.latency_us."
 _ALL_RAILS = "all rails"
-_NO_RESULT = Outcome("unknown", "not measured", SEE_LOGS)
+_NO_RESULT = Outcome(Verdict.UNKNOWN, "not measured", SEE_LOGS)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ class RailResults:
                 if not (rail := node.rails.get(index)):
                     continue
                 outcomes = {BANDWIDTH: bandwidth.get(name) or _untested(node, rail)}
-                if name in latency and (name in best_latency or outcomes[BANDWIDTH].verdict in ("pass", "warn")):
+                if name in latency and (
+                    name in best_latency or outcomes[BANDWIDTH].verdict in (Verdict.PASS, Verdict.WARN)
+                ):
                     outcomes[LATENCY] = latency[name]
                 best, lowest = best_bandwidth.get(name), best_latency.get(name)
                 measurement: RailMeasurement = {
@@ -122,14 +124,14 @@ class RailResults:
         if value < baseline.minimum:
             detail = f"{judged.summary}, where peers reach {typical} and the link should carry {rate:g}"
             if link_is_healthy:
-                return replace(judged, fault=Outcome("fail", f"{detail}; host memory reaches that", CHECK_PCIE))
+                return replace(judged, fault=Outcome(Verdict.FAIL, f"{detail}; host memory reaches that", CHECK_PCIE))
             port_rates = {name: rail.port["rate_gbps"] or rate for name, rail in self._rails(completed).items()}
             culprits = tuple(name for name, port_rate in port_rates.items() if port_rate < rate)
             detail += "".join(f"; the port of {name} runs at {port_rates[name]:g}" for name in culprits)
-            return replace(judged, fault=Outcome("fail", detail, CHECK_CABLE), culprits=culprits)
+            return replace(judged, fault=Outcome(Verdict.FAIL, detail, CHECK_CABLE), culprits=culprits)
         if gpu.fault:
             detail = f"{judged.summary}, but the test in GPU memory {gpu.fault.detail}"
-            return replace(judged, fault=Outcome("warn", detail, CHECK_GPUDIRECT))
+            return replace(judged, fault=Outcome(Verdict.WARN, detail, CHECK_GPUDIRECT))
         if baseline.all_below_expected and value < required:
             # One process that writes from host memory may not fill a fast link, and that is no fault of the link.
             limited_by_host = link_is_healthy or (not gpu.value and baseline.typical >= rate / 2)
@@ -137,7 +139,7 @@ class RailResults:
             if len(self._nodes) == 2:
                 detail += "; either end may be at fault"
             advice = CHECK_PCIE if link_is_healthy else CHECK_COMMON
-            return replace(judged, caveat=Outcome("warn" if limited_by_host else "fail", detail, advice))
+            return replace(judged, caveat=Outcome(Verdict.WARN if limited_by_host else Verdict.FAIL, detail, advice))
         return judged
 
     def _judge_latency(self, completed: CompletedTest, measurement: PerftestMeasurement) -> JudgedTest:
@@ -151,10 +153,12 @@ class RailResults:
             return judged
         # Each switch on the path adds latency, so a pair must exceed both the limit and twice its peers' latency.
         if latency > 2 / baseline.typical:
-            return replace(judged, fault=Outcome("warn", f"{judged.summary}, where peers take {typical}", CHECK_CABLE))
+            return replace(
+                judged, fault=Outcome(Verdict.WARN, f"{judged.summary}, where peers take {typical}", CHECK_CABLE)
+            )
         if baseline.all_below_expected:
             detail = f"{_ALL_RAILS} take about {typical} us, above {limit:g}"
-            return replace(judged, caveat=Outcome("warn", detail, CHECK_LATENCY))
+            return replace(judged, caveat=Outcome(Verdict.WARN, detail, CHECK_LATENCY))
         return judged
 
 
@@ -185,28 +189,30 @@ def _measurement(completed: CompletedTest, mode: str) -> PerftestMeasurement:
 def _diagnose_failure(programs: dict[str, ProgramResult], sender: str) -> Outcome:
     for name, program in programs.items():
         if line := first_match(program["output"].splitlines(), LINK_FAILURE):
-            return Outcome("fail", f"failed on {name}: {line}", CHECK_CABLE)
+            return Outcome(Verdict.FAIL, f"failed on {name}: {line}", CHECK_CABLE)
     reasons = {name: read_perftest(program["output"])["reason"] for name, program in programs.items()}
     if reasons.get(sender) == NOTHING_ARRIVED:
-        return Outcome("fail", f"the ends connected, but no message from {sender} arrived", CHECK_CABLE)
+        return Outcome(Verdict.FAIL, f"the ends connected, but no message from {sender} arrived", CHECK_CABLE)
     if len(programs) == 2 and any(program["timed_out"] for program in programs.values()):
         # A stall counts against the link only after both ends have exchanged their addresses.
         connected = all("remote address" in program["output"] for program in programs.values())
         detail = "did not end within benchmark_timeout"
-        return Outcome("fail", detail, CHECK_CABLE) if connected else Outcome("unknown", detail, SEE_LOGS)
+        return Outcome(Verdict.FAIL, detail, CHECK_CABLE) if connected else Outcome(Verdict.UNKNOWN, detail, SEE_LOGS)
     # Report the end that failed. If both did, report the server, since its exit makes the client fail.
     name = min(programs, key=lambda name: (not programs[name]["code"], name == sender))
     advice = f"This is a limit of the tool or the host, and is no evidence against the link. {SEE_LOGS}"
-    return Outcome("unknown", f"could not run on {name}: {reasons[name]}", advice)
+    return Outcome(Verdict.UNKNOWN, f"could not run on {name}: {reasons[name]}", advice)
 
 
 def _untested(node: BenchmarkNode, rail: Rail) -> Outcome:
     if not is_usable(rail):
         advice = "Run health.yml, which tells why a port is not active."
-        return Outcome("fail", f"the port is {rail.port['state']}", advice)
+        return Outcome(Verdict.FAIL, f"the port is {rail.port['state']}", advice)
     if reason := node.unavailable.get("perftest"):
-        return Outcome("unknown", f"{_ALL_RAILS} untested: {reason}", "Install perftest, as ofed_install=true does.")
-    return Outcome("unknown", "no other node can test this rail", "Run with two or more healthy nodes.")
+        return Outcome(
+            Verdict.UNKNOWN, f"{_ALL_RAILS} untested: {reason}", "Install perftest, as ofed_install=true does."
+        )
+    return Outcome(Verdict.UNKNOWN, "no other node can test this rail", "Run with two or more healthy nodes.")
 
 
 def _finding(check: str, outcome: Outcome, rail: Rail) -> Finding:

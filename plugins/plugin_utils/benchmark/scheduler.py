@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ...module_utils.benchmark.model import TestCase, TestKind, TestResult
 from ...module_utils.benchmark.perftest import BANDWIDTH
-from ..checks.model import Finding, Outcome
+from ..checks.model import Finding, Outcome, Verdict
 from ..reports.measurements import Measurements
 from ..topology.rails import port_name
 from . import pairing
@@ -68,9 +68,9 @@ class BenchmarkScheduler:
                 findings[name].append(outcome.of(check))
 
         advice = "Fix that or leave the node out, and run the benchmark again."
-        add("reachable", {name: Outcome("fail", error, advice) for name, error in self.lost.items()})
+        add("reachable", {name: Outcome(Verdict.FAIL, error, advice) for name, error in self.lost.items()})
         for node in self._reachable():
-            if node.driver and node.driver.verdict == "fail":
+            if node.driver and node.driver.verdict == Verdict.FAIL:
                 add("gpu_driver", {node.name: node.driver})
         add("peer_connection", judge_pairs(list(self._connection_tests())))
         if "perftest" in self.options.tests:
@@ -86,10 +86,10 @@ class BenchmarkScheduler:
                 explained = {*outcomes, *_failed(findings), *_untestable(findings, kind)}
                 add(check, {name: outcome for name, outcome in self._untested(check) if name not in explained})
                 measurements["curves"] += results.curves
-        nothing = Outcome("unknown", "none of the tests applies here", "A test needs two nodes, or two GPUs.")
+        nothing = Outcome(Verdict.UNKNOWN, "none of the tests applies here", "A test needs two nodes, or two GPUs.")
         add("measured", {name: nothing for name in findings if not findings[name]})
         for name in self.lost:  # the lost connection already explains its unknown checks
-            findings[name] = [finding for finding in findings[name] if finding.verdict != "unknown"]
+            findings[name] = [finding for finding in findings[name] if finding.verdict != Verdict.UNKNOWN]
         return {name: list(dict.fromkeys(findings[name])) for name in findings}, measurements
 
     def _first_round(self) -> Iterator[ScheduledTest]:
@@ -147,10 +147,10 @@ class BenchmarkScheduler:
             if not self._applies(check, node):
                 continue
             if reason := node.unavailable.get(ALL_REDUCE_CHECKS[check]):
-                yield node.name, Outcome("unknown", reason, "Fix that, or leave the test out of benchmark_tests.")
+                yield node.name, Outcome(Verdict.UNKNOWN, reason, "Fix that, or leave the test out of benchmark_tests.")
             else:
                 reason = f"no other healthy node is like this one, with {node.gpu_count} GPUs"
-                yield node.name, Outcome("unknown", reason, "Run health.yml, which compares the nodes' hardware.")
+                yield node.name, Outcome(Verdict.UNKNOWN, reason, "Run health.yml, which compares the nodes' hardware.")
 
     def _nodes_by_rail(self) -> dict[int, list[str]]:
         if "perftest" not in self.options.tests:
@@ -169,7 +169,9 @@ class BenchmarkScheduler:
             most[node.gpu_name, node.gpu_count] = max(most[node.gpu_name, node.gpu_count], len(node.rails))
         advice = "Run health.yml, which compares the nodes' adapters."
         return {
-            node.name: Outcome("warn", f"it has {len(node.rails)} of the {expected} rails that a peer has", advice)
+            node.name: Outcome(
+                Verdict.WARN, f"it has {len(node.rails)} of the {expected} rails that a peer has", advice
+            )
             for node in self._reachable()
             if len(node.rails) < (expected := most[node.gpu_name, node.gpu_count])
         }
@@ -185,7 +187,9 @@ class BenchmarkScheduler:
         advice = "Check the node's fabric_address and its link, and let the nodes reach each other on all TCP ports."
         for completed in (*self.completed[BANDWIDTH], *self.completed["torch_pair"]):
             if not completed.node_error:
-                fault = Outcome("fail", completed.connection_error, advice) if completed.connection_error else None
+                fault = (
+                    Outcome(Verdict.FAIL, completed.connection_error, advice) if completed.connection_error else None
+                )
                 yield JudgedTest(completed.nodes, summary="connected", fault=fault)
 
     def _rail_test(self, index: int, names: Sequence[str]) -> ScheduledTest:
@@ -225,7 +229,7 @@ def _message_sizes(limit: int) -> list[int]:
 
 
 def _failed(findings: Findings) -> set[str]:
-    return {name for name in findings if any(finding.verdict == "fail" for finding in findings[name])}
+    return {name for name in findings if any(finding.verdict == Verdict.FAIL for finding in findings[name])}
 
 
 def _untestable(findings: Findings, kind: TestKind) -> set[str]:
@@ -234,7 +238,7 @@ def _untestable(findings: Findings, kind: TestKind) -> set[str]:
     return {
         name
         for name in findings
-        if any(finding.check in checks and finding.verdict == "unknown" for finding in findings[name])
+        if any(finding.check in checks and finding.verdict == Verdict.UNKNOWN for finding in findings[name])
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ...module_utils.benchmark.model import TestCase, TestResult
-from ..checks.model import Outcome
+from ..checks.model import Outcome, Verdict
 from ..reports.report import WORST_FIRST
 from ..text.names import listed
 from .pairing import PairingStatus, PairResult, classify
@@ -47,7 +47,7 @@ class CompletedTest:
     @property
     def not_run(self) -> Outcome | None:
         if error := self.node_error or self.connection_error:
-            return Outcome("unknown", f"not tested ({error})", "Fix that, and run the benchmark again.")
+            return Outcome(Verdict.UNKNOWN, f"not tested ({error})", "Fix that, and run the benchmark again.")
         return None
 
 
@@ -102,15 +102,15 @@ def judge_pairs(tests: Sequence[JudgedTest]) -> dict[str, Outcome]:
 
 def _judge_cleared(partnered: list[tuple[str, JudgedTest]], status: dict[str, PairingStatus]) -> Outcome:
     for partner, test in partnered:
-        if test.fault and test.fault.verdict == "fail" and status[partner] is PairingStatus.CLEARED:
+        if test.fault and test.fault.verdict == Verdict.FAIL and status[partner] is PairingStatus.CLEARED:
             detail = f"with {partner}, {test.fault.detail}"
             if test.conclusive:
                 return replace(test.fault, detail=detail)
             advice = "Run the benchmark again. If the same pair does badly, look at the switches between the two."
-            return Outcome("warn", f"{detail}; both did well in another test", advice)
+            return Outcome(Verdict.WARN, f"{detail}; both did well in another test", advice)
     passed = [(partner, test) for partner, test in partnered if not test.fault]
     partner, best = max(passed, key=lambda item: item[1].value or 0)
-    return best.caveat or Outcome("pass", f"{best.summary} with {partner}")
+    return best.caveat or Outcome(Verdict.PASS, f"{best.summary} with {partner}")
 
 
 def _judge_suspect(node: str, partnered: list[tuple[str, JudgedTest]], status: dict[str, PairingStatus]) -> Outcome:
@@ -124,8 +124,8 @@ def _judge_suspect(node: str, partnered: list[tuple[str, JudgedTest]], status: d
         return replace(fault, detail=f"{fault.detail}; tried with {listed(partners)}, which did well otherwise")
     partners_are_faulty = all(status[partner] is PairingStatus.FAULTY for partner in partners)
     if partners_are_faulty or (test.culprits and node not in test.culprits):
-        return Outcome("unknown", f"tested only with {listed(partners)}, at fault", RETRY_WITH_HEALTHY)
-    if test.culprits or fault.verdict == "unknown":
+        return Outcome(Verdict.UNKNOWN, f"tested only with {listed(partners)}, at fault", RETRY_WITH_HEALTHY)
+    if test.culprits or fault.verdict == Verdict.UNKNOWN:
         return fault
     return replace(fault, detail=f"{fault.detail}; tried with {listed(partners)}, and either end may be at fault")
 
@@ -133,6 +133,6 @@ def _judge_suspect(node: str, partnered: list[tuple[str, JudgedTest]], status: d
 def judge_group(tests: Sequence[JudgedTest]) -> dict[str, Outcome]:
     """Judge one node or one group that was tested once or twice. Healthy nodes vary, so a repeat replaces the first."""
     test = next((test for test in tests if test.conclusive), tests[-1])
-    outcome = test.fault or test.caveat or Outcome("pass", test.summary)
-    bystander = Outcome("unknown", f"tested with {listed(test.culprits)}, at fault", RETRY_WITH_HEALTHY)
+    outcome = test.fault or test.caveat or Outcome(Verdict.PASS, test.summary)
+    bystander = Outcome(Verdict.UNKNOWN, f"tested with {listed(test.culprits)}, at fault", RETRY_WITH_HEALTHY)
     return {node: bystander if test.culprits and node not in test.culprits else outcome for node in test.nodes}

@@ -8,7 +8,7 @@ from ...module_utils.probe.facts import Port
 from ..text.names import listed
 from ..topology.rails import is_active, port_name
 from ..topology.subnets import IPOIB
-from .model import CheckedNode, Cluster, Outcome, most_common_by_kind
+from .model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
 from .pcie import PcieLink, check_widths, widest
 from .rdma import describe_port
 from .versions import Version
@@ -21,15 +21,17 @@ def software(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not node.rails or not (installed := node.deep["software"]):
         return None
     if not (stack := _stack(node)):
-        return Outcome("unknown", "found neither OFED nor rdma-core's verbs library", f"Install rdma-core. {INSTALL}")
+        return Outcome(
+            Verdict.UNKNOWN, "found neither OFED nor rdma-core's verbs library", f"Install rdma-core. {INSTALL}"
+        )
     if (most_common := cluster.most_common(_stack)) and stack != most_common:
-        return Outcome("warn", f"{stack.text}; peers have {most_common.text}", "Give all nodes the same image.")
+        return Outcome(Verdict.WARN, f"{stack.text}; peers have {most_common.text}", "Give all nodes the same image.")
     missing = installed["missing_tools"]
     detail = stack.text + (f", without {listed(missing)}" if missing else ", with its tools")
     # Jobs need none of the tools, so an image that omits the same ones on all nodes passes.
     if {"ibstat", "ibv_devinfo"} <= {*missing} or len(missing) > min(cluster.count_by(_missing_count)):
-        return Outcome("warn", detail, f"Jobs run without these tools, but finding a fault needs them. {INSTALL}")
-    return Outcome("pass", detail)
+        return Outcome(Verdict.WARN, detail, f"Jobs run without these tools, but finding a fault needs them. {INSTALL}")
+    return Outcome(Verdict.PASS, detail)
 
 
 def firmware(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -40,7 +42,7 @@ def firmware(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         if mismatches := [
             f"{name} has {version.text}" for name, _, version in adapters if not version.is_within(series)
         ]:
-            return Outcome("fail", f"{listed(mismatches, 4)}; you expect {series}", advice)
+            return Outcome(Verdict.FAIL, f"{listed(mismatches, 4)}; you expect {series}", advice)
     else:
         most_common = cluster.cached(_common_firmware)
         outliers = [
@@ -52,8 +54,8 @@ def firmware(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             mismatches = [
                 f"{name} has {version.text} where others have {others.text}" for name, version, others in outliers
             ]
-            return Outcome("warn", listed(mismatches, 4), advice)
-    return Outcome("pass", f"firmware {listed(sorted({version.text for _, _, version in adapters}))}")
+            return Outcome(Verdict.WARN, listed(mismatches, 4), advice)
+    return Outcome(Verdict.PASS, f"firmware {listed(sorted({version.text for _, _, version in adapters}))}")
 
 
 def partition_key(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -69,14 +71,14 @@ def partition_key(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if isolated:
         advice = "Nodes in different partitions cannot exchange data. Have the provider put them all in one."
         majority, count = holders.most_common(1)[0]
-        return Outcome("fail", f"{listed(isolated, 3)}; {count} of {nodes} nodes are in {majority:#06x}", advice)
+        return Outcome(Verdict.FAIL, f"{listed(isolated, 3)}; {count} of {nodes} nodes are in {majority:#06x}", advice)
     for port, keys in tables:
         full = [index for index, key in enumerate(keys) if key & FULL_MEMBER and key & PARTITION]
         if not keys[0] & FULL_MEMBER:
             detail = f"{describe_port(port)} is a limited member of partition {keys[0]:#06x}"
             fix = f"Set NCCL_IB_PKEY={full[0]} in launch_env." if full else "Ask the provider for full membership."
-            return Outcome("warn", detail, f"Two limited members cannot exchange data. {fix}")
-    return Outcome("pass", f"partition {listed(sorted({f'{keys[0] & PARTITION:#06x}' for _, keys in tables}))}")
+            return Outcome(Verdict.WARN, detail, f"Two limited members cannot exchange data. {fix}")
+    return Outcome(Verdict.PASS, f"partition {listed(sorted({f'{keys[0] & PARTITION:#06x}' for _, keys in tables}))}")
 
 
 def pcie_width(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -92,11 +94,11 @@ def ipoib_mtu(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         f"{name} has MTU {mtu}" for name, mtu in mtus.items() if mtu not in ([expected] if expected else most_common)
     ]:
         return Outcome(
-            "fail" if expected else "warn",
+            Verdict.FAIL if expected else Verdict.WARN,
             f"{listed(mismatches, 4)}; {f'you expect {expected}' if expected else f'peers have {listed(most_common)}'}",
             "Give all nodes the same MTU, and the same mode in /sys/class/net/*/mode.",
         )
-    return Outcome("pass", f"MTU {listed(_mtu_values(node) or ())}")
+    return Outcome(Verdict.PASS, f"MTU {listed(_mtu_values(node) or ())}")
 
 
 def _details(node: CheckedNode) -> Iterator[tuple[Port, PortDetail]]:

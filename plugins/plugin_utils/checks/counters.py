@@ -24,14 +24,14 @@ class CounterLimit(NamedTuple):
 
 # The rates are those of NVIDIA's NVSentinel.
 COUNTER_LIMITS = {
-    "symbol_error": CounterLimit(120, "fail", ceiling=0xFFFF),
-    "local_link_integrity_errors": CounterLimit(0, "fail"),
-    "excessive_buffer_overrun_errors": CounterLimit(0, "fail"),
-    "link_error_recovery": CounterLimit(5 * 60, "warn", 60, 0xFF),
-    "port_rcv_errors": CounterLimit(10 * HOUR, "warn", 1, 0xFFFF),
-    "port_xmit_discards": CounterLimit(100 * HOUR, "warn", 1, 0xFFFF),
-    "local_ack_timeout_err": CounterLimit(HOUR, "warn", 1),
-    "rnr_nak_retry_err": CounterLimit(0, "warn"),  # a slow receiver also causes these, so they only warn
+    "symbol_error": CounterLimit(120, Verdict.FAIL, ceiling=0xFFFF),
+    "local_link_integrity_errors": CounterLimit(0, Verdict.FAIL),
+    "excessive_buffer_overrun_errors": CounterLimit(0, Verdict.FAIL),
+    "link_error_recovery": CounterLimit(5 * 60, Verdict.WARN, 60, 0xFF),
+    "port_rcv_errors": CounterLimit(10 * HOUR, Verdict.WARN, 1, 0xFFFF),
+    "port_xmit_discards": CounterLimit(100 * HOUR, Verdict.WARN, 1, 0xFFFF),
+    "local_ack_timeout_err": CounterLimit(HOUR, Verdict.WARN, 1),
+    "rnr_nak_retry_err": CounterLimit(0, Verdict.WARN),  # a slow receiver also causes these, so they only warn
 }
 
 
@@ -44,7 +44,7 @@ def flaps(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if bad := [
         f"{describe_port(port, node)} went down {counted(gain, 'time')}" for port, gain in growth if gain > allowed
     ]:
-        return Outcome("fail", f"{listed(bad, 4)} {since}", CABLE)
+        return Outcome(Verdict.FAIL, f"{listed(bad, 4)} {since}", CABLE)
     # A rail that is down or slow on every node looks like a spare. Only the previous report shows otherwise.
     lost = {name for name, port in earlier["ports"].items() if port["in_use"]}
     lost -= {port_name(rail.port) for rail in node.rails}
@@ -52,30 +52,32 @@ def flaps(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         ports = {port_name(port): port for port in all_ports(node.facts)}
         changes = [f"{name} is {_describe_change(ports.get(name))}" for name in sorted(lost)]
         return Outcome(
-            "warn",
+            Verdict.WARN,
             f"{listed(changes, 4)}, but was on the compute fabric at the last report",
             "If all nodes say so, have that rail's switch checked. To make this a failure, set health_expect.",
         )
-    return Outcome("pass", f"{counted(sum(gain for _, gain in growth), 'flap')} {since}") if growth else None
+    return Outcome(Verdict.PASS, f"{counted(sum(gain for _, gain in growth), 'flap')} {since}") if growth else None
 
 
 def errors(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     ports = [rail.port for rail in node.rails if is_active(rail.port)]
     unread = [port for port in ports if not node.deep["ports"][port_name(port)]["counters"]]
-    excess: dict[Verdict, list[str]] = {"fail": [], "warn": []}
+    excess: dict[Verdict, list[str]] = {Verdict.FAIL: [], Verdict.WARN: []}
     growth = [row for row in _growth(node) if row[1] in COUNTER_LIMITS]
     for port, name, gain, total in growth:
         rule = COUNTER_LIMITS[name]
         per_hour = node.expected.get("ib_error_counters", {}).get(name, rule.per_hour)
         if gain > per_hour * max(_elapsed(node), rule.window) / HOUR or (gain and total == rule.ceiling):
             excess[rule.verdict].append(f"{describe_port(port, node)} gained {gain} {name}")
-    if problems := [*excess["fail"], *excess["warn"]]:
+    if problems := [*excess[Verdict.FAIL], *excess[Verdict.WARN]]:
         detail = f"{listed(problems, 4)} in the {duration(_elapsed(node))} since the last report"
-        return Outcome("fail" if excess["fail"] else "warn", detail, CABLE)
+        return Outcome(Verdict.FAIL if excess[Verdict.FAIL] else Verdict.WARN, detail, CABLE)
     if unread:
         advice = "Virtual functions often have none. Ask the provider for the switch's counters."
-        return Outcome("unknown", f"sysfs gives no error counters for {listed(map(describe_port, unread), 3)}", advice)
-    return Outcome("pass", "error counters are within their limits") if growth else None
+        return Outcome(
+            Verdict.UNKNOWN, f"sysfs gives no error counters for {listed(map(describe_port, unread), 3)}", advice
+        )
+    return Outcome(Verdict.PASS, "error counters are within their limits") if growth else None
 
 
 def _growth(node: CheckedNode) -> Iterator[tuple[Port, str, int, int]]:
@@ -90,7 +92,7 @@ def _growth(node: CheckedNode) -> Iterator[tuple[Port, str, int, int]]:
 
 def _elapsed(node: CheckedNode) -> float:
     earlier = node.health_data.earlier
-    return max(node.health_data.asked[1] - earlier["time"], 0) if earlier else 0
+    return max(node.health_data.call_times[1] - earlier["time"], 0) if earlier else 0
 
 
 def _describe_change(port: Port | None) -> str:

@@ -12,10 +12,10 @@ from .pcie import PcieLink, check_widths, widest
 RESET = "Reset the GPU with `nvidia-smi -r`, or reboot."
 # NVML's clock event reasons. Idle, power cap and user-set clocks are not faults.
 SLOWDOWNS: dict[int, tuple[Verdict, str]] = {
-    0x40: ("fail", "its hardware's heat protection"),
-    0x80: ("fail", "the power supply's brake"),
-    0x20: ("warn", "the driver's heat protection"),
-    0x08: ("warn", "a hardware slowdown"),
+    0x40: (Verdict.FAIL, "its hardware's heat protection"),
+    0x80: (Verdict.FAIL, "the power supply's brake"),
+    0x20: (Verdict.WARN, "the driver's heat protection"),
+    0x08: (Verdict.WARN, "a hardware slowdown"),
 }
 
 
@@ -29,12 +29,12 @@ def count(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if len(gpu_facts["devices"]) < (wanted := node.expected.get("gpu_count", most_common)):
         source = "you expect" if "gpu_count" in node.expected else "peers have"
         return Outcome(
-            "fail",
+            Verdict.FAIL,
             f"the node has {counted(len(gpu_facts['devices']), 'NVIDIA GPU')}; {source} {wanted}",
             "Look for Xid 79 in `dmesg` and power-cycle the node. If it was built so, set gpu_count for this host.",
         )
     if gpu_facts["devices"] and not overridden:
-        return Outcome("pass", f"the node has {counted(len(gpu_facts['devices']), 'NVIDIA GPU')}")
+        return Outcome(Verdict.PASS, f"the node has {counted(len(gpu_facts['devices']), 'NVIDIA GPU')}")
     return gpus.count(node, cluster)
 
 
@@ -47,10 +47,12 @@ def busy(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         if not gpu["processes"] or any(str(process["pid"]) not in jobs for process in gpu["processes"])
     ]
     outcome = gpus.busy(replace(node, facts={**node.facts, "gpus": {**gpu_facts, "devices": others}}), cluster)
-    if outcome and outcome.verdict == "fail":
-        return Outcome("warn", outcome.detail, "If they are left over from a job, end them: they would block a launch.")
-    if jobs and (outcome is None or outcome.verdict == "pass"):
-        return Outcome("pass", f"in use by {listed(sorted(set(jobs.values())))}")
+    if outcome and outcome.verdict == Verdict.FAIL:
+        return Outcome(
+            Verdict.WARN, outcome.detail, "If they are left over from a job, end them: they would block a launch."
+        )
+    if jobs and (outcome is None or outcome.verdict == Verdict.PASS):
+        return Outcome(Verdict.PASS, f"in use by {listed(sorted(set(jobs.values())))}")
     return outcome
 
 
@@ -58,27 +60,29 @@ def ecc(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     devices = vitals(node)
     if bad := [f"GPU {gpu['index']} has {errors}" for gpu in devices if (errors := gpu["ecc_uncorrected"])]:
         advice = f"{RESET} If errors return, have it replaced."
-        return Outcome("fail", f"{listed(bad, 16)} uncorrected memory errors since the driver was loaded", advice)
+        return Outcome(Verdict.FAIL, f"{listed(bad, 16)} uncorrected memory errors since the driver was loaded", advice)
     limit = node.expected["gpu_ecc"]
     if worn := [f"GPU {gpu['index']} has {errors}" for gpu in devices if (errors := gpu["ecc_corrected"] or 0) > limit]:
         advice = "No data was harmed, but the memory is wearing. Report it to the provider."
-        return Outcome("warn", f"{listed(worn, 16)} corrected memory errors since the driver was loaded", advice)
+        return Outcome(Verdict.WARN, f"{listed(worn, 16)} corrected memory errors since the driver was loaded", advice)
     if (off := [gpu["index"] for gpu in devices if gpu["ecc_enabled"] is False]) and cluster.count_by(_has_ecc)[True]:
         return Outcome(
-            "warn", f"ECC is off on GPU {listed(off, 8)}, but on elsewhere", "Run `nvidia-smi -e 1`; reboot."
+            Verdict.WARN, f"ECC is off on GPU {listed(off, 8)}, but on elsewhere", "Run `nvidia-smi -e 1`; reboot."
         )
-    passed = Outcome("pass", "no uncorrected memory errors") if _has_ecc(node) else None
+    passed = Outcome(Verdict.PASS, "no uncorrected memory errors") if _has_ecc(node) else None
     return query_error(node, "basics") or passed
 
 
 def remapped_rows(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     devices = vitals(node)
     if failed := [gpu["index"] for gpu in devices if gpu["remap_failed"]]:
-        return Outcome("fail", f"GPU {listed(failed, 8)} could not remap a bad memory row", "Have the GPU replaced.")
+        return Outcome(
+            Verdict.FAIL, f"GPU {listed(failed, 8)} could not remap a bad memory row", "Have the GPU replaced."
+        )
     if pending := [gpu["index"] for gpu in devices if gpu["remap_pending"] or gpu["retirement_pending"]]:
-        return Outcome("fail", f"GPU {listed(pending, 8)} has bad memory that stays in use until a reset", RESET)
+        return Outcome(Verdict.FAIL, f"GPU {listed(pending, 8)} has bad memory that stays in use until a reset", RESET)
     if devices and all(gpu["remap_pending"] is False or gpu["retirement_pending"] is False for gpu in devices):
-        return Outcome("pass", "no bad memory is in use")
+        return Outcome(Verdict.PASS, "no bad memory is in use")
     return query_error(node, "rows")
 
 
@@ -92,7 +96,7 @@ def throttling(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         advice = "The slowest GPU slows the whole job. Have the node's cooling and power checked."
         return Outcome(min(slowed)[0], listed((detail for _, detail in sorted(slowed)), 4), advice)
     known = any(gpu["slowdown_reasons"] is not None for gpu in vitals(node))
-    return query_error(node, "slowdown") or (Outcome("pass", "not slowed by heat or power") if known else None)
+    return query_error(node, "slowdown") or (Outcome(Verdict.PASS, "not slowed by heat or power") if known else None)
 
 
 def nvlink(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -106,11 +110,11 @@ def nvlink(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     advice = "Check Fabric Manager and reboot. If links stay down, have the node replaced."
     if short := [f"GPU {index} has {counted(up, 'NVLink')} up" for index, up in links.items() if up < wanted]:
         source = "you expect" if "gpu_nvlink" in node.expected else "others have"
-        return Outcome("fail", f"{listed(short, 4)}; {source} {wanted}", advice)
+        return Outcome(Verdict.FAIL, f"{listed(short, 4)}; {source} {wanted}", advice)
     if any(links.values()):
-        return Outcome("pass", f"{listed(sorted(set(links.values())))} NVLinks up on each GPU")
+        return Outcome(Verdict.PASS, f"{listed(sorted(set(links.values())))} NVLinks up on each GPU")
     if detail["switches"] and len(links) > 1 and "gpu_nvlink" not in node.expected:
-        return Outcome("fail", "the node has NVSwitches, but no NVLink is up", advice)
+        return Outcome(Verdict.FAIL, "the node has NVSwitches, but no NVLink is up", advice)
     return None
 
 
@@ -125,7 +129,9 @@ def vitals(node: CheckedNode) -> list[Vitals]:
 def query_error(node: CheckedNode, query: str) -> Outcome | None:
     if (detail := node.deep["gpus"]) and (reason := detail["errors"].get(query)):
         return Outcome(
-            "unknown", f"nvidia-smi did not answer the query: {reason}", "Compare with `nvidia-smi -q` on the node."
+            Verdict.UNKNOWN,
+            f"nvidia-smi did not answer the query: {reason}",
+            "Compare with `nvidia-smi -q` on the node.",
         )
     return None
 

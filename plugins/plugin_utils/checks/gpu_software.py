@@ -2,7 +2,7 @@
 
 from ..text.names import listed
 from .gpu_condition import vitals
-from .model import CheckedNode, Cluster, Outcome
+from .model import CheckedNode, Cluster, Outcome, Verdict
 from .versions import Version
 
 DMA_BUF_SINCE = (5, 12)
@@ -18,10 +18,10 @@ def driver_version(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     advice = "Install the same driver on all nodes, and reboot."
     if series := node.expected.get("gpu_driver_version"):
         if not version.is_within(series):
-            return Outcome("fail", f"driver {version.text}; you expect {series}", advice)
+            return Outcome(Verdict.FAIL, f"driver {version.text}; you expect {series}", advice)
     elif (most_common := cluster.most_common(_driver)) and version != most_common:
-        return Outcome("warn", f"driver {version.text}; peers have {most_common.text}", advice)
-    return Outcome("pass", f"driver {version.text}")
+        return Outcome(Verdict.WARN, f"driver {version.text}; peers have {most_common.text}", advice)
+    return Outcome(Verdict.PASS, f"driver {version.text}")
 
 
 def cuda_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -30,26 +30,32 @@ def cuda_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return None
     if not (library := gpus["cuda_library_version"]):
         advice = "If jobs do not bring it in LD_LIBRARY_PATH, install the driver's libraries and run ldconfig."
-        return Outcome("unknown", "the loader's cache has no libcuda.so.1 with a version in its name", advice)
+        return Outcome(Verdict.UNKNOWN, "the loader's cache has no libcuda.so.1 with a version in its name", advice)
     if library == module:
-        return Outcome("pass", f"libcuda and the kernel module are both {module}")
+        return Outcome(Verdict.PASS, f"libcuda and the kernel module are both {module}")
     detail = f"libcuda is {library}, but the kernel module is {module}"
     if Version.of(library).numbers[0] > Version.of(module).numbers[0]:
-        return Outcome("warn", detail, "That is right for NVIDIA's cuda-compat package. Otherwise, reboot the node.")
-    return Outcome("fail", detail, "Reboot the node. If they still differ, reinstall the driver or remove cuda-compat.")
+        return Outcome(
+            Verdict.WARN, detail, "That is right for NVIDIA's cuda-compat package. Otherwise, reboot the node."
+        )
+    return Outcome(
+        Verdict.FAIL, detail, "Reboot the node. If they still differ, reinstall the driver or remove cuda-compat."
+    )
 
 
 def gpu_direct(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (gpus := node.deep["gpus"]) or not node.rails or not node.facts["gpus"]["devices"]:
         return None
     if gpus["peer_memory_module"]:
-        return Outcome("pass", "the peer memory module is loaded")
+        return Outcome(Verdict.PASS, "the peer memory module is loaded")
     if gpus["open_module"] and Version.of(node.deep["kernel"]).numbers >= DMA_BUF_SINCE:
-        return Outcome("pass", "the open kernel module and this kernel support DMA-BUF")
+        return Outcome(Verdict.PASS, "the open kernel module and this kernel support DMA-BUF")
     advice = "Without either, traffic is copied through host memory. Run `modprobe nvidia_peermem`."
     if not gpus["module_version"]:
-        return Outcome("unknown", "no nvidia_peermem, and /proc/driver/nvidia does not show DMA-BUF support", advice)
-    return Outcome("warn", "nvidia_peermem is not loaded, and this driver and kernel lack DMA-BUF", advice)
+        return Outcome(
+            Verdict.UNKNOWN, "no nvidia_peermem, and /proc/driver/nvidia does not show DMA-BUF support", advice
+        )
+    return Outcome(Verdict.WARN, "nvidia_peermem is not loaded, and this driver and kernel lack DMA-BUF", advice)
 
 
 def fabric_manager(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -59,17 +65,19 @@ def fabric_manager(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if reporting := [gpu for gpu in vitals(node) if gpu["fabric_state"]]:
         waiting = [gpu for gpu in reporting if (gpu["fabric_state"], gpu["fabric_status"]) != ("Completed", "Success")]
         if not waiting:
-            return Outcome("pass", "all GPUs are registered with Fabric Manager")
+            return Outcome(Verdict.PASS, "all GPUs are registered with Fabric Manager")
         state = ", ".join(filter(None, [waiting[0]["fabric_state"], waiting[0]["fabric_status"]]))
         detail = f"GPU {listed((gpu['index'] for gpu in waiting), 8)} not registered with Fabric Manager: {state}"
-        return Outcome("fail", detail, RESTART_MANAGER)
+        return Outcome(Verdict.FAIL, detail, RESTART_MANAGER)
     if (service := gpus["fabric_manager"]) is None:
         return None
     if service == "active":
-        return Outcome("pass", "nvidia-fabricmanager is active")
+        return Outcome(Verdict.PASS, "nvidia-fabricmanager is active")
     if service in ("inactive", "failed", "activating", "deactivating"):
-        return Outcome("fail", f"the node has NVSwitches, but nvidia-fabricmanager is {service}", RESTART_MANAGER)
-    return Outcome("unknown", f"systemd gives no state for nvidia-fabricmanager: {service}", "Look on the host itself.")
+        return Outcome(Verdict.FAIL, f"the node has NVSwitches, but nvidia-fabricmanager is {service}", RESTART_MANAGER)
+    return Outcome(
+        Verdict.UNKNOWN, f"systemd gives no state for nvidia-fabricmanager: {service}", "Look on the host itself."
+    )
 
 
 def _driver(node: CheckedNode) -> Version | None:

@@ -23,11 +23,11 @@ def driver(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             advice = "The driver was upgraded while its old kernel module was loaded: reboot the node."
         else:
             advice = "Look for Xid lines in `dmesg` and reboot the node. If that fails, have it replaced."
-        return Outcome("fail", f"the NVIDIA driver is not working: {error}", f"{advice} {ON_CPUS}")
+        return Outcome(Verdict.FAIL, f"the NVIDIA driver is not working: {error}", f"{advice} {ON_CPUS}")
     if count := gpus["without_driver"]:
         detail = f"{counted(count, 'NVIDIA GPU')} on the PCI bus, but no nvidia-smi on the PATH"
-        return Outcome("warn", detail, f"Install the NVIDIA driver. {ON_CPUS}")
-    return Outcome("pass", f"driver {gpus['devices'][0]['driver']}") if gpus["devices"] else None
+        return Outcome(Verdict.WARN, detail, f"Install the NVIDIA driver. {ON_CPUS}")
+    return Outcome(Verdict.PASS, f"driver {gpus['devices'][0]['driver']}") if gpus["devices"] else None
 
 
 def count(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -36,7 +36,7 @@ def count(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     present = {gpu["index"] for gpu in node.facts["gpus"]["devices"]}
     summary = f"the node has {counted(len(present), 'NVIDIA GPU')}"
     # With no NVIDIA GPU at all, the user may mean other accelerators, so only warn.
-    shortfall: Verdict = "fail" if present else "warn"
+    shortfall: Verdict = Verdict.FAIL if present else Verdict.WARN
     if node.gpu_indices is not None:
         if absent := [index for index in node.gpu_indices if index not in present]:
             advice = "Correct launch_gpus. Indices start at 0."
@@ -48,8 +48,8 @@ def count(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         most_common := cluster.most_common(_present) or 0
     ):
         advice = "If it should have as many, look for Xid 79 in `dmesg`. If not, set gpu_count for this host."
-        return Outcome("warn", f"{summary}; peers have {most_common}", advice)
-    return Outcome("pass", summary) if present else None
+        return Outcome(Verdict.WARN, f"{summary}; peers have {most_common}", advice)
+    return Outcome(Verdict.PASS, summary) if present else None
 
 
 def busy(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -60,17 +60,17 @@ def busy(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return None
     if held := [f"GPU {gpu['index']} is held by {holders}" for gpu in gpus if (holders := _holders(gpu))]:
         return Outcome(
-            "fail",
+            Verdict.FAIL,
             listed(held, 4),
             "End those processes (stop.yml ends a run of Muster's), choose other GPUs with launch_gpus, "
             "or share them with launch_allow_busy_gpus=true.",
         )
     if full := [f"GPU {gpu['index']} has {gpu['memory_used_mib']} MiB in use" for gpu in gpus if _is_full(gpu)]:
         advice = "Look for its holder with `fuser -v /dev/nvidia*`, or in other containers."
-        return Outcome("warn", f"{listed(full, 4)}, by no process that this login can see", advice)
+        return Outcome(Verdict.WARN, f"{listed(full, 4)}, by no process that this login can see", advice)
     if any(gpu["processes"] is None for gpu in gpus):
-        return Outcome("unknown", "nvidia-smi did not list processes", "Run nvidia-smi on the node.")
-    return Outcome("pass", f"{counted(len(gpus), 'GPU')} free")
+        return Outcome(Verdict.UNKNOWN, "nvidia-smi did not list processes", "Run nvidia-smi on the node.")
+    return Outcome(Verdict.PASS, f"{counted(len(gpus), 'GPU')} free")
 
 
 def wants_no_gpus(node: CheckedNode) -> bool:

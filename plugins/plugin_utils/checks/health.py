@@ -6,15 +6,15 @@ from ...module_utils.common.errors import MusterError
 from ..topology.placement import NodePlacement, place_nodes
 from ..topology.rails import is_active, port_name
 from .health_registry import HEALTH_CHECKS
-from .model import CheckedNode, Cluster, Finding
+from .model import CheckedNode, Cluster, Finding, Verdict
 from .node_data import NodeHealthData, NodeHistory
 from .options import REACHABLE
 from .registry import run_checks
 
 
-def examine(data_by_node: dict[str, NodeHealthData], history: dict[str, NodeHistory]) -> Cluster:
+def build_cluster(data_by_node: dict[str, NodeHealthData], history: dict[str, NodeHistory]) -> Cluster:
     """Combine the nodes' data and history into the Cluster that the checks read."""
-    nodes, unplaced = place(data_by_node)
+    nodes, network_error = place(data_by_node)
     cluster = Cluster({name: data.facts for name, data in data_by_node.items()}, nodes, {})
     links = {
         guid: link["far"]
@@ -31,7 +31,7 @@ def examine(data_by_node: dict[str, NodeHealthData], history: dict[str, NodeHist
         # A sweep cannot see a port that is down, so take its switch port from the last report.
         cables = {name: port["cable"] for name, port in earlier["ports"].items() if port["cable"]} if earlier else {}
         cables |= {name: links[port["guid"]] for name, port in data.deep["ports"].items() if port["guid"] in links}
-        data = replace(data, earlier=earlier, unplaced=unplaced)
+        data = replace(data, earlier=earlier, network_error=network_error)
         return replace(node, expected=data.options.expected, cables=cables, collected=data)
 
     cluster.nodes = list(map(with_health_data, cluster.nodes))
@@ -48,20 +48,20 @@ def place(data_by_node: dict[str, NodeHealthData]) -> tuple[list[NodePlacement],
         return place_nodes(facts, given, need_network=False), str(error)
 
 
-def findings_of(cluster: Cluster, silent: dict[str, str]) -> dict[str, list[Finding]]:
-    """Return each node's findings. `silent` maps the nodes that could not be probed to the reason."""
+def run_health_checks(cluster: Cluster, unreachable: dict[str, str]) -> dict[str, list[Finding]]:
+    """Return each node's findings. `unreachable` maps the nodes that could not be probed to the reason."""
     findings = {node.placement.name: _findings(node, cluster) for node in cluster.nodes}
     applied = {finding.check for node_findings in findings.values() for finding in node_findings}
     for node in cluster.nodes:
         findings[node.placement.name] += [
-            Finding(name, "unknown", "the check applies to no node", "See docs/health.md for what it needs.")
+            Finding(name, Verdict.UNKNOWN, "the check applies to no node", "See docs/health.md for what it needs.")
             for name in sorted(node.health_data.options.required - applied)
         ]
     advice = "Try `ssh` to the node by hand. If it is down or hangs, restart it or have the provider replace it."
-    return findings | {name: [Finding(REACHABLE, "fail", reason, advice)] for name, reason in silent.items()}
+    return findings | {name: [Finding(REACHABLE, Verdict.FAIL, reason, advice)] for name, reason in unreachable.items()}
 
 
-def records_of(cluster: Cluster) -> dict[str, NodeHistory]:
+def history_of(cluster: Cluster) -> dict[str, NodeHistory]:
     return {node.placement.name: _record(node) for node in cluster.nodes if node.deep["ports"]}
 
 
@@ -73,7 +73,10 @@ def _findings(node: CheckedNode, cluster: Cluster) -> list[Finding]:
         if check.name in options.checks
         if node.placement.gpu_count or not check.nccl_only or check.name in options.required
     ]
-    return [Finding(REACHABLE, "pass", "the probe ran"), *(finding for _, finding in run_checks(node, cluster, checks))]
+    return [
+        Finding(REACHABLE, Verdict.PASS, "the probe ran"),
+        *(finding for _, finding in run_checks(node, cluster, checks)),
+    ]
 
 
 def _record(node: CheckedNode) -> NodeHistory:
@@ -84,7 +87,7 @@ def _record(node: CheckedNode) -> NodeHistory:
     in_use = {port_name(rail.port) for rail in node.rails if is_active(rail.port)}
     return {
         "boot_id": node.deep["boot_id"],
-        "time": node.health_data.asked[1],
+        "time": node.health_data.call_times[1],
         "ports": {
             name: {"counters": port["counters"], "cable": node.cables.get(name), "in_use": name in in_use}
             for name, port in node.deep["ports"].items()

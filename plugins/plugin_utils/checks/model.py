@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from enum import StrEnum
+from typing import Any, TypeVar
 
 from ...module_utils.probe.deep.facts import Deep
 from ...module_utils.probe.facts import Facts
@@ -11,9 +12,17 @@ from ..topology.placement import NodePlacement
 from ..topology.rails import Rail, all_ports, find_rails, port_name
 from .node_data import NodeHealthData
 
-Verdict = Literal["pass", "warn", "fail", "unknown"]
 Value = TypeVar("Value", bound=Hashable)
 Summary = TypeVar("Summary")
+
+
+class Verdict(StrEnum):
+    """The result of a check. The values are stored in reports."""
+
+    PASS = "pass"
+    WARN = "warn"
+    FAIL = "fail"
+    UNKNOWN = "unknown"  # the evidence could not be read, which never counts as a pass
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,8 @@ class NodeHealthData:
     deep: Deep
     given: dict[str, Any]  # the topology variables that `place_nodes` reads
     options: HealthOptions
-    asked: tuple[float, float]  # the controller's time before and after the call
+    call_times: tuple[float, float]  # the controller's time before and after the call
     address: str | None = None  # the address that its neighbours tried
     neighbours: dict[str, str | None] = field(default_factory=dict)  # connection error by peer, or None
     earlier: NodeHistory | None = None  # None after a reboot, which resets the counters
-    unplaced: str | None = None  # why the nodes have no network in common
+    network_error: str | None = None  # why the nodes have no network in common

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from ..text.names import listed
-from .model import Outcome
+from .model import Outcome, Verdict
 
 
 class PcieLink(NamedTuple):
@@ -31,5 +31,7 @@ def check_widths(parts: list[PcieLink], best: dict[Hashable, int]) -> Outcome | 
         if width < best[part, model]
     ]
     if narrow:
-        return Outcome("fail", listed(narrow, 4), "Power-cycle the node. If the link stays narrow, have it reseated.")
-    return Outcome("pass", f"{listed(sorted({lanes.width for lanes in parts}))} PCIe lanes") if parts else None
+        return Outcome(
+            Verdict.FAIL, listed(narrow, 4), "Power-cycle the node. If the link stays narrow, have it reseated."
+        )
+    return Outcome(Verdict.PASS, f"{listed(sorted({lanes.width for lanes in parts}))} PCIe lanes") if parts else None

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...module_utils.probe.facts import Facts
 from ..topology.placement import NodePlacement
-from .model import CheckedNode, Cluster, Finding
+from .model import CheckedNode, Cluster, Finding, Verdict
 from .registry import CHECKS, run_checks
 
 
@@ -47,4 +47,4 @@ def _has_gpus_and_adapters(node: CheckedNode) -> bool:
 
 
 def _fail_to_warn(finding: Finding) -> Finding:
-    return replace(finding, verdict="warn") if finding.verdict == "fail" else finding
+    return replace(finding, verdict=Verdict.WARN) if finding.verdict == Verdict.FAIL else finding

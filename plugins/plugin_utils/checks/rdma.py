@@ -4,7 +4,7 @@ from ...module_utils.probe.facts import UNLIMITED, Port
 from ..text.names import counted, listed
 from ..topology.rails import all_ports, is_active, port_name
 from ..topology.subnets import candidates
-from .model import CheckedNode, Cluster, Outcome
+from .model import CheckedNode, Cluster, Outcome, Verdict
 
 MIB = 1 << 20
 MEMLOCK_TOO_LOW = 64 * MIB  # the distributions' defaults are 64 KiB, 8 MiB and 64 MiB
@@ -19,21 +19,21 @@ def devices(node: CheckedNode, cluster: Cluster) -> Outcome:
         rail_ports = {port_name(rail.port) for rail in node.rails}
         if absent := [name for name in placement.ib_ports if name not in rail_ports]:
             detail = f"ib_devices asks for {listed(absent)}, but the node has {listed(present, 12) or 'no RDMA device'}"
-            return Outcome("fail", detail, "Correct ib_devices for this host, or leave it out.")
+            return Outcome(Verdict.FAIL, detail, "Correct ib_devices for this host, or leave it out.")
         if not placement.ib_ports:
-            return Outcome("pass", "ib_devices is empty, so RDMA is not checked")
+            return Outcome(Verdict.PASS, "ib_devices is empty, so RDMA is not checked")
     most_common = 0 if "ib_devices" in placement.overridden else cluster.most_common(_rail_count) or 0
     if len(node.rails) < (wanted := node.expected.get("ib_device_count", most_common)):
         source = "you expect" if "ib_device_count" in node.expected else "peers have"
         return Outcome(
-            "fail",
+            Verdict.FAIL,
             f"{counted(len(node.rails), 'port')} on the compute fabric; {source} {wanted}"
             + _missing_ports(node, cluster),
             "Look for the missing adapter with `lspci` and in `dmesg`, and report it to the provider. " + WORKAROUND,
         )
     if node.rails:
-        return Outcome("pass", f"{counted(len(node.rails), 'port')} on the compute fabric")
-    return Outcome("pass", f"no RDMA fabric ({listed(present)} left out)" if present else "no RDMA hardware")
+        return Outcome(Verdict.PASS, f"{counted(len(node.rails), 'port')} on the compute fabric")
+    return Outcome(Verdict.PASS, f"no RDMA fabric ({listed(present)} left out)" if present else "no RDMA hardware")
 
 
 def port_state(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -49,10 +49,10 @@ def port_state(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         else:
             repair = "Have the cable, the transceiver and the switch port checked."
         workaround = WORKAROUND if _active_count(node) else "To go on without RDMA, set ib_devices to []."
-        return Outcome("fail", detail, f"{repair} {workaround}")
+        return Outcome(Verdict.FAIL, detail, f"{repair} {workaround}")
     if unread := [port for port in ports if not port["state"]]:
         return _unreadable("state", unread)
-    return Outcome("pass", f"{counted(len(ports), 'port')} active")
+    return Outcome(Verdict.PASS, f"{counted(len(ports), 'port')} active")
 
 
 def link_rate(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -69,11 +69,11 @@ def link_rate(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             slow.append(f"{describe_port(rail.port, node)} runs at {rate:g} Gb/s where {source} {expected:g}")
     if slow:
         advice = "The slowest link slows the whole job. Have its cable reseated or replaced."
-        return Outcome("fail", listed(slow, 8), advice)
+        return Outcome(Verdict.FAIL, listed(slow, 8), advice)
     rates = {rail.port["rate_gbps"] or 0 for rail in active}
     if 0 in rates:
         return _unreadable("rate", [rail.port for rail in active if not rail.port["rate_gbps"]])
-    return Outcome("pass", f"{listed(f'{rate:g}' for rate in sorted(rates))} Gb/s")
+    return Outcome(Verdict.PASS, f"{listed(f'{rate:g}' for rate in sorted(rates))} Gb/s")
 
 
 def verbs_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -81,11 +81,11 @@ def verbs_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return None
     if error := node.facts["rdma"]["verbs_error"]:
         return Outcome(
-            "fail",
+            Verdict.FAIL,
             f"the verbs library does not load, so NCCL would use TCP: {error}",
             "Install libibverbs1 and ibverbs-providers. The role muster.cluster.ofed does so with ofed_install=true.",
         )
-    return Outcome("pass", "libibverbs loads")
+    return Outcome(Verdict.PASS, "libibverbs loads")
 
 
 def device_files(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -95,14 +95,14 @@ def device_files(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return None
     if closed := [device["device_file"] for device in adapters if device["device_file_usable"] is False]:
         return Outcome(
-            "fail",
+            Verdict.FAIL,
             f"this login cannot open {listed(closed)}",
             "Install rdma-core, whose udev rules open these files to users. Give a container /dev/infiniband.",
         )
     if unlisted := [device["name"] for device in adapters if device["device_file"] is None]:
         detail = f"/sys/class/infiniband_verbs has no entry for {listed(unlisted)}"
-        return Outcome("unknown", detail, "Load the kernel module: modprobe ib_uverbs.")
-    return Outcome("pass", "the device files can be opened")
+        return Outcome(Verdict.UNKNOWN, detail, "Load the kernel module: modprobe ib_uverbs.")
+    return Outcome(Verdict.PASS, "the device files can be opened")
 
 
 def memlock(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -110,12 +110,12 @@ def memlock(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return None
     limit = node.facts["limits"]["memlock_bytes"]
     if limit == UNLIMITED or node.facts["limits"]["memlock_exempt"]:
-        return Outcome("pass", "locked memory is unlimited")
+        return Outcome(Verdict.PASS, "locked memory is unlimited")
     detail = f"locked memory is limited to {limit / MIB:g} MiB"
     if limit >= node.expected.get("memlock_limit", MEMLOCK_ENOUGH_GIB) * 1024 * MIB:
-        return Outcome("pass", detail)
+        return Outcome(Verdict.PASS, detail)
     return Outcome(
-        "fail" if limit <= MEMLOCK_TOO_LOW else "warn",
+        Verdict.FAIL if limit <= MEMLOCK_TOO_LOW else Verdict.WARN,
         f"{detail}, and RDMA must lock its buffers",
         "Put `* - memlock unlimited` in /etc/security/limits.d/rdma.conf, or start the container with "
         "`--ulimit memlock=-1`. Only new logins get it, and Ansible keeps its connection open for a minute.",
@@ -128,9 +128,9 @@ def ipoib_address(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not peers or {"fabric_interface", "fabric_address"}.intersection(node.placement.overridden):
         return None
     if _has_ipoib(node):
-        return Outcome("pass", "IPoIB is up")
+        return Outcome(Verdict.PASS, "IPoIB is up")
     return Outcome(
-        "warn",
+        Verdict.WARN,
         f"no IPoIB interface is up with an address, unlike on {counted(peers, 'peer')}, so Ethernet is used",
         "Look at `ip address` on the node. One that has just booted may get its address shortly.",
     )
@@ -182,5 +182,5 @@ def _state(port: Port) -> str:
 
 def _unreadable(what: str, ports: list[Port]) -> Outcome:
     return Outcome(
-        "unknown", f"sysfs gives no {what} for {listed(map(describe_port, ports))}", "Compare with `ibstat`."
+        Verdict.UNKNOWN, f"sysfs gives no {what} for {listed(map(describe_port, ports))}", "Compare with `ibstat`."
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..text.names import listed
-from .model import CheckedNode, Cluster, Outcome
+from .model import CheckedNode, Cluster, Outcome, Verdict
 
 Item = TypeVar("Item")
 ADVICE = "Look at the interface with `ip address`, then at firewalls, the partition and the switch port."
@@ -21,24 +21,30 @@ def fabric_reach(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     data, name = node.health_data, node.placement.name
     if data.address and not _holds_address(node):
         advice = "Bring the interface up or correct fabric_address. If the inventory is cached, add --flush-cache."
-        return Outcome("fail", f"the inventory gives it the address {data.address}, which it does not have", advice)
+        return Outcome(
+            Verdict.FAIL, f"the inventory gives it the address {data.address}, which it does not have", advice
+        )
     paths = cluster.cached(_paths)
     if not (node_paths := paths.get(name)):
-        if data.unplaced:
-            return Outcome("warn", data.unplaced, "A job on all these nodes cannot start until that is fixed.")
+        if data.network_error:
+            return Outcome(
+                Verdict.WARN, data.network_error, "A job on all these nodes cannot start until that is fixed."
+            )
         if data.neighbours:
-            return Outcome("unknown", "none of its neighbours could take part", "Run again without the failed nodes.")
+            return Outcome(
+                Verdict.UNKNOWN, "none of its neighbours could take part", "Run again without the failed nodes."
+            )
         return None
     broken = {peer: error for peer, error in node_paths.items() if error}
     if len(broken) == len(node_paths):
         detail = f"no path between {data.address} and {listed(broken)}: {next(iter(broken.values()))}"
         if all(_is_cut_off(paths[peer]) for peer in broken):
             detail += "; either end may be at fault"
-        return Outcome("fail", detail, ADVICE)
+        return Outcome(Verdict.FAIL, detail, ADVICE)
     if split := [peer for peer in broken if not _is_cut_off(paths[peer])]:
         detail = f"no path to {listed(split)} ({broken[split[0]]}), though each reaches other nodes"
-        return Outcome("fail", detail, f"The fabric is split, and either side may be at fault. {ADVICE}")
-    return Outcome("pass", "its neighbours answer over the fabric")
+        return Outcome(Verdict.FAIL, detail, f"The fabric is split, and either side may be at fault. {ADVICE}")
+    return Outcome(Verdict.PASS, "its neighbours answer over the fabric")
 
 
 def _paths(cluster: Cluster) -> dict[str, dict[str, str | None]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...module_utils.probe.deep.facts import Cable, Sweep
 from ..text.names import counted, listed
 from ..topology.rails import is_active, port_name
-from .model import CheckedNode, Cluster, Outcome
+from .model import CheckedNode, Cluster, Outcome, Verdict
 from .rdma import describe_port
 
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
@@ -29,10 +29,10 @@ def hosts_seen(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return None
     unseen = [(port, best) for port, best in ports if guids[port_name(port)] not in best.sweep["adapters"]]
     if not unseen:
-        return Outcome("pass", f"the sweep found {counted(len(ports), 'active port')}")
+        return Outcome(Verdict.PASS, f"the sweep found {counted(len(ports), 'active port')}")
     best = max((best for _, best in unseen), key=lambda best: best.seen / best.total)
     return Outcome(
-        "fail" if 2 * best.seen >= best.total else "unknown",
+        Verdict.FAIL if 2 * best.seen >= best.total else Verdict.UNKNOWN,
         f"a sweep from {best.sweeper} found {best.seen} of {best.total} nodes, "
         f"but not {listed((describe_port(port) for port, _ in unseen), 4)} of this one",
         "The two are not on one fabric. Compare `ibhosts` on both, and have the cabling and the switches checked.",
@@ -54,9 +54,11 @@ def switch_links(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         ]
     if slow:
         return Outcome(
-            "warn", listed(slow, 6), "This node is not at fault. Report the cable to whoever runs the fabric."
+            Verdict.WARN, listed(slow, 6), "This node is not at fault. Report the cable to whoever runs the fabric."
         )
-    return Outcome("pass", f"{counted(sum(map(len, subnets)), 'link')} between switches, none slower than the rest")
+    return Outcome(
+        Verdict.PASS, f"{counted(sum(map(len, subnets)), 'link')} between switches, none slower than the rest"
+    )
 
 
 def _guids(node: CheckedNode) -> dict[str, str]:

@@ -5,7 +5,7 @@ import statistics
 from ..text.names import listed
 from ..text.units import duration
 from .host import GIB
-from .model import CheckedNode, Cluster, Outcome
+from .model import CheckedNode, Cluster, Outcome, Verdict
 
 NEARLY_FULL = GIB
 
@@ -14,15 +14,15 @@ def disk_space(node: CheckedNode, cluster: Cluster) -> Outcome:
     disks = node.deep["disks"]
     if unwritable := [disk["path"] for disk in disks if not disk["writable"]]:
         advice = "Look for disk errors in `dmesg` and at `df -i`, or move muster_home and muster_scratch."
-        return Outcome("fail", f"the disk of {listed(unwritable)} is read-only or has no inode left", advice)
+        return Outcome(Verdict.FAIL, f"the disk of {listed(unwritable)} is read-only or has no inode left", advice)
     enough = node.expected["disk_space"]
     if low := [disk for disk in disks if disk["free_bytes"] < enough * GIB]:
         return Outcome(
-            "fail" if any(disk["free_bytes"] < NEARLY_FULL for disk in low) else "warn",
+            Verdict.FAIL if any(disk["free_bytes"] < NEARLY_FULL for disk in low) else Verdict.WARN,
             listed(f"only {disk['free_bytes'] / GIB:.1f} GiB is free for {disk['path']}" for disk in low),
             "Free some with clean.yml, or put muster_home and muster_scratch on a larger disk.",
         )
-    return Outcome("pass", f"at least {enough:g} GiB is free")
+    return Outcome(Verdict.PASS, f"at least {enough:g} GiB is free")
 
 
 def clock_skew(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -33,18 +33,18 @@ def clock_skew(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     ahead, behind = low - median_high, median_low - high
     if (skew := max(ahead, behind)) > node.expected["clock_skew"]:
         return Outcome(
-            "warn",
+            Verdict.WARN,
             f"the clock is at least {duration(skew)} {'ahead of' if ahead > behind else 'behind'} its peers'",
             "Start chrony or systemd-timesyncd. Skew puts logs out of order, and breaks TLS and Slurm's munge.",
         )
     return Outcome(
-        "pass", f"the clock is within {duration(max(high - median_low, median_high - low, 1))} of its peers'"
+        Verdict.PASS, f"the clock is within {duration(max(high - median_low, median_high - low, 1))} of its peers'"
     )
 
 
 def _offset(node: CheckedNode) -> tuple[float, float]:
     """Return the lower and upper bound of the node's clock offset from the controller."""
-    (sent, answered), (began, ended) = node.health_data.asked, node.deep["clock"]
+    (sent, answered), (began, ended) = node.health_data.call_times, node.deep["clock"]
     return ended - answered, began - sent
 
 

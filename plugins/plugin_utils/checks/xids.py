@@ -16,11 +16,15 @@ class Remedy(NamedTuple):
 
 # Worst first. The names are public: users give them in health_xids.
 CLASSES = {
-    "replace": Remedy("fail", "Send the provider the output of nvidia-bug-report.sh, and have the node replaced."),
-    "reboot": Remedy("fail", "Reboot the node. If the Xid returns, have the node replaced."),
-    "reset": Remedy("fail", "Reset the GPU with `nvidia-smi -r`, or reboot. If the Xid returns, have it replaced."),
-    "watch": Remedy("warn", "The GPU is still usable. If the Xid keeps coming, report it to the provider."),
-    "ignore": Remedy("pass", None),
+    "replace": Remedy(
+        Verdict.FAIL, "Send the provider the output of nvidia-bug-report.sh, and have the node replaced."
+    ),
+    "reboot": Remedy(Verdict.FAIL, "Reboot the node. If the Xid returns, have the node replaced."),
+    "reset": Remedy(
+        Verdict.FAIL, "Reset the GPU with `nvidia-smi -r`, or reboot. If the Xid returns, have it replaced."
+    ),
+    "watch": Remedy(Verdict.WARN, "The GPU is still usable. If the Xid keeps coming, report it to the provider."),
+    "ignore": Remedy(Verdict.PASS, None),
 }
 LINK_ERRORS = range(144, 151)
 RECOVERY_ACTION = 154
@@ -39,12 +43,12 @@ def xids(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return None
     if reason := gpus["errors"].get("xids"):
         advice = "Run with --become, or add the login to the group adm or systemd-journal."
-        return Outcome("unknown", f"the kernel log cannot be read: {reason}", advice)
+        return Outcome(Verdict.UNKNOWN, f"the kernel log cannot be read: {reason}", advice)
     order = list(CLASSES)
     classified = sorted(((_class(xid, node), xid) for xid in gpus["xids"]), key=lambda pair: order.index(pair[0]))
     if not (serious := [(name, xid) for name, xid in classified if name != "ignore"]):
         codes = listed(sorted({xid["code"] for _, xid in classified}))
-        return Outcome("pass", f"only harmless or old Xids: {codes}" if codes else "no Xid in the kernel log")
+        return Outcome(Verdict.PASS, f"only harmless or old Xids: {codes}" if codes else "no Xid in the kernel log")
     gpu_by_slot = {gpu["slot"]: f"GPU {gpu['index']}" for gpu in gpus["vitals"]}
     descriptions = dict.fromkeys(
         f"{'SXid' if xid['switch'] else 'Xid'} {xid['code']} on {gpu_by_slot.get(xid['slot'], xid['slot'])}"

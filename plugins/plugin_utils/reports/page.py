@@ -12,7 +12,8 @@ from ..text.units import figure
 from . import figures
 from .report import VERDICT_LABELS, WORST_FIRST, Report, worst
 
-MARKS = {"fail": "✕", "warn": "!", "unknown": "?", "pass": "✓"}  # colour alone fails in print and for many readers
+# Colour alone fails in print and for many readers.
+MARKS = {Verdict.FAIL: "✕", Verdict.WARN: "!", Verdict.UNKNOWN: "?", Verdict.PASS: "✓"}
 MAX_ROWS = 16  # beyond this, nodes whose rows look the same share one
 MAX_PROBLEMS_SHOWN = 12
 
@@ -65,10 +66,10 @@ def _headline(report: Report) -> str:
     count, total = report.counts[report.verdict], len(report.verdicts)
     all_nodes = {1: "The node", 2: "Both nodes"}.get(total, f"All {total} nodes")
     outcome = {
-        "fail": "failed",
-        "warn": "has a warning" if count == 1 else "have warnings",
-        "unknown": "could not be fully checked",
-        "pass": "passed",
+        Verdict.FAIL: "failed",
+        Verdict.WARN: "has a warning" if count == 1 else "have warnings",
+        Verdict.UNKNOWN: "could not be fully checked",
+        Verdict.PASS: "passed",
     }
     subject = all_nodes if count == total else f"{count} of {total} nodes"
     return f"{subject} {outcome[report.verdict]}"
@@ -85,7 +86,7 @@ def _rows(report: Report) -> list[GridRow]:
     rows: dict[object, GridRow] = {}
     for node in sorted(report.verdicts, key=lambda node: WORST_FIRST.index(report.verdicts[node])):
         cells = _cells(report.findings[node])
-        own_row = len(report.verdicts) <= MAX_ROWS or report.verdicts[node] in ("fail", "warn")
+        own_row = len(report.verdicts) <= MAX_ROWS or report.verdicts[node] in (Verdict.FAIL, Verdict.WARN)
         key = node if own_row else frozenset((check, cell.verdict) for check, cell in cells.items())
         rows.setdefault(key, GridRow([], cells)).nodes.append(node)
     return list(rows.values())
@@ -106,7 +107,7 @@ def _passed(report: Report, checks: list[str]) -> list[PassedCheck]:
     details: dict[str, Counter[str]] = defaultdict(Counter)
     for findings in report.findings.values():
         for check, cell in _cells(findings).items():
-            if cell.verdict == "pass":
+            if cell.verdict == Verdict.PASS:
                 details[check][cell.detail] += 1
     return [
         PassedCheck(check=check, nodes=counts.total(), detail=counts.most_common(1)[0][0], varies=len(counts) > 1)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from ..checks.model import Verdict
 from .measurements import Measurements
 from .report import Report
 
 # Rising with severity, so that `max by (node)` gives a node's verdict and `> 0` is whatever did not pass.
-LEVELS = {"pass": 0, "unknown": 1, "warn": 2, "fail": 3}
+LEVELS = {Verdict.PASS: 0, Verdict.UNKNOWN: 1, Verdict.WARN: 2, Verdict.FAIL: 3}
 SCALE = "0 pass, 1 unknown, 2 warn, 3 fail"
 ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 

@@ -11,7 +11,7 @@ from ...module_utils.common.errors import MusterError
 from ...module_utils.common.files import read_versioned, replacing, write_json
 from ..ansible_ext.action import NodeAction, Result
 from ..ansible_ext.next_command import same_command, short_path
-from ..checks.model import Finding
+from ..checks.model import Finding, Verdict
 from ..config.settings import controller_path
 from ..text.names import listed
 from . import terminal
@@ -39,7 +39,7 @@ def publish(
     report, folder = Report.of(kind, findings, measurements), report_folder(action, kind)
     if problems := terminal.problems(report):
         action.say(f"{problems}\n")
-    failed = report.nodes("fail")
+    failed = report.nodes(Verdict.FAIL)
     color = constants.COLOR_WARN if problems else constants.COLOR_OK
     action.say(terminal.summary(report), constants.COLOR_ERROR if failed else color)
     if action.check_mode:

@@ -12,13 +12,18 @@ from ..text.names import natural_key
 from .measurements import Measurements
 
 FORMAT_VERSION = 1
-WORST_FIRST: tuple[Verdict, ...] = ("fail", "warn", "unknown", "pass")
-VERDICT_LABELS = {"fail": "failed", "warn": "with warnings", "unknown": "not fully checked", "pass": "passed"}
+WORST_FIRST: tuple[Verdict, ...] = (Verdict.FAIL, Verdict.WARN, Verdict.UNKNOWN, Verdict.PASS)
+VERDICT_LABELS = {
+    Verdict.FAIL: "failed",
+    Verdict.WARN: "with warnings",
+    Verdict.UNKNOWN: "not fully checked",
+    Verdict.PASS: "passed",
+}
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """With no verdicts at all, the result is "unknown"."""
-    return min(verdicts, key=WORST_FIRST.index, default="unknown")
+    return min(verdicts, key=WORST_FIRST.index, default=Verdict.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Report:
     @property
     def usable(self) -> list[str]:
         """Without root some checks stay unknown on every node, so only a failure rules a node out."""
-        return self.nodes("pass", "unknown", "warn")
+        return self.nodes(Verdict.PASS, Verdict.UNKNOWN, Verdict.WARN)
 
     @property
     def limit(self) -> str:
@@ -61,7 +66,7 @@ class Report:
         nodes: dict[Finding, list[str]] = {}
         for node, findings in self.findings.items():
             for finding in findings:
-                if finding.verdict != "pass":
+                if finding.verdict != Verdict.PASS:
                     nodes.setdefault(finding, []).append(node)
         return dict(sorted(nodes.items(), key=lambda item: WORST_FIRST.index(item[0].verdict)))
 
@@ -69,7 +74,7 @@ class Report:
         """A check may have several findings on one node, such as one for each rail."""
         verdicts: dict[str, Verdict] = {}
         for finding in self.findings[node]:
-            verdicts[finding.check] = worst([finding.verdict, verdicts.get(finding.check, "pass")])
+            verdicts[finding.check] = worst([finding.verdict, verdicts.get(finding.check, Verdict.PASS)])
         return verdicts
 
     def stored(self) -> dict[str, Any]:
