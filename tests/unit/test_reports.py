@@ -18,6 +18,8 @@ PASS, FAIL = Finding("a", "pass", "fine"), Finding("b", "fail", "mlx5_4 is Down"
 class FakeAction:
     """The part of an action that `publish` uses."""
 
+    check_mode = False
+
     def __init__(self, folder):
         self.folder, self.output, self.error = folder / "kind", "", None
 
