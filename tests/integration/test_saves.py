@@ -209,6 +209,23 @@ def test_a_save_that_the_user_deleted_is_not_put_back(start):
     eventually(lambda: "from zero" in job.screen, "the note")
 
 
+def test_a_rollback_by_editing_latest_survives_restarts(start):
+    job = start()
+    deepspeed_save = "weights(f'global_step{0}/rank_{{RANK}}_optim_states.pt', {0})"
+    for step in (10, 20, 30):
+        job.do(BOTH, deepspeed_save.format(step))
+        job.do(0, f"save('latest', 'global_step{step}')")
+    job.do(0, "weights('final.pt', 30)")
+    job.end()
+    assert "The job later wrote final.pt" in job.play("fetch", fetch_latest=True).stdout
+    (job.workdir(job.lab.hosts[0]) / "out/latest").write_text("global_step10\n")
+    assert job.launch()[0] == job.crash()[0] == "out/global_step10"
+    job.do(BOTH, deepspeed_save.format(20))
+    job.do(0, "save('latest', 'global_step20')")
+    path, found = job.crash()
+    assert (path, [each["latest"] for each in found]) == ("out/global_step20", ["global_step20"] * 2)
+
+
 @pytest.mark.parametrize("name", ["model.pt", "step-{step}/model.pt"])
 def test_a_job_that_rewrites_its_settings_and_cannot_load_gets_the_older_save(start, name):
     job = start()

@@ -245,6 +245,7 @@ def test_a_file_that_the_user_copied_in_does_not_outrank_the_job_s_later_saves()
         "step_1200.pt epoch_1.pt",
         "step_1200/model.pt epoch_1/model.pt",
         "gpt_lr3e-4_steps5000/ckpt_10.pt gpt_lr3e-4_steps5000/ckpt_20.pt",
+        "resnet_ep100/ckpt_10.pt resnet_ep100/ckpt_20.pt",
         "distill_temp_2.0/last.pt",
         "draft_model/last.pt",
     ],
@@ -257,6 +258,24 @@ def test_the_save_that_was_written_last_is_resumed_from(names):
         job.scan()
     selection = job.crash()
     assert (job.resumed(selection), selection.discards) == ([number], [])
+
+
+def test_a_rollback_through_the_pointer_holds_in_later_attempts():
+    job = after_saves("deepspeed", 100, 200, 300)
+    job.write(0, "latest", 100)
+    assert job.resumed(job.crash()) == whole("deepspeed", 100)
+    job.evidence.running = True
+    job.save("deepspeed", 200)
+    assert job.resumed(job.crash()) == whole("deepspeed", 200)
+
+
+def test_a_save_in_a_folder_with_a_step_gets_copies_once_it_is_overwritten():
+    job = Simulation()
+    for step in (1, 2):
+        job.write(0, "iter5000/last.pt", step)
+        job.train()
+        job.scan()
+    assert job.chosen(job.crash())["overwritten"]
 
 
 def test_saves_that_a_user_copied_in_any_order_go_by_their_steps():

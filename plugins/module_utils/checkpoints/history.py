@@ -83,7 +83,7 @@ class History:
                 "path": declared_path(save, changes.written, evidence) or _path(save, changes, together),
                 "whole": verdict.state is State.WHOLE,
                 "marker": verdict.marker,
-                "overwritten": not save.numbered and (changes.overwrites or not is_one_of_many),
+                "overwritten": changes.overwrites or not (save.numbered or is_one_of_many),
                 "outdated": " ".join(file.stamp for file in judged.outdated),
                 "together": together,
                 "last": last,

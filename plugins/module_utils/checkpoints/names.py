@@ -24,7 +24,9 @@ _TEMPORARY = re.compile(
     r"|(^|/)\.(tmp|nfs|[^/]*/)|\.(part|new)$"
 )
 _HYPERPARAMETER = re.compile(
-    r"(?<![a-z])((lr|bs|wd|seed|warmup|steps|iters|updates)[-_=]?\d|max[-_]?(step|iter|epoch))", re.IGNORECASE
+    r"(?<![a-z])((lr|bs|wd|seed|warmup|steps|iters|updates)[-_=]?\d|max[-_]?(step|iter|epoch))"
+    r"|(?<!ckpt)(?<!checkpoint)(?<!model)[-_]ep[-_]?\d",
+    re.IGNORECASE,
 )
 _BEST = re.compile(r"(?<![a-z])best(?![a-z])", re.IGNORECASE)
 _STATE_WORD = re.compile(

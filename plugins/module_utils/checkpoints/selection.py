@@ -60,7 +60,6 @@ def select(
     snapshots: list[Snapshot],
     present: Collection[str],
     held: Collection[str],
-    follow_pointers: bool = False,
 ) -> Selection:
     """`present` has the ids of the folders that can be reached, and `held` the parts that some node can send."""
     selection = Selection()
@@ -69,10 +68,8 @@ def select(
         saves = [judged for judged in assessment.saves if judged.save.series == series]
         history = [snapshot for snapshot in snapshots if snapshot["series"] == series]
         choice = _SeriesSelector(saves, history, present, held).select_into(selection)
-        if choice and follow_pointers:
-            choice = _pointed_at(choice, saves, assessment.other_files)
         if choice:
-            selection.choices.append(choice)
+            selection.choices.append(_pointed_at(choice, saves, assessment.other_files))
     return selection
 
 
@@ -233,12 +230,15 @@ def _files_to_discard(judged: JudgedSave) -> list[File]:
 
 def _pointed_at(choice: Choice, saves: list[JudgedSave], other_files: list[File]) -> Choice:
     """A user rolls a DeepSpeed or Megatron job back by editing the file that names its newest save."""
-    if not (choice.judged and choice.snapshot and choice.snapshot["marker"]):
+    if not choice.judged:
         return choice
-    pointers = [file for file in other_files if posixpath.basename(file.path) == choice.snapshot["marker"]]
-    if not pointers:
+    pointers = [file for file in other_files if posixpath.basename(file.path) == choice.judged.verdict.marker]
+    pointer = max(pointers, key=lambda file: file.mtime_ns, default=None)
+    if pointer is None or pointer.mtime_ns < choice.judged.save.mtime_ns:  # a lost node's may be out of date
         return choice
-    step = layouts.pointed_step(max(pointers, key=lambda file: file.mtime_ns), choice.judged.save)
+    step = layouts.pointed_step(pointer, choice.judged.save)
+    if step in (None, choice.judged.save.step):
+        return choice
     pointed = (judged for judged in saves if judged.save.step == step and judged.verdict.state is not State.TORN)
     return next((Choice(judged, judged.snapshot) for judged in pointed), choice)
 

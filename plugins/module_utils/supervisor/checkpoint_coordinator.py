@@ -85,7 +85,7 @@ class CheckpointCoordinator:
             await convert_legacy(tracker, legacy)
             if not (tracker.history.snapshots or tracker.assessment.saves):
                 raise SaveLost("These nodes lack some files of the snapshot that an earlier run made.")
-        self.resumed = await self._restorer.restore(follow_pointers=self._is_first)
+        self.resumed = await self._restorer.restore()
 
     def begin_attempt(self, number: int) -> None:
         self._tracker.evidence.running = True

@@ -37,7 +37,7 @@ class CheckpointRestorer:
         self._holders: dict[str, list[Peer]] = {}
         self.rejected_files: list[tuple[Peer, str]] = []  # where saves that failed to load were set aside
 
-    async def select(self, follow_pointers: bool = False) -> Selection:
+    async def select(self) -> Selection:
         tracker = self._tracker
         parts = list({part["tree"] for snapshot in tracker.history.snapshots for part in snapshot["parts"]})
         self._holders = {}
@@ -45,7 +45,7 @@ class CheckpointRestorer:
             for part in held if isinstance(held, list) else ():
                 self._holders.setdefault(part, []).append(peer)
         present = [folder.id for owner, folder in tracker.folders.items() if not owner.lost]
-        return select(tracker.assessment, tracker.history.snapshots, present, self._holders, follow_pointers)
+        return select(tracker.assessment, tracker.history.snapshots, present, self._holders)
 
     async def set_all_aside(self) -> None:
         tracker = self._tracker
@@ -56,10 +56,10 @@ class CheckpointRestorer:
         tracker.history.snapshots = []
         await tracker.refresh()
 
-    async def restore(self, follow_pointers: bool) -> Snapshot | None:
+    async def restore(self) -> Snapshot | None:
         """Returns the save to resume from."""
         tracker, history = self._tracker, self._tracker.history
-        selection = await self.select(follow_pointers)
+        selection = await self.select()
         found = []
         for judged, snapshot in selection.choices:
             if judged and judged.verdict.state is State.TORN:

@@ -76,6 +76,10 @@ class _Planner:
             self._plan.notes.append(f"The nodes that can be reached lack some files of {lost}.")
         if latest:
             self._add_snapshot(self._newest_whole(ranked, assessment), assessment)
+            if later := [each for each in ranked[1:] if each["mtime_ns"] > ranked[0]["mtime_ns"]]:
+                self._plan.notes.append(
+                    f"The job later wrote {listed(map(display_name, later))}. Without fetch_latest it comes too."
+                )
             return self._plan
         left_out = {file for discard in selection.discards for file in discard.files}
         for discard in selection.discards:
