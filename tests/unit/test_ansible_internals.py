@@ -307,6 +307,18 @@ def listed_names():
     return set(re.findall(r"\w+", text))
 
 
+def test_only_ansible_ext_uses_the_private_api():
+    trees = plugin_trees()
+    found = {
+        f"{path.relative_to(ROOT)} uses {name}"
+        for path, tree in trees.items()
+        if PACKAGE not in path.parents
+        for name in private_uses(tree)
+    }
+    assert len(trees) > 100
+    assert sorted(found) == []
+
+
 def test_this_file_lists_all_that_ansible_ext_uses():
     used = {name for path, tree in plugin_trees().items() if PACKAGE in path.parents for name in private_uses(tree)}
     assert sorted(name for name in used if name.rpartition(".")[2] not in listed_names()) == []
