@@ -26,8 +26,8 @@ def keep(label):
 
 
 def kept(lab, label):
-    """The `launch_result` that `keep` wrote, which must be the same on all hosts."""
-    first, *others = (json.loads((lab.dir / f"{label}-{host.name}.json").read_text()) for host in lab.hosts)
+    """The `launch_result` that `keep` wrote, which must be the same on all hosts that ran it."""
+    first, *others = (json.loads(path.read_text()) for path in lab.dir.glob(f"{label}-node-*.json"))
     assert others == [first] * len(others)
     return first
 
@@ -57,7 +57,7 @@ def test_when_chooses_the_hosts_of_each_role_even_if_it_skips_the_first(make_lab
         lab,
         launch("all", "true"),
         launch("some", "echo rank $MUSTER_NODE_RANK of $MUSTER_NODES; touch out", when=NOT_NODE_0),
-        keep("some"),
+        keep("some") | {"when": NOT_NODE_0},
         *(role(name, second, when=NOT_NODE_0) for name in ("status", "logs", "stop")),
         role("fetch", second | {"fetch_paths": ["out"]}, when=NOT_NODE_0),
         role("health", {"health_checks": ["fabric_reach"], "health_second_call": True}, when=NOT_NODE_0),
@@ -72,6 +72,26 @@ def test_when_chooses_the_hosts_of_each_role_even_if_it_skips_the_first(make_lab
     report = (lab.dir / "runs/health/report.json").read_text()
     assert "node-1" in report and "node-0" not in report
     assert [[path.name for path in host.home.glob(".muster/runs/*")] for host in lab.hosts] == [["all"], [], []]
+
+
+def test_a_loop_and_the_batches_of_serial_each_start_with_empty_state(make_lab):
+    lab = make_lab(2)
+    launches = {"ansible.builtin.include_role": {"name": "muster.cluster.launch", "rolespec_validate": False}}
+    launches |= {"loop": ["node-1", "node-0"], "when": "inventory_hostname == item"}
+    job = PLAIN | {"launch_name": "on-{{ item }}", "launch_command": "true"}
+    plays = [
+        {"vars": job, "tasks": [launches]},
+        {"serial": 1, "tasks": [role("status")]},
+        {"serial": 1, "vars": job | {"item": "one"}, "tasks": [role("launch")]},
+    ]
+    site = [{"hosts": "cluster", "gather_facts": False} | keywords for keywords in plays]
+    (lab.dir / "site.yml").write_text(yaml.safe_dump(site))
+    result = lab.playbook(lab.dir / "site.yml")
+    for node in ("node-0", "node-1"):
+        record = json.loads((lab.dir / f"runs/on-{node}/run.json").read_text())
+        assert (record["state"], [member["name"] for member in record["nodes"]]) == ("succeeded", [node])
+        assert result.stdout.count(f"on-{node} succeeded") == 2, result.stdout  # by the launch, and by status
+    assert result.returncode != 0 and "would start without node-1" in result.stdout, result.stdout
 
 
 def test_launch_result_describes_a_failed_a_refused_and_a_detached_launch(make_lab):

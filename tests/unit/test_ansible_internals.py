@@ -69,6 +69,7 @@ NAMES = [
     (f"{ACTION}._remote_expand_user", "path sudoable pathsep", "action"),
     (f"{ACTION}._remove_tmp_path", "tmp_path", "action"),
     (f"{ACTION}._transfer_file", "local_path remote_path", "action"),
+    ("ansible.plugins.connection:ConnectionBase.set_become_plugin", "plugin", "action"),
     ("ansible.plugins.loader:connection_loader.get", "name", "connections"),
     ("ansible.plugins.loader:inventory_loader.get", "name", "staged_inventory"),
     ("ansible.utils.display:Display.prompt_until", "msg", "action"),
@@ -100,6 +101,10 @@ BEHAVIOURS = {
     "a task's timeout is the real-time interval timer": (
         "action",
         "0 < signal.getitimer(signal.ITIMER_REAL)[0] <= 500",
+    ),
+    "hostvars has another host's registered result, and a task names its register": (
+        "action",
+        "'chosen' in task_vars['hostvars']['first']['prepared'] and self._task.register is None",
     ),
     "the task knows its play's strategy": ("action", "self._task.get_play().strategy.endswith('linear')"),
     "_make_tmp_path calls _remote_expand_user and sets _connection._shell.tmpdir": (
