@@ -102,9 +102,9 @@ BEHAVIOURS = {
         "action",
         "0 < signal.getitimer(signal.ITIMER_REAL)[0] <= 500",
     ),
-    "hostvars has another host's registered result, and a task names its register": (
+    "hostvars has another host's registered result": (
         "action",
-        "'chosen' in task_vars['hostvars']['first']['prepared'] and self._task.register is None",
+        "'chosen' in task_vars['hostvars']['first']['prepared']",
     ),
     "the task knows its play's strategy": ("action", "self._task.get_play().strategy.endswith('linear')"),
     "_make_tmp_path calls _remote_expand_user and sets _connection._shell.tmpdir": (

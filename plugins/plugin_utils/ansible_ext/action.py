@@ -107,7 +107,8 @@ class NodeAction(ActionBase):
         if step == self.FIRST_STEP:
             self._is_first_to_join = self.state.join(host, self._task._uuid, all_hosts, self.other_batches)
             if self._is_first_to_join:
-                self.state.register = self._task.register and str(self._task.register)
+                # From the task's source, since the type of `Task.register` differs between releases.
+                self.state.register = str(self._task.get_ds().get("register", ""))
         elif self.FIRST_STEP:
             self.state.resume(host, all_hosts)
             if self._task.run_once:

@@ -114,7 +114,7 @@ class PlayState:
     """The values of one use of a role. `NodeAction` calls `join` or `resume` before each step."""
 
     refusals = PerHost[str]()  # see NodeAction.refusing_once
-    register = Shared[str | None]()  # the variable in which the first task is registered
+    register = Shared[str]()  # the variable in which the first task is registered, if any
     _joined = PerHost[bool]()
     _first_task = Shared[str]()
 
