@@ -106,7 +106,7 @@ def test_launch_result_describes_a_failed_a_refused_and_a_detached_launch(make_l
     )
     assert result.returncode == 0, result.stdout
     failed, detached = kept(lab, "failed"), kept(lab, "detached")
-    assert (failed["name"], failed["state"], failed["nodes"][0]["last_line"]) == ("bad", "failed", "{{ 6 * 7 }}")
+    assert (failed["name"], failed["state"], failed["cause"]["evidence"]) == ("bad", "failed", "{{ 6 * 7 }}")
     assert kept(lab, "refused") == {"name": "large", "state": "not_started"}
     assert (detached["state"], detached["world_size"]) == ("running", 1)
     assert json.loads((lab.dir / "runs" / detached["name"] / "run.json").read_text())["state"] == "stopped"
