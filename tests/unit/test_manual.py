@@ -44,6 +44,20 @@ def test_links_resolve_and_variables_exist(page):
     assert set(re.findall(r"`((?:launch|venv|provision|teardown|logs|fetch)_\w+)[`:=]", text)) <= OPTIONS.keys()
 
 
+def test_every_variable_is_named_in_a_test():
+    patterns = ("tests/unit/*.py", "tests/integration/*.py", "tests/support/*.py", "molecule/*/*.yml")
+    files = [path for pattern in patterns for path in ROOT.glob(pattern)]
+    words = set(re.findall(r"\w+", " ".join(path.read_text() for path in files)))
+    assert sorted(OPTIONS.keys() - words) == []
+
+
+def test_the_paths_in_the_contributing_page_exist():
+    text = (ROOT / "docs/contributing.md").read_text()
+    paths = re.findall(r"`((?:plugins|roles|tests|training_library)/[^`]*)`", text)
+    assert paths
+    assert [path for path in paths if not list(ROOT.glob(re.sub(r"<\w+>", "*", path)))] == []
+
+
 def test_the_readme_lists_every_page():
     assert set(re.findall(r"\((docs/[\w-]+\.md)", PAGES[0].read_text())) == {
         f"docs/{page.name}" for page in PAGES[1:-1]
