@@ -1,15 +1,7 @@
-"""Find all_reduce_perf, or build it."""
+#!/usr/bin/python
+"""Ansible module that finds all_reduce_perf on a node, or builds it."""
 
 from __future__ import annotations
-
-from typing import Any
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils.benchmark.builds import ensure_build
-from ..module_utils.common.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
-from ..module_utils.common.module_main import answer
-from ..module_utils.environments.folders import STEP_OPTIONS
 
 DOCUMENTATION = """
 module: nccl_build
@@ -32,8 +24,23 @@ options:
     type: list
     elements: str
     default: []
-author: The Muster maintainers
+author: The Muster maintainers (!UNKNOWN)
 """
+
+EXAMPLES = """
+- name: Use the role, which calls this module
+  ansible.builtin.import_role:
+    name: muster.cluster.nccl_tests
+"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.benchmark.builds import ensure_build
+from ..module_utils.common.home import ENVIRONMENT_OPTIONS, HOME_OPTIONS, Home
+from ..module_utils.common.module_main import answer
+from ..module_utils.environments.folders import STEP_OPTIONS
 
 OPTIONS = {
     **HOME_OPTIONS,

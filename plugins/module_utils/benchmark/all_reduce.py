@@ -7,7 +7,7 @@ import os
 import shlex
 from pathlib import Path
 
-from ..common.errors import MusterError
+from ..common.errors import MusterError, not_none
 from ..common.files import write_atomic
 from ..diagnosis.transport import Transport, nccl_transport
 from ..mpi.installs import MpiInstall, find_mpi
@@ -44,8 +44,8 @@ async def run_torch(runner: TestRunner) -> None:
 
 
 async def run_nccl_tests(runner: TestRunner) -> None:
-    build, members, sizes = runner.config["build"], runner.test["members"], runner.test["sizes"]
-    assert build, "the scheduler leaves out nodes without all_reduce_perf"
+    build = not_none(runner.config["build"])  # the scheduler leaves out nodes without all_reduce_perf
+    members, sizes = runner.test["members"], runner.test["sizes"]
     mpi = find_mpi(build["mpi_home"])
     env = run_environment(mpi, build["libraries"], {**os.environ, **runner.env})
     argv = [build["program"], "-b", str(sizes[0]), "-e", str(sizes[-1]), "-f", "4", "-c", "1"]

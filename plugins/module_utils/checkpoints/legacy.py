@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from ..common.errors import not_none
 from ..storage.blobs import Tree
 from .assessment import JudgedSave, assess
 from .formats import DOCUMENT_SUFFIXES
@@ -41,8 +42,7 @@ def convert(
         if saves and (others := history.record_other_files(assessment.other_files, snapshots[0], ranks)):
             saves.append(others)
         for judged in saves:
-            snapshot = judged.snapshot
-            assert snapshot
+            snapshot = not_none(judged.snapshot)
             own_ranks = sorted({ranks[file.folder] for file in judged.save.files})
             snapshot.update({"number": record["number"], "created": record["created"], "rejected": record["rejected"]})
             snapshot["writers"] = {writers.get(rank, f"rank-{rank}"): rank for rank in own_ranks}

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..common.errors import MusterError
+from ..common.errors import MusterError, not_none
 
 
 def spawn(
@@ -31,10 +31,9 @@ def spawn(
             start_new_session=True,
             pass_fds=pass_fds,
         )
-    assert guard.stdin and guard.stdout
-    with guard.stdin as pipe:
+    with not_none(guard.stdin) as pipe:
         pipe.write(json.dumps(spec).encode())
-    answer = guard.stdout.readline().decode().strip()
+    answer = not_none(guard.stdout).readline().decode().strip()
     if answer != "up":
         raise MusterError(f"The {name} could not start: {answer or last_error(log)}")
     return guard

@@ -15,11 +15,19 @@ TIMEOUT = 50
 _FILTERS = ("SQUEUE_", "SINFO_", "SCANCEL_", "SACCT_")
 
 
-def slurm(*argv: str, cwd: Path | None = None, env: Mapping[str, str] = os.environ) -> str:
+def slurm(*argv: str, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    env = os.environ if env is None else env
     env = {name: value for name, value in env.items() if not name.startswith(_FILTERS)}
     try:
         done = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=TIMEOUT, cwd=cwd, env=env
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=TIMEOUT,
+            cwd=cwd,
+            env=env,
+            check=False,
         )
     except FileNotFoundError:
         raise MusterError(

@@ -122,7 +122,8 @@ class CheckpointCoordinator:
                 for peer in tracker.active
                 if peer.channel.heartbeat.get("attempt") == attempt
             ]
-            advanced = any([tracker.note_progress(peer, heartbeat) for peer, heartbeat in heartbeats])  # noqa: C419
+            progress = [tracker.note_progress(peer, heartbeat) for peer, heartbeat in heartbeats]
+            advanced = any(progress)
             is_due = recheck_at is not None and (advanced or began >= recheck_at)
             if not (self._files_changed or is_due):
                 continue

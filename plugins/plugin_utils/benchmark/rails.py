@@ -85,7 +85,7 @@ class RailResults:
                     "node": name,
                     "rail": index,
                     "port": port_name(rail.port),
-                    "peer": next(other for other in best.nodes if other != name) if best else None,
+                    "peer": next((other for other in best.nodes if other != name), None) if best else None,
                     "link_gbps": link_gbps([rail]) or None,
                     "gbps": best.value if best else None,
                     "latency_us": round(1 / lowest.value, 2) if lowest and lowest.value else None,

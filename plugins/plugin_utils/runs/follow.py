@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from ...module_utils.common.errors import not_none
 from ...module_utils.common.run_model import NodeStatus, RunPolicy
 from ...module_utils.operations.control import LogChunk
 from ..ansible_ext.action import NodeAction, Unreachable
@@ -37,16 +38,16 @@ def follow_batch(action: NodeAction, folder: str, run_id: str, policy: RunPolicy
     printed = None
     while chunk := _read(action, {**args, "wait": wait}, policy):
         status = chunk["status"]
-        assert status["slurm"]
+        job = not_none(status["slurm"])
         if head := next((member for member in status["members"] if member["state"]["summary"]), None):
             if not follow(action, head["folder"], run_id, policy, detach):
                 return None
             chunk = _read(action, args, policy)
             return chunk["status"] if chunk else None
-        waiting = status["slurm"]["state"] == "PENDING" and status["slurm"]["reason"]
+        waiting = job["state"] == "PENDING" and job["reason"]
         if not status["supervised"] or (detach and waiting):
             return status
-        description = describe(status["slurm"])
+        description = describe(job)
         if waiting and description != printed:
             action.say(f"Slurm's {description}")
             printed = description

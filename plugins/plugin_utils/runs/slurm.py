@@ -1,5 +1,6 @@
 """Translate the state of a Slurm job into a run's state, its cause and a description."""
 
+from ...module_utils.common.errors import not_none
 from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, RunState, SlurmJob, Summary, cause
 from ...module_utils.slurm.queue import is_active
 
@@ -42,8 +43,7 @@ def describe(job: SlurmJob) -> str:
 
 def outcome(batch: NodeStatus, summary: Summary) -> tuple[RunState, Cause | None]:
     """The state and cause of a run, from the login node's status."""
-    job = batch["slurm"]
-    assert job
+    job = not_none(batch["slurm"])
     endings = [ending for member in batch["members"] if (ending := member["state"]["ending"])]
     # Prefer the report of a supervisor's death, then the end that node 0 announced.
     best = min(endings, key=lambda each: (_id(each["cause"]) != "supervisor_died", not each["agreed"]), default=None)

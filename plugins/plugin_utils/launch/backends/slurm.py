@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from ....module_utils.common.errors import MusterError
+from ....module_utils.common.errors import MusterError, not_none
 from ....module_utils.common.run_model import BATCH, BackendSpec, NodeStatus
 from ....module_utils.runs.backends.slurm import SCRIPT
 from ....module_utils.slurm.partitions import Partition, SlurmNode, choose
@@ -56,8 +56,7 @@ class SlurmBackend(Backend):
     def plan(cls, name: str, hosts: dict[str, ProbedHost]) -> PlannedLaunch:
         """The one assignment stands for every node that Slurm will allocate."""
         [(host, probed)] = hosts.items()
-        job, settings, slurm = probed.job, probed.job.settings, probed.facts["slurm"]
-        assert slurm
+        job, settings, slurm = probed.job, probed.job.settings, not_none(probed.facts["slurm"])
         if settings["launch_spares"]:
             raise MusterError(
                 "launch_spares does not work under Slurm, which ends a job that loses a node. Leave it out."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ....module_utils.common.errors import MusterError
+from ....module_utils.common.errors import MusterError, not_none
 from ....module_utils.common.run_model import BackendSpec, NodeStatus
 from ...ansible_ext.action import NodeAction
 from ...checks.preflight import preflight
@@ -76,11 +76,11 @@ class SshBackend(Backend):
         return {"node": assignment.node, "image_env": assignment.probed.facts["image"]["env"]}
 
     def spec(self, assignment: NodeAssignment) -> BackendSpec:
-        assert assignment.node
+        node = not_none(assignment.node)
         return {
-            "node": assignment.node.name,
-            "address": assignment.node.fabric_address,
-            "interface": assignment.node.fabric_interface,
+            "node": node.name,
+            "address": node.fabric_address,
+            "interface": node.fabric_interface,
             "head_address": self.address,
             "head_port": self.supervisor_port,
             "worker_port": self.worker_port,
