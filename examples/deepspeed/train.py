@@ -57,7 +57,7 @@ def main():
         "zero_optimization": {"stage": 2, "reduce_bucket_size": 5_000_000},
         "bf16": {"enabled": on_gpus},
     }
-    engine, *_ = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)
+    engine = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)[0]
 
     if args.resume_from:
         loaded, _ = engine.load_checkpoint(args.resume_from.parent, tag=args.resume_from.name)

@@ -44,7 +44,7 @@ class ActionModule(RunsAction):
         ]
         self.say(table(("KIND", "NAME", "NODES", "LARGEST", "ACTION"), rows))
         to_remove = {key: items for key, items in groups.items() if key[2]}
-        for (_, name, _), items in to_remove.items():
+        for (_kind, name, _unused), items in to_remove.items():
             if any(item["unfetched"] for item in items):
                 fetch = next_command("fetch", "-e", f"launch_name={name}")
                 self.warn(f"The newest checkpoint of {name} was never fetched. To keep it: {fetch}")

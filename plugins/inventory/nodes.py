@@ -1,25 +1,5 @@
 """Inventory plugin that lists a provider's nodes, probes them and sets their host variables."""
 
-import contextlib
-import json
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
-
-from ansible.errors import AnsibleError, AnsibleParserError
-from ansible.inventory.data import InventoryData
-from ansible.parsing.dataloader import DataLoader
-from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
-
-from ..module_utils.common.errors import MusterError
-from ..plugin_utils.ansible_ext.inventory_context import command_line_playbooks, option_names
-from ..plugin_utils.ansible_ext.staged_inventory import StagedInventory
-from ..plugin_utils.inventory.options import COMMON_OPTIONS, SOURCE_OPTIONS, choose_provider
-from ..plugin_utils.inventory.populate import InventoryBuilder, fingerprint
-from ..plugin_utils.inventory.saved_provider import save_provider
-from ..plugin_utils.providers.base import Listing, Provider
-from ..plugin_utils.providers.ssh_login import split_ssh_args
-
 DOCUMENTATION = """
 name: nodes
 short_description: The nodes of a cluster, with their ranks, fabric addresses, GPUs and RDMA devices
@@ -101,7 +81,7 @@ options:
     description: Seconds to wait for one node's facts.
     type: float
     default: 45
-author: The Muster maintainers
+author: The Muster maintainers (!UNKNOWN)
 """
 
 EXAMPLES = """
@@ -120,6 +100,26 @@ keyed_groups:
   - key: gpu_count
     prefix: gpus
 """
+
+import contextlib
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleError, AnsibleParserError
+from ansible.inventory.data import InventoryData
+from ansible.parsing.dataloader import DataLoader
+from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
+
+from ..module_utils.common.errors import MusterError
+from ..plugin_utils.ansible_ext.inventory_context import command_line_playbooks, option_names
+from ..plugin_utils.ansible_ext.staged_inventory import StagedInventory
+from ..plugin_utils.inventory.options import COMMON_OPTIONS, SOURCE_OPTIONS, choose_provider
+from ..plugin_utils.inventory.populate import InventoryBuilder, fingerprint
+from ..plugin_utils.inventory.saved_provider import save_provider
+from ..plugin_utils.providers.base import Listing, Provider
+from ..plugin_utils.providers.ssh_login import split_ssh_args
 
 PROVISIONING_PLAYBOOKS = {"provision.yml", "teardown.yml", "muster.cluster.provision", "muster.cluster.teardown"}
 

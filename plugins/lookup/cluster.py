@@ -1,13 +1,5 @@
 """A lookup for the `hosts:` of Muster's plays, which fails if the inventory has no cluster."""
 
-from typing import Any
-
-from ansible.errors import AnsibleError
-from ansible.plugins.lookup import LookupBase
-
-from ..plugin_utils.ansible_ext.inventory_context import is_syntax_check
-from ..plugin_utils.text.names import natural_key
-
 DOCUMENTATION = """
 name: cluster
 short_description: The hosts of the group C(cluster), or an error when there are none
@@ -17,7 +9,7 @@ description:
 options:
   _terms:
     description: With V(jobs), the result is the host of the group C(slurm_login) where there is one.
-author: The Muster maintainers
+author: The Muster maintainers (!UNKNOWN)
 """
 
 EXAMPLES = """
@@ -32,6 +24,14 @@ _list:
   type: list
   elements: str
 """
+
+from typing import Any
+
+from ansible.errors import AnsibleError
+from ansible.plugins.lookup import LookupBase
+
+from ..plugin_utils.ansible_ext.inventory_context import is_syntax_check
+from ..plugin_utils.text.names import natural_key
 
 
 class LookupModule(LookupBase):

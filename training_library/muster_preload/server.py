@@ -71,7 +71,7 @@ def _fork_monitor(server: socket.socket) -> socket.socket:
     """Serve clients. Returns only in a monitor, with its client's connection."""
     monitors: list[int] = []
     while True:
-        _, ancillary, _, _ = server.recvmsg(1, socket.CMSG_SPACE(struct.calcsize("i")))
+        ancillary = server.recvmsg(1, socket.CMSG_SPACE(struct.calcsize("i")))[1]
         if not ancillary:
             os._exit(0)
         client = socket.socket(fileno=struct.unpack("i", ancillary[0][2])[0])

@@ -126,9 +126,11 @@ class PeerGroup:
                 else:
                     self._failed_after.add(message["failed_after"])
         except EOFError:
-            reason = f"{peer} closed the connection"
+            self._disconnected(peer, f"{peer} closed the connection")
         except protocol.CONNECTION_ERRORS as error:
-            reason = f"the connection to {peer} broke: {error}"
+            self._disconnected(peer, f"the connection to {peer} broke: {error}")
+
+    def _disconnected(self, peer: str, reason: str) -> None:
         self._disconnect_error = self._disconnect_error or reason
         self._values[peer].put_nowait(None)
 

@@ -35,7 +35,7 @@ class SlurmRendezvous(TypedDict):
 
 def address_towards(host: str) -> str:
     """The local address of the route to `host`. Cloud images resolve the node's own name to 127.0.1.1."""
-    family, kind, _, _, place = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+    family, kind, _protocol, _name, place = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as route:
         route.connect(place)  # sends nothing
         return route.getsockname()[0]

@@ -173,8 +173,15 @@ class Leader:
             bad += [peer for peer in self._active if peer.name == cause["node"] and peer not in bad]
         restarts = len(bad) <= len(spares) and bool(bad or (self._restarts_left and (advice != "none" or fell_back)))
         logger.info(
-            f"{'restart' if restarts else 'no restart'} after {cause['id']} on {cause['node']}: remedy {advice}, "
-            f"{self._restarts_left} restarts left, {len(bad)} bad nodes, {len(spares)} spares, older save {fell_back}"
+            "%s after %s on %s: remedy %s, %s restarts left, %s bad nodes, %s spares, older save %s",
+            "restart" if restarts else "no restart",
+            cause["id"],
+            cause["node"],
+            advice,
+            self._restarts_left,
+            len(bad),
+            len(spares),
+            fell_back,
         )
         if not restarts:
             return False
