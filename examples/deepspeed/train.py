@@ -60,7 +60,7 @@ def main():
     engine = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)[0]
 
     if args.resume_from:
-        loaded, _ = engine.load_checkpoint(args.resume_from.parent, tag=args.resume_from.name)
+        loaded, __ = engine.load_checkpoint(args.resume_from.parent, tag=args.resume_from.name)
         if loaded is None:  # DeepSpeed would only warn, and train from zero
             raise FileNotFoundError(f"no DeepSpeed checkpoint in {args.resume_from}")
         muster.log(f"resumed from step {engine.global_steps}")

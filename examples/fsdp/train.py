@@ -22,7 +22,7 @@ class Model(nn.Module):
         self.embedding = nn.Embedding(VOCABULARY, width)
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(width, 4, 4 * width, dropout=0.0, batch_first=True, norm_first=True)
-            for _ in range(layers)
+            for __ in range(layers)
         )
         self.head = nn.Linear(width, VOCABULARY)
 

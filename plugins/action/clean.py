@@ -51,7 +51,7 @@ class ActionModule(RunsAction):
         if not to_remove:
             self.say("There is nothing to remove.")
         elif not (self.check_mode or self.settings("clean")["clean_confirm"]):
-            runs = listed(name for kind, name, _ in to_remove if kind == "run")
+            runs = listed(name for kind, name, __ in to_remove if kind == "run")
             self.confirm(
                 f"Remove all that is marked{f', with all outputs of {runs}' if runs else ''}?", "clean_confirm"
             )

@@ -30,7 +30,7 @@ class ActionModule(RunsAction):
         asked = settings["logs_nodes"] or ["all"]
         if unknown := set(asked) - {*nodes, "all"}:
             raise MusterError(f"logs_nodes names {listed(sorted(unknown))}, but the run's nodes are {listed(nodes)}.")
-        shown = {node: host for node, (host, _) in info.nodes.items() if node in asked or "all" in asked}
+        shown = {node: host for node, (host, __) in info.nodes.items() if node in asked or "all" in asked}
         if not shown:
             raise MusterError("None of the nodes in logs_nodes can be reached.")
         if settings["logs_follow"] and info.live and info.nodes.keys().isdisjoint(info.run["nodes"]):

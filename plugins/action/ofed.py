@@ -79,6 +79,6 @@ def _lines(findings: list[Finding]) -> list[tuple[str, str]]:
         for finding in findings
         if finding.verdict != "pass"
     ]
-    if all(verdict == "unknown" for verdict, _ in lines):
+    if all(verdict == "unknown" for verdict, __ in lines):
         return [("pass", "; ".join(finding.detail for finding in findings if finding.verdict == "pass") + "."), *lines]
     return [*lines]

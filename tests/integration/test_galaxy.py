@@ -1,5 +1,6 @@
 """Check the Galaxy archive with galaxy-importer, ansible-test sanity and ansible-builder."""
 
+import ast
 import os
 import re
 import shutil
@@ -89,6 +90,18 @@ def test_ansible_test_sanity_passes(collection):
 
     assert result.returncode == 0, result.stdout
     assert 'Running sanity test "validate-modules"' in result.stdout
+
+
+def test_the_two_sanity_rules_that_new_code_breaks_most_often():
+    """The full sanity run takes minutes. Write `not_none` or `raise` for `assert`, and `__` for a variable `_`."""
+    broken = []
+    for folder in ("plugins", "roles", "examples", "training_library"):
+        for path in (ROOT / folder).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                is_assert = isinstance(node, ast.Assert) and folder == "plugins"
+                if is_assert or (isinstance(node, ast.Name) and node.id == "_"):
+                    broken.append(f"{path.relative_to(ROOT)}:{node.lineno}")
+    assert broken == []
 
 
 def test_ansible_builder_creates_a_build_context(archive, tmp_path):

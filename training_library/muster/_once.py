@@ -84,5 +84,5 @@ def _outcome(store: Any, call: int) -> str:
 def _store() -> Any:
     import torch.distributed as dist
 
-    store, _, _ = next(dist.rendezvous("env://"))
+    store, __, __ = next(dist.rendezvous("env://"))
     return dist.PrefixStore(f"muster/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)

@@ -111,7 +111,7 @@ def _threads() -> str | None:
         os._exit(0)
     with contextlib.suppress(ChildProcessError):
         os.waitpid(child, 0)
-    for _ in range(20):  # a thread that was joined stays in /proc for a moment
+    for __ in range(20):  # a thread that was joined stays in /proc for a moment
         with contextlib.suppress(OSError):
             names = [path.read_text().strip() for path in Path("/proc/self/task").glob("*/comm")]
             if sum(name not in _HARMLESS_THREADS for name in names) == 1:

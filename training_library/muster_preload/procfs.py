@@ -22,7 +22,7 @@ def is_writable() -> bool:
 
 def show(command: list[str], variables: dict[str, str]) -> None:
     """What does not fit is cut off, so the variables that matter most must come first."""
-    start, end, _ = _addresses()
+    start, end, __ = _addresses()
     _write(start, _fit(command, end - start))
     address, size = _variable_padding()
     _write(address, _fit([f"{name}={value}" for name, value in variables.items()], size))

@@ -62,7 +62,7 @@ def main(folder: Path) -> None:
     spec: RoundSpec = json.load(sys.stdin.buffer)
     for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK):  # as for a job
         with contextlib.suppress(ValueError, OSError):
-            _, hard = resource.getrlimit(limit)
+            __, hard = resource.getrlimit(limit)
             resource.setrlimit(limit, (hard, hard))
     node = next(member for member in spec["tests"][0]["members"] if member["name"] == spec["node"])
     try:

@@ -145,7 +145,7 @@ def _cuda_home(given: str | None) -> Path | None:
 def _architectures(given: str | None) -> str:
     """The compute capabilities to build for, such as "80 90". Building for the node's GPUs alone saves minutes."""
     if not given:
-        _, listing = Program(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], 60).result()
+        __, listing = Program(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], 60).result()
         given = " ".join(re.findall(r"^\d+\.\d$", listing, re.MULTILINE))
         if not given:
             raise MusterError(

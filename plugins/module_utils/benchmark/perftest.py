@@ -41,7 +41,7 @@ async def run_perftest(runner: TestRunner) -> None:
 class _PerftestPair:
     def __init__(self, runner: TestRunner) -> None:
         self._runner, self._group = runner, runner.group
-        self._device, _, self._port = runner.test["ports"][runner.group.index].partition(":")
+        self._device, __, self._port = runner.test["ports"][runner.group.index].partition(":")
         self._help = Program([BANDWIDTH, "--help"], 60).result()[1]  # Debian 12's build then exits with 1
         self._common_args = ["-d", self._device, "-i", self._port, "-F"]
         self._use_relay = False

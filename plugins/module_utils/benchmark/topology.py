@@ -40,7 +40,7 @@ def local_cpus(device: str) -> set[int]:
 
 def nearest_gpu(device: str, rail: int) -> int:
     """The GPU that shares most of its PCI path with the adapter. Ties, as in a VM, are spread over the rails."""
-    _, listing = Program(["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"], 30).result()
+    __, listing = Program(["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"], 30).result()
     adapter = (DEVICES / device / "device").resolve()
     # nvidia-smi pads the PCI domain to eight digits, and sysfs to four.
     paths = [(PCI / slot.lower()[-12:]).resolve() for slot in listing.split() if slot.count(":") == 2]

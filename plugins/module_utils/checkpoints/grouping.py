@@ -22,7 +22,7 @@ class Location(NamedTuple):
     numbered: bool
 
 
-def group(files: Iterable[File], world_size: int, is_declared: Callable[[File], bool] = lambda _: False) -> list[Save]:
+def group(files: Iterable[File], world_size: int, is_declared: Callable[[File], bool] = lambda __: False) -> list[Save]:
     """Some of the results hold only documents. Whether those are saves depends on the job; see `assessment`."""
     by_purpose = (file if is_declared(file) else _by_purpose(file) for file in files)
     files = _without_temporary_files([file for file in by_purpose if file.kind != Kind.LOG])

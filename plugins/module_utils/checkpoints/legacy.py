@@ -57,7 +57,7 @@ def _files(parts: Mapping[int, str], trees: Mapping[str, Tree]) -> list[File]:
     """Where nodes wrote the same name, only the version from the latest snapshot counts."""
     entries = [(rank, path, entry) for rank, part in parts.items() for path, entry in trees[part].items()]
     latest: dict[str, int] = {}
-    for _, path, entry in entries:
+    for __, path, entry in entries:
         latest[path] = max(latest.get(path, 0), entry.get("snapshot", 0))
     return [
         File(path, entry["size"], entry["mtime_ns"], _kind(path, entry["size"]), folder=f"rank-{rank}", has_step=True)

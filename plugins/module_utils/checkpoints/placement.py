@@ -37,7 +37,7 @@ class Placement:
         """The job's own files are moved. Muster's copies of other nodes' files are removed."""
         aside = Backup(self._workdir)
         for folder in (inside(self._folder, folder) for folder in folders):
-            self.remove_copies(f"{folder.relative_to(self._folder)}/{path}" for path, _ in list(walk(folder)))
+            self.remove_copies(f"{folder.relative_to(self._folder)}/{path}" for path, __ in list(walk(folder)))
             if next(walk(folder), None):
                 aside.move(folder)
             else:
@@ -51,7 +51,7 @@ class Placement:
     def put_back(self, place: str) -> None:
         """Undo `set_aside`. What is in the way came from a snapshot."""
         aside = inside(self._workdir / SET_ASIDE, os.path.basename(place))
-        for path, _ in list(walk(aside)):
+        for path, __ in list(walk(aside)):
             (self._workdir / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(str(aside / path), self._workdir / path)
         shutil.rmtree(aside, ignore_errors=True)

@@ -197,11 +197,11 @@ class _SeriesSelector:
 
     def _last_resort(self) -> Choice | None:
         """Anything is better than zero, and a job's own files are never taken from it on a guess."""
-        is_interrupted = self._lost or any(judged.verdict.state is State.TORN for judged, _ in self._skipped)
+        is_interrupted = self._lost or any(judged.verdict.state is State.TORN for judged, __ in self._skipped)
         for snapshot in self._deleted:
             # The job deleted it in favour of a newer save that it did not finish, or that is lost.
             has_successor = self._lost or any(
-                (each.save.step or 0) > (snapshot["step"] or 0) for each, _ in self._skipped
+                (each.save.step or 0) > (snapshot["step"] or 0) for each, __ in self._skipped
             )
             if is_interrupted and has_successor and snapshot["deleted"] and has_copy(snapshot, self._held):
                 return Choice(None, snapshot)

@@ -100,11 +100,11 @@ async def pull(store: Store, part: str, source: Source, restoring: bool, expenda
         await asyncio.to_thread(_check_room, store, missing, restoring, expendable)
         missing = await asyncio.to_thread(store.missing, part)  # a part that made room may have shared files with it
         wanted = [(index, missing[path]) for index, path in enumerate(sorted(store.tree(part))) if path in missing]
-        writer.write(protocol.frame({"files": [index for index, _ in wanted]}))
+        writer.write(protocol.frame({"files": [index for index, __ in wanted]}))
         blobs = store.staging if restoring else store.blobs
         batch: dict[str, bytes] = {}
         batch_size = 0
-        for _, entry in wanted:
+        for __, entry in wanted:
             if (size := await next_size()) > SMALL_FILE_SIZE:
                 await asyncio.to_thread(blobs.add, _Download(reader, size, source.timeout), entry["digest"])
                 continue

@@ -55,7 +55,7 @@ def variable(pid: int, name: str) -> str | None:
     """A variable of the environment with which the process started."""
     try:
         with open(f"/proc/{pid}/environ", "rb") as source:
-            _, found, rest = (b"\0" + source.read()).partition(f"\0{name}=".encode())
+            __, found, rest = (b"\0" + source.read()).partition(f"\0{name}=".encode())
     except OSError:
         return None
     return os.fsdecode(rest.partition(b"\0")[0]) if found else None

@@ -33,13 +33,13 @@ def origin(url: str) -> str:
 
 def secrets_in(texts: Iterable[str]) -> list[str]:
     """Return the passwords in the texts' URLs. A user name without a password counts as a token."""
-    logins = [login for text in texts for _, login, _ in LOGIN_IN_URL.findall(text)]
+    logins = [login for text in texts for __, login, __ in LOGIN_IN_URL.findall(text)]
     passwords = {login.partition(":")[2] or login.rstrip(":") for login in logins}
     return sorted(passwords | {unquote(password) for password in passwords})
 
 
 def basic_auth(login: str) -> str:
-    user, _, password = login.partition(":")
+    user, __, password = login.partition(":")
     return "Basic " + base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
 
 
@@ -67,7 +67,7 @@ def netrc_in_memory(logins: Logins) -> Iterator[dict[str, str]]:
         if node_netrc().is_file():
             print(node_netrc().read_text(), file=file)
         for site, login in logins.items():
-            user, _, password = (re.sub(r'(["\\])', r"\\\1", unquote(part)) for part in login.partition(":"))
+            user, __, password = (re.sub(r'(["\\])', r"\\\1", unquote(part)) for part in login.partition(":"))
             print(f'machine {urlsplit(site).hostname} login "{user}" password "{password}"', file=file)
         file.flush()
         yield {"NETRC": f"/proc/{os.getpid()}/fd/{file.fileno()}"}

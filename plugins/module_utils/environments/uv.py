@@ -69,7 +69,7 @@ def _wheel(sources: Sequence[Indexes]) -> bytes:
             name = next((name for name in checksums if name in links), None)
             if name is None:
                 raise MusterError(f"{listing}: does not have it")
-            wheel, _ = download(links[name], *access)
+            wheel, __ = download(links[name], *access)
             if hashlib.sha256(wheel).hexdigest() != checksums[name]:
                 raise MusterError(f"{links[name]}: its SHA-256 is not that of the published wheel, so it was not used")
         except MusterError as problem:

@@ -66,7 +66,7 @@ def _cuda_advice(torch: Torch, driver: str) -> str:
             f"This node has GPUs, but torch {torch['version']} is a build without CUDA. "
             f"Take it out of your index settings or requirements, or {choose}."
         )
-    needed, _ = CUDA_RELEASES.get(int(torch["cuda"].partition(".")[0]), (0, ""))
+    needed, __ = CUDA_RELEASES.get(int(torch["cuda"].partition(".")[0]), (0, ""))
     if installed < needed or "too old" in str(torch["error"]):
         return (
             f"The driver, {driver}, is too old for torch {torch['version']}, which is built for CUDA {torch['cuda']}. "

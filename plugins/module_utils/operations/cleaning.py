@@ -36,7 +36,7 @@ def measure(home: Home, ended: set[str], unused: bool) -> list[Item]:
     seen: set[tuple[int, int]] = set()  # uv links an environment's files to its cache
 
     def size(folder: Path) -> int:
-        files = {(info.st_dev, info.st_ino): info.st_blocks * 512 for _, info in walk(folder)}
+        files = {(info.st_dev, info.st_ino): info.st_blocks * 512 for __, info in walk(folder)}
         total = sum(size for key, size in files.items() if key not in seen)
         seen.update(files)
         return total

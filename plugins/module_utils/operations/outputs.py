@@ -92,7 +92,7 @@ def _matches(workdir: Path, pattern: str) -> list[str]:
         else glob.glob(os.path.join(glob.escape(str(workdir)), pattern), recursive=True)
     )
     paths = [
-        path for top in tops for path in ([f"{top}/{name}" for name, _ in walk(top)] if os.path.isdir(top) else [top])
+        path for top in tops for path in ([f"{top}/{name}" for name, __ in walk(top)] if os.path.isdir(top) else [top])
     ]
     ours = ".muster-"
     return [os.path.relpath(path, workdir) for path in paths if not os.path.basename(path).startswith(ours)]

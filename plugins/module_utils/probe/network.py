@@ -28,7 +28,7 @@ UP_AND_RUNNING = 0x41
 def interfaces() -> list[Interface]:
     addresses, gateways = _addresses(), _default_routes()
     result: list[Interface] = []
-    for (_, link_type, index, flags, _), attributes in _dump(RTM_GETLINK, LINK):
+    for (__, link_type, index, flags, __), attributes in _dump(RTM_GETLINK, LINK):
         name = _string(attributes[IFLA_IFNAME])
         folder = Path("/sys/class/net", name)
         kind = _attributes(attributes.get(IFLA_LINKINFO, b"")).get(IFLA_INFO_KIND)
@@ -64,7 +64,7 @@ def _addresses() -> dict[int, list[str]]:
     """Return the addresses by interface index, with primary ones before secondary and deprecated ones."""
     result = defaultdict(list)
     rows = sorted(_dump(RTM_GETADDR, ADDRESS), key=lambda row: row[0][2] & (IFA_F_SECONDARY | IFA_F_DEPRECATED))
-    for (family, prefix, flags, _, index), attributes in rows:
+    for (family, prefix, flags, __, index), attributes in rows:
         if family in (socket.AF_INET, socket.AF_INET6) and not flags & IFA_F_DADFAILED:
             # On a point-to-point link IFA_ADDRESS is the far end.
             packed = attributes.get(IFA_LOCAL) or attributes[IFA_ADDRESS]
@@ -75,7 +75,7 @@ def _addresses() -> dict[int, list[str]]:
 def _default_routes() -> set[int]:
     """Return the interface index of the preferred default route of each address family."""
     routes = defaultdict(list)
-    for (family, prefix, _, _, table, _, _, kind, _), attributes in _dump(RTM_GETROUTE, ROUTE):
+    for (family, prefix, __, __, table, __, __, kind, __), attributes in _dump(RTM_GETROUTE, ROUTE):
         if prefix == 0 and table == RT_TABLE_MAIN and kind == RTN_UNICAST and RTA_OIF in attributes:
             routes[family].append(struct.unpack("=II", attributes.get(RTA_PRIORITY, bytes(4)) + attributes[RTA_OIF]))
     return {min(choices)[1] for choices in routes.values()}

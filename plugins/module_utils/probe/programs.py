@@ -35,7 +35,7 @@ class Program:
         if isinstance(process, OSError):
             return False, f"{self._name} could not be run: {process.strerror}"
         try:
-            output, _ = process.communicate(timeout=max(self._deadline - time.monotonic(), 0.1))
+            output, __ = process.communicate(timeout=max(self._deadline - time.monotonic(), 0.1))
         except subprocess.TimeoutExpired:
             # Do not wait for it: a process that is stuck in a driver survives SIGKILL.
             with contextlib.suppress(OSError):

@@ -65,7 +65,7 @@ class ReliableChannel:
         self.last_received, self.closed_at = time.monotonic(), None
         if older and close_older:
             older.transport.abort()
-        for _, data in self._unacknowledged:
+        for __, data in self._unacknowledged:
             self._write(data)
         try:
             while True:

@@ -47,7 +47,7 @@ def readable(line: str) -> str:
 
 def last_line(folder: Path, since: int) -> str:
     """The job's last line of output, without Muster's notes and NCCL's debug lines."""
-    _, data = read(folder, max(since, end(folder) - 65536), 65536)
+    __, data = read(folder, max(since, end(folder) - 65536), 65536)
     for raw in reversed(data.decode(errors="replace").split("\n")):
         line = readable(raw).strip()
         # "Terminated" is what bash says of a worker that we stopped.
@@ -63,7 +63,7 @@ class Writer:
         self._folder = folder
         self._segment_size = max(1, limit // SEGMENTS)
         self.offset = end(folder)
-        self._start = next((start for start, _ in reversed(_segments(folder))), 0)
+        self._start = next((start for start, __ in reversed(_segments(folder))), 0)
         self._file: int | None = None
         self._dropped = 0
         self.error: str | None = None
@@ -95,5 +95,5 @@ class Writer:
         file, self._file, self._start = self._file, None, self.offset
         if file is not None:
             os.close(file)
-        for _, path in _segments(self._folder)[: -(SEGMENTS - 1)]:
+        for __, path in _segments(self._folder)[: -(SEGMENTS - 1)]:
             path.unlink()

@@ -71,7 +71,7 @@ class CheckpointAgent:
         """Start to serve copies, and say where, and which folder and store this node sees."""
         listener = listen(self._spec["address"])
         self._server = await protocol.listen(
-            listener, self._spec["token"], lambda _, *ends: transfer.serve(self._store, *ends)
+            listener, self._spec["token"], lambda __, *ends: transfer.serve(self._store, *ends)
         )
         return {
             "source": [self._spec["address"], listener.getsockname()[1]],
@@ -287,4 +287,4 @@ class CheckpointAgent:
     async def on_end_restore(self, generation: int, node_rank: int) -> None:
         await self._scanning(self._scanner.forget_writes)
         self._ledger.update({"generation": generation, "node_rank": node_rank, "interrupted": True})
-        await self._change_folder(lambda _: self._store.clear_staging())
+        await self._change_folder(lambda __: self._store.clear_staging())

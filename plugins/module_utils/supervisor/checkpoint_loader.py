@@ -21,7 +21,7 @@ async def load_snapshots(tracker: CheckpointTracker) -> list[Any]:
             for snapshot_id, revision in answer["revisions"].items():
                 if snapshot_id not in newest or revision > newest[snapshot_id][0]:
                     newest[snapshot_id] = (revision, peer)
-    records = check([await peer.call("read_snapshot", snapshot_id=key) for key, (_, peer) in newest.items()])
+    records = check([await peer.call("read_snapshot", snapshot_id=key) for key, (__, peer) in newest.items()])
     records = [record for record in records if record["folder"] == tracker.history.folder]
     snapshots = [record for record in records if not legacy.is_legacy(record)]
     # Nodes may share the checkpoint folder through a link, and each know it by an id of its own.

@@ -100,11 +100,11 @@ def hang(places: list[tuple[str, StackLocation]], seconds: float) -> Cause:
     advice = "The stacks are in the nodes' logs and in dumps/. If the job was only quiet, raise launch_hang_timeout."
     if not places:
         return cause("hang", None, evidence, advice)
-    sizes = Counter(place["where"] for _, place in places)
+    sizes = Counter(place["where"] for __, place in places)
     node, odd = min(places, key=lambda each: (each[1]["waiting"], sizes[each[1]["where"]]))
     if len(sizes) == 1 and len(places) > 1:
         return cause("hang", None, f"{evidence} All {len(places)} processes are at {odd['where']}.", advice)
-    ranks = [str(place["rank"]) for _, place in places if place["where"] == odd["where"]]
+    ranks = [str(place["rank"]) for __, place in places if place["where"] == odd["where"]]
     if odd["rank"] is None:
         who = "The job is"
     else:

@@ -69,7 +69,7 @@ def _answer(text: str) -> None:
 
 def main() -> None:
     processes.adopt_orphans()
-    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    __, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # node 0 holds one connection per node
     guard_pipe = int(sys.argv[2])
     os.set_inheritable(guard_pipe, False)

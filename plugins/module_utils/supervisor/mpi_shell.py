@@ -18,7 +18,7 @@ from ..rpc import protocol
 TIMEOUT = 60
 
 
-async def _run(_: str, reader: StreamReader, writer: StreamWriter) -> None:
+async def _run(__: str, reader: StreamReader, writer: StreamWriter) -> None:
     command = (await protocol.receive(reader))["command"]
     process = await asyncio.create_subprocess_exec("bash", "-c", command, stdin=subprocess.DEVNULL)
     writer.write(protocol.frame({"exit_code": await process.wait()}))
@@ -36,7 +36,7 @@ async def call(token: str, args: list[str]) -> int:
     while args[0].startswith("-"):  # options that are meant for ssh
         del args[0]
     with open(os.environ["MUSTER_SHELL_HOSTS"]) as rows:
-        endpoints = {name: (address, int(port)) for name, address, _, port in map(str.split, rows)}
+        endpoints = {name: (address, int(port)) for name, address, __, port in map(str.split, rows)}
     if args[0] not in endpoints:
         sys.exit(f"muster-shell: {args[0]} is not a node of this job. Give mpirun --hostfile $MUSTER_HOSTFILE.")
     reader, writer = await protocol.dial(*endpoints[args[0]], token, "mpirun", TIMEOUT)

@@ -141,7 +141,7 @@ class NodeAgent:
         self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._work = running = asyncio.ensure_future(self._run(**options))
         for step in (self._armed, self._started):
-            running.add_done_callback(lambda _, step=step: step.set())  # type: ignore[misc]
+            running.add_done_callback(lambda __, step=step: step.set())  # type: ignore[misc]
         return running
 
     async def on_armed(self) -> None:

@@ -54,7 +54,7 @@ class Output:
         """The last lines of this attempt, up to this moment."""
         taken: Future[bytes] = Future()
         self._after_output(lambda: taken.set_result(bytes(self._tail)))
-        done, _ = await asyncio.wait([asyncio.wrap_future(taken)], timeout=DISK_TIMEOUT)
+        done, __ = await asyncio.wait([asyncio.wrap_future(taken)], timeout=DISK_TIMEOUT)
         return (taken.result() if done else bytes(self._tail)).decode(errors="replace").split("\n")
 
     async def close(self) -> None:
@@ -80,7 +80,7 @@ class Output:
                 os.read(self._woken, PIECE)
             waiting = len(self._callbacks)
             self._read()  # one read empties a pipe of the default size
-            for _ in range(waiting):
+            for __ in range(waiting):
                 self._callbacks.popleft()()
 
     def _read(self) -> None:
@@ -104,7 +104,7 @@ class Output:
             self.log.write(data)
 
     def _watch_nccl(self, data: bytes) -> None:
-        whole, _, rest = (self._line + data).rpartition(b"\n")
+        whole, __, rest = (self._line + data).rpartition(b"\n")
         self._line = rest[-MAX_LINE_LENGTH:]
         if b"NCCL" in whole:
             for line in whole.split(b"\n"):

@@ -92,7 +92,7 @@ class PreloadServer:
         if kind == "ready":
             self._ready = True
         elif kind == "skipped":
-            module, _, problem = text.partition(" ")
+            module, __, problem = text.partition(" ")
             self._warn(f"{module} is not preloaded, because it {problem} on import. Remove it from launch_preload.")
         elif kind == "disabled":
             self._enabled = False

@@ -34,7 +34,7 @@ class ProgressReader:
         for line in reversed(lines):
             if (counters := _COUNTER.findall(line)) and not _NOT_PROGRESS.search(line):
                 # A first line without a loss may only list the job's settings.
-                has_loss = any(loss for _, loss, _ in counters)
+                has_loss = any(loss for __, loss, __ in counters)
                 if counters != self._counters and (has_loss or self._counters is not None):
                     self.latest = (*self.latest[-1:], time.monotonic())
                     self.first = self.first or self.latest[0]

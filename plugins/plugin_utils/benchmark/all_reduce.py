@@ -55,7 +55,7 @@ class AllReduceResults:
         peers = [(completed, output) for completed, output in peers if completed.round == first_round]
         expected = max(self._expected(completed, output) or 0 for completed, output in peers)
         return Baseline.of(
-            (output["busbw"] or 0 for _, output in peers),
+            (output["busbw"] or 0 for __, output in peers),
             required=expected * self._thresholds.published,
             share_of_peers=self._thresholds.peers if hardware.gpu_count else self._thresholds.cpu_peers,
         )
@@ -131,18 +131,18 @@ def _diagnose_failure(completed: CompletedTest, output: NcclTestsOutput) -> Outc
                 Verdict.UNKNOWN, detail, "Give the job's environment a torch and a CUDA that suit the driver."
             )
     if not programs or _did_not_start(completed):
-        lines = [line for _, program in programs for line in program["output"].splitlines()]
+        lines = [line for __, program in programs for line in program["output"].splitlines()]
         error = first_match(lines, r"muster-shell: |error while loading|not found|No such file", r"[A-Za-z]{4} ")
         advice = f"This is a problem of MPI, and is no evidence against the links. {SEE_LOGS}"
         return Outcome(Verdict.UNKNOWN, f"all_reduce_perf did not start: {error or describe_last_line(lines)}", advice)
     programs.sort(key=lambda item: not item[1]["code"])  # programs that failed come before those that were stopped
-    causes = [diagnose(program["output"].splitlines(), failed=True) for _, program in programs]
+    causes = [diagnose(program["output"].splitlines(), failed=True) for __, program in programs]
     index = first_cause(causes)
     if causes[index]["id"] != "unknown":
         return Outcome(
             Verdict.FAIL, f"failed on {programs[index][0]}: {causes[index]['evidence']}", causes[index]["advice"]
         )
-    if any(program["timed_out"] for _, program in programs):
+    if any(program["timed_out"] for __, program in programs):
         advice = f"If the network is only slow, raise benchmark_timeout or lower benchmark_max_size. {SEE_LOGS}"
         return Outcome(Verdict.FAIL, "did not end within benchmark_timeout", advice)
     error = causes[0]["evidence"] if completed.test["kind"] == "torch" else output["reason"]

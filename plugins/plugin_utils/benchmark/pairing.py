@@ -36,7 +36,7 @@ def second_round(results: Sequence[PairResult], nodes: Sequence[str]) -> list[Pa
     status = classify(results)
     cleared = [node for node in nodes if status.get(node) is PairingStatus.CLEARED]
     suspects = [node for node in nodes if node in status and status[node] is not PairingStatus.CLEARED]
-    tested = {frozenset(pair) for pair, _ in results}
+    tested = {frozenset(pair) for pair, __ in results}
     load: Counter[str] = Counter()
     pairs = []
     for suspect in suspects[: len(cleared) * MAX_RETESTS]:
@@ -52,7 +52,7 @@ def second_round(results: Sequence[PairResult], nodes: Sequence[str]) -> list[Pa
 def classify(results: Sequence[PairResult]) -> dict[str, PairingStatus]:
     cleared = {node for pair, passed in results if passed for node in pair}
     partners = defaultdict(set)
-    for (first, second), _ in results:
+    for (first, second), __ in results:
         partners[first].add(second)
         partners[second].add(first)
 

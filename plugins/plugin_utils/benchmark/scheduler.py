@@ -47,7 +47,7 @@ class BenchmarkScheduler:
         self.round += 1
         scheduled = (self._first_round, self._second_round, self._third_round)[self.round - 1]()
         self.running = [(check, {**test, "id": number}) for number, (check, test) in enumerate(scheduled)]
-        return [test for _, test in self.running]
+        return [test for __, test in self.running]
 
     def record(self, results: dict[str, list[TestResult]]) -> None:
         """Take each node's results for the running round."""
@@ -104,7 +104,7 @@ class BenchmarkScheduler:
         rails = self._rail_results()
         for rail, names in self._nodes_by_rail().items():
             both = zip(pair_results(rails.bandwidth[rail]), pair_results(rails.latency[rail]), strict=True)
-            results = [(pair, bandwidth_ok and latency_ok) for (pair, bandwidth_ok), (_, latency_ok) in both]
+            results = [(pair, bandwidth_ok and latency_ok) for (pair, bandwidth_ok), (__, latency_ok) in both]
             yield from (self._rail_test(rail, pair) for pair in pairing.second_round(results, names))
         for check in ("nccl_tests_node", "torch_node"):
             for judged in self._all_reduce_results(check).judged:
@@ -115,7 +115,7 @@ class BenchmarkScheduler:
             yield from (self._all_reduce_test("torch_pair", pair) for pair in pairing.second_round(results, names))
 
     def _third_round(self) -> Iterator[ScheduledTest]:
-        findings, _ = self.judge()
+        findings, __ = self.judge()
         failed = _failed(findings)
         for check in ("nccl_tests_cluster", "torch_cluster"):
             untestable = _untestable(findings, ALL_REDUCE_CHECKS[check])

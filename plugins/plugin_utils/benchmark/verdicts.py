@@ -118,7 +118,7 @@ def _judge_suspect(node: str, partnered: list[tuple[str, JudgedTest]], status: d
     with_cleared = [item for item in faults if status[item[0]] is PairingStatus.CLEARED]
     evidence = with_cleared or faults
     # The worst verdict, and among equals the latest.
-    _, test, fault = min(reversed(evidence), key=lambda item: WORST_FIRST.index(item[2].verdict))
+    __, test, fault = min(reversed(evidence), key=lambda item: WORST_FIRST.index(item[2].verdict))
     partners = list(dict.fromkeys(item[0] for item in evidence))
     if with_cleared:
         return replace(fault, detail=f"{fault.detail}; tried with {listed(partners)}, which did well otherwise")

@@ -40,7 +40,7 @@ def firmware(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     advice = "Ask the provider to flash the same firmware on all adapters of this model."
     if series := node.expected.get("ib_firmware"):
         if mismatches := [
-            f"{name} has {version.text}" for name, _, version in adapters if not version.is_within(series)
+            f"{name} has {version.text}" for name, __, version in adapters if not version.is_within(series)
         ]:
             return Outcome(Verdict.FAIL, f"{listed(mismatches, 4)}; you expect {series}", advice)
     else:
@@ -55,7 +55,7 @@ def firmware(node: CheckedNode, cluster: Cluster) -> Outcome | None:
                 f"{name} has {version.text} where others have {others.text}" for name, version, others in outliers
             ]
             return Outcome(Verdict.WARN, listed(mismatches, 4), advice)
-    return Outcome(Verdict.PASS, f"firmware {listed(sorted({version.text for _, _, version in adapters}))}")
+    return Outcome(Verdict.PASS, f"firmware {listed(sorted({version.text for _name, _model, version in adapters}))}")
 
 
 def partition_key(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -78,7 +78,7 @@ def partition_key(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             detail = f"{describe_port(port)} is a limited member of partition {keys[0]:#06x}"
             fix = f"Set NCCL_IB_PKEY={full[0]} in launch_env." if full else "Ask the provider for full membership."
             return Outcome(Verdict.WARN, detail, f"Two limited members cannot exchange data. {fix}")
-    return Outcome(Verdict.PASS, f"partition {listed(sorted({f'{keys[0] & PARTITION:#06x}' for _, keys in tables}))}")
+    return Outcome(Verdict.PASS, f"partition {listed(sorted({f'{keys[0] & PARTITION:#06x}' for __, keys in tables}))}")
 
 
 def pcie_width(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -123,7 +123,7 @@ def _firmware(node: CheckedNode) -> Iterator[tuple[str, Hashable, Version]]:
 
 
 def _common_firmware(cluster: Cluster) -> dict[Hashable, Version | None]:
-    return most_common_by_kind((board, version) for node in cluster.nodes for _, board, version in _firmware(node))
+    return most_common_by_kind((board, version) for node in cluster.nodes for __, board, version in _firmware(node))
 
 
 def _key_tables(node: CheckedNode) -> list[tuple[Port, list[int]]]:
@@ -138,7 +138,7 @@ def _key_tables(node: CheckedNode) -> list[tuple[Port, list[int]]]:
 
 def _partitions(cluster: Cluster) -> tuple[Counter[int], int]:
     """Count the nodes in each partition, and the nodes that are in any."""
-    by_node = [{keys[0] & PARTITION for _, keys in _key_tables(node)} for node in cluster.nodes]
+    by_node = [{keys[0] & PARTITION for __, keys in _key_tables(node)} for node in cluster.nodes]
     return Counter(partition for partitions in by_node for partition in partitions), sum(map(bool, by_node))
 
 

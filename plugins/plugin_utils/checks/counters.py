@@ -39,7 +39,7 @@ def flaps(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not (earlier := node.health_data.earlier):
         return None
     since = f"in the {duration(_elapsed(node))} since the last report"
-    growth = [(port, gain) for port, name, gain, _ in _growth(node) if name == FLAPS]
+    growth = [(port, gain) for port, name, gain, __ in _growth(node) if name == FLAPS]
     allowed = node.expected["ib_link_flaps"]
     if bad := [
         f"{describe_port(port, node)} went down {counted(gain, 'time')}" for port, gain in growth if gain > allowed
@@ -56,7 +56,7 @@ def flaps(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             f"{listed(changes, 4)}, but was on the compute fabric at the last report",
             "If all nodes say so, have that rail's switch checked. To make this a failure, set health_expect.",
         )
-    return Outcome(Verdict.PASS, f"{counted(sum(gain for _, gain in growth), 'flap')} {since}") if growth else None
+    return Outcome(Verdict.PASS, f"{counted(sum(gain for __, gain in growth), 'flap')} {since}") if growth else None
 
 
 def errors(node: CheckedNode, cluster: Cluster) -> Outcome | None:

@@ -94,7 +94,7 @@ def throttling(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             slowed.append((reasons[0][0], f"GPU {gpu['index']} is slowed by {reasons[0][1]}{heat}"))
     if slowed:
         advice = "The slowest GPU slows the whole job. Have the node's cooling and power checked."
-        return Outcome(min(slowed)[0], listed((detail for _, detail in sorted(slowed)), 4), advice)
+        return Outcome(min(slowed)[0], listed((detail for __, detail in sorted(slowed)), 4), advice)
     known = any(gpu["slowdown_reasons"] is not None for gpu in vitals(node))
     return query_error(node, "slowdown") or (Outcome(Verdict.PASS, "not slowed by heat or power") if known else None)
 

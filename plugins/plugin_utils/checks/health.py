@@ -75,7 +75,7 @@ def _findings(node: CheckedNode, cluster: Cluster) -> list[Finding]:
     ]
     return [
         Finding(REACHABLE, Verdict.PASS, "the probe ran"),
-        *(finding for _, finding in run_checks(node, cluster, checks)),
+        *(finding for __, finding in run_checks(node, cluster, checks)),
     ]
 
 

@@ -32,7 +32,7 @@ def check_rdma(facts: dict[str, Facts], nodes: list[NodePlacement]) -> dict[str,
     return {
         node.placement.name: [
             finding if _has_gpus_and_adapters(node) else _fail_to_warn(finding)
-            for _, finding in run_checks(node, cluster, checks)
+            for __, finding in run_checks(node, cluster, checks)
         ]
         for node in cluster.nodes
     }

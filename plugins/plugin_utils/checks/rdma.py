@@ -155,7 +155,7 @@ def _has_ipoib(node: CheckedNode) -> bool:
 def _missing_ports(node: CheckedNode, cluster: Cluster) -> str:
     """Name the ports that the node lacks, by comparing port names with its peers'."""
     rail_ports = {port_name(rail.port) for rail in node.rails}
-    _, most_common = cluster.most_common(_rail_names) or (0, ())
+    __, most_common = cluster.most_common(_rail_names) or (0, ())
     if absent := [name for name in most_common if name not in rail_ports]:
         return f" ({listed(absent, 4)} missing)" if rail_ports else ""
     others = [port for port in all_ports(node.facts) if port_name(port) not in rail_ports and not is_active(port)]

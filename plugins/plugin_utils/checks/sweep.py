@@ -30,11 +30,11 @@ def hosts_seen(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     unseen = [(port, best) for port, best in ports if guids[port_name(port)] not in best.sweep["adapters"]]
     if not unseen:
         return Outcome(Verdict.PASS, f"the sweep found {counted(len(ports), 'active port')}")
-    best = max((best for _, best in unseen), key=lambda best: best.seen / best.total)
+    best = max((best for __, best in unseen), key=lambda best: best.seen / best.total)
     return Outcome(
         Verdict.FAIL if 2 * best.seen >= best.total else Verdict.UNKNOWN,
         f"a sweep from {best.sweeper} found {best.seen} of {best.total} nodes, "
-        f"but not {listed((describe_port(port) for port, _ in unseen), 4)} of this one",
+        f"but not {listed((describe_port(port) for port, __ in unseen), 4)} of this one",
         "The two are not on one fabric. Compare `ibhosts` on both, and have the cabling and the switches checked.",
     )
 
@@ -96,5 +96,5 @@ def _trunks(cluster: Cluster) -> dict[str, list[list[Cable]]]:
 
 
 def _gbps(rate: str) -> float:
-    width, _, speed = rate.partition("x ")
+    width, __, speed = rate.partition("x ")
     return int(width) * LANE_GBPS.get(speed, 0) if width.isdecimal() else 0

@@ -47,12 +47,12 @@ def xids(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     order = list(CLASSES)
     classified = sorted(((_class(xid, node), xid) for xid in gpus["xids"]), key=lambda pair: order.index(pair[0]))
     if not (serious := [(name, xid) for name, xid in classified if name != "ignore"]):
-        codes = listed(sorted({xid["code"] for _, xid in classified}))
+        codes = listed(sorted({xid["code"] for __, xid in classified}))
         return Outcome(Verdict.PASS, f"only harmless or old Xids: {codes}" if codes else "no Xid in the kernel log")
     gpu_by_slot = {gpu["slot"]: f"GPU {gpu['index']}" for gpu in gpus["vitals"]}
     descriptions = dict.fromkeys(
         f"{'SXid' if xid['switch'] else 'Xid'} {xid['code']} on {gpu_by_slot.get(xid['slot'], xid['slot'])}"
-        for _, xid in serious
+        for __, xid in serious
     )
     name, first = serious[0]
     when = "" if first["age"] is None else f", {duration(first['age'])} ago"

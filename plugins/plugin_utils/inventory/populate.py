@@ -92,7 +92,7 @@ class InventoryBuilder:
 
     def provisional_variables(self) -> dict[str, Variables]:
         """Return each host's variables as `compose`, `groups` and `keyed_groups` see them."""
-        probed, _ = self._probed(self._members())
+        probed, __ = self._probed(self._members())
         facts = {host: {"muster_facts": facts} for host, facts in self.facts.items()}
         return {host: self.variables(host) | probed[host] | facts.get(host, {}) for host in self.hosts}
 

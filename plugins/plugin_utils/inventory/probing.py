@@ -122,10 +122,10 @@ def _probe(templar: Templar) -> _ProbeResult:
     interpreter = templar.template(templar.available_variables.get("ansible_python_interpreter"))
     command = payload.command(interpreter)
     if connection.has_pipelining:
-        _, output, errors = connection.exec_command(command, payload.script(), sudoable=False)
+        __, output, errors = connection.exec_command(command, payload.script(), sudoable=False)
     else:  # a connection without pipelining, such as podman's, does not forward stdin
         piped = shlex.join(["/bin/sh", "-c", f'printf %s "$0" | {command}', payload.script().decode()])
-        _, output, errors = connection.exec_command(piped, sudoable=False)
+        __, output, errors = connection.exec_command(piped, sudoable=False)
     if facts := payload.read_facts(output):
         return _ProbeResult(facts=facts)
     return _ProbeResult(error=(errors.strip() or output).decode(errors="replace"))

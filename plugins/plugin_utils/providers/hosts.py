@@ -31,7 +31,7 @@ class Hosts(Provider):
         if not logins:
             raise MusterError('`source: hosts` needs `hosts`, such as hosts: [node-a, "gpu-[01-16]"].')
         # Nodes behind one gateway differ only in their ports.
-        ports = Counter(host for host, _ in logins)
+        ports = Counter(host for host, __ in logins)
         return Listing(
             [
                 Machine(f"{host}-{port}", host=host, port=port, user=user)
@@ -65,7 +65,7 @@ def is_host(text: str) -> bool:
 
 
 def _read(entry: str) -> tuple[str | None, list[str], int | None]:
-    user, _, rest = entry.rpartition("@")
+    user, __, rest = entry.rpartition("@")
     if _is_ipv6(rest):
         return user or None, [rest], None
     host, port = split.groups() if (split := re.fullmatch(r"(.+):([0-9]{1,5})", rest)) else (rest, None)

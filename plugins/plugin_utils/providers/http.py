@@ -151,7 +151,7 @@ def check_api_url(url: str) -> None:
         raise MusterError("api_url must not hold a user name, a password or a query.")
     try:
         parts = urlsplit(url)
-        host, _ = parts.hostname, parts.port
+        host, __ = parts.hostname, parts.port
     except ValueError as error:
         raise MusterError(f"api_url is not a URL: {error}.") from None
     if not host or not (parts.scheme == "https" or (parts.scheme == "http" and _is_loopback(host))):

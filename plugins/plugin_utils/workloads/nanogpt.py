@@ -62,7 +62,7 @@ class NanoGPT(Workload):
 
     def args(self, world_size: int, on_gpus: bool) -> list[str]:
         values = merge_with_defaults(self._given, self._from_launch_args, world_size, on_gpus)
-        block, (_, length) = {**CONFIG_VALUES, **values}["block_size"], self._text
+        block, (__, length) = {**CONFIG_VALUES, **values}["block_size"], self._text
         if length and length - int(length * 0.9) <= block:
             raise MusterError(
                 f"nanogpt_data has {length:,} characters. A tenth is kept for validation, which must be longer than "

@@ -27,7 +27,7 @@ def time_all_reduce(buffer: torch.Tensor, repeats: int) -> float:
     dist.all_reduce(seconds)
     seconds.item()  # all ranks have arrived, and the GPU is idle
     start = time.perf_counter()
-    for _ in range(repeats):
+    for __ in range(repeats):
         dist.all_reduce(buffer)
     if buffer.is_cuda:
         torch.cuda.synchronize()

@@ -39,4 +39,4 @@ class _Choices(dict[str, str]):
 
 def corpus(lines: int = 4000) -> str:
     choices = _Choices()
-    return "".join(choices.random.choice(PATTERNS).format_map(choices) + "\n" for _ in range(lines))
+    return "".join(choices.random.choice(PATTERNS).format_map(choices) + "\n" for __ in range(lines))

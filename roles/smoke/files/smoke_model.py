@@ -47,7 +47,7 @@ def generate(model: torch.nn.Module, prompt: str, length: int) -> str:
     model.eval()
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
-        for _ in range(length):
+        for __ in range(length):
             scores = model(torch.tensor([codes[-CONTEXT:]]))[0]
             codes.append(int(torch.multinomial(torch.softmax(scores / 0.5, 0), 1, generator=generator)))
     return prompt + "".join(ALPHABET[code] for code in codes[start:])

@@ -48,7 +48,7 @@ class OperationState(StrEnum):
 
 def signature(key: bytes, method: str, target: str, timestamp: str) -> str:
     """Sign a request. `target` is the URL's full path with its query string."""
-    path, _, query = target.partition("?")
+    path, __, query = target.partition("?")
     canonical = urlencode(sorted(parse_qsl(query, keep_blank_values=True), key=lambda pair: pair[0]))
     digest = hmac.digest(key, f"{path}\n{canonical}\n{method}\n{timestamp}\n".encode(), "sha256")
     return base64.urlsafe_b64encode(digest).decode().rstrip("=")
