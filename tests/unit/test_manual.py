@@ -13,6 +13,7 @@ from support import ROOT, reference
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/README.md"]
 OPTIONS = {name: option for spec in reversed(reference.specs().values()) for name, option in spec["options"].items()}
+RESULTS = {"launch_result"}  # variables that a role sets, so no argument spec has them
 
 
 def test_the_variable_reference_and_the_role_readmes_are_current():
@@ -41,7 +42,8 @@ def test_links_resolve_and_variables_exist(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-    assert set(re.findall(r"`((?:launch|venv|provision|teardown|logs|fetch)_\w+)[`:=]", text)) <= OPTIONS.keys()
+    named = set(re.findall(r"`((?:launch|venv|provision|teardown|logs|fetch)_\w+)[`:=]", text))
+    assert named <= OPTIONS.keys() | RESULTS
 
 
 def test_every_variable_is_named_in_a_test():
