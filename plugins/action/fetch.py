@@ -4,6 +4,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.units import size
 from ..module_utils.operations.outputs import FileManifest, SavesReport
 from ..module_utils.storage.blobs import Blobs, Tree
 from ..plugin_utils.ansible_ext.action import Result
@@ -14,7 +15,6 @@ from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.runs.downloading import download
 from ..plugin_utils.runs.fetch_saves import SavesPlan, plan_saves
 from ..plugin_utils.text.names import counted, listed
-from ..plugin_utils.text.units import size
 
 T = TypeVar("T")
 

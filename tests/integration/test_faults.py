@@ -120,7 +120,7 @@ def test_a_node_that_finishes_early_is_no_failure(lab):
 
 
 def test_a_controller_killed_during_the_start_starts_none(lab):
-    # node-1 never gets its orders, since the only fork is still busy with node-0.
+    # node-1 never gets its supervisor, since the only fork is still busy with node-0.
     stage = Stage(lab, launch_start_timeout=2)
     controller = stage.attach("--forks", "1")
     eventually(lambda: stage.node_folder(lab.hosts[0]).exists())

@@ -2,7 +2,12 @@
 
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.assessment import assess
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.history import History
-from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.model import Evidence, File, Kind, stamps_of
+from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.model import (
+    Evidence,
+    File,
+    FileKind,
+    stamps_of,
+)
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.retention import (
     newest_of_each_series,
     retain,
@@ -62,7 +67,7 @@ class Simulation:
             path,
             size=(0 if is_document else 500) if cut else 1000,
             mtime_ns=int(self.evidence.now * 1e9),
-            kind=Kind.DOCUMENT if is_document else Kind.DATA,
+            kind=FileKind.DOCUMENT if is_document else FileKind.DATA,
             complete=None if path in POINTERS else not cut,
             written=self.evidence.now,
             rewrites=old.rewrites + (self.steps[old.stamp] is not None) if old else 0,

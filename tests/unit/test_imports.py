@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from collections import Counter
 from importlib.util import resolve_name
 
 import pytest
@@ -57,3 +58,10 @@ def test_every_module_is_in_a_package_and_imports_only_earlier_ones(layer):
         if name.startswith(f"plugins.{layer}.") and name.split(".")[2] not in order[: position + 1]
     ]
     assert broken == []
+
+
+def test_a_class_name_has_one_meaning():
+    named_by_ansible = {"ActionModule", "FilterModule", "ModuleDocFragment"}
+    trees = (ast.parse(path.read_text()) for path in ROOT.glob("plugins/*/**/*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert {name for name, count in names.items() if count > 1} == named_by_ansible

@@ -1,7 +1,7 @@
 """Which save is whole, which one a job resumes from, and which copies are kept."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.model import Kind
+from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.model import FileKind
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.retention import newest_save, retain
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -33,7 +33,7 @@ def discarded(selection):
 @settings(max_examples=40)
 def test_a_death_at_any_write_resumes_from_the_newest_whole_save(layout, data):
     job = after_saves(layout, 100)
-    job.write(0, "loss.txt", 0, kind=Kind.LOG)
+    job.write(0, "loss.txt", 0, kind=FileKind.LOG)
     writes = [(rank, name, cut) for rank, name in LAYOUTS[layout] for cut in (True, False)]
     finished = data.draw(st.integers(1, 3), "saves before the last") * 100
     for step in range(200, finished + 200, 100):
@@ -116,7 +116,7 @@ def test_the_script_s_word_outranks_a_layout_and_counts_only_for_the_version_bef
 def test_a_marker_of_the_previous_version_proves_nothing():
     job = Simulation(marker="DONE")
     job.write(0, "model.pt", 100)
-    job.write(0, "DONE", 100, kind=Kind.DOCUMENT, complete=None)
+    job.write(0, "DONE", 100, kind=FileKind.DOCUMENT, complete=None)
     job.scan()
     assert job.states() == {"": "whole"}
     job.write(0, "model.pt", 200)

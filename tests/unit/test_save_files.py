@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.formats import inspect
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.grouping import group
-from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.model import File, Kind
+from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.model import File, FileKind
 from ansible_collections.muster.cluster.plugins.module_utils.checkpoints.scanner import Scanner
 from hypothesis import given
 from hypothesis import strategies as st
@@ -53,7 +53,7 @@ def test_a_file_is_complete_only_at_its_full_length(name):
 
 @given(st.sampled_from(list(SAMPLES)), st.integers(0, 12), st.binary(max_size=60))
 def test_any_bytes_get_an_answer(name, length, rest):
-    assert contents(name, SAMPLES[name][:length] + rest).kind in (Kind.DATA, Kind.DOCUMENT)
+    assert contents(name, SAMPLES[name][:length] + rest).kind in (FileKind.DATA, FileKind.DOCUMENT)
 
 
 @pytest.mark.parametrize(
@@ -92,8 +92,8 @@ def test_the_scanner_tells_a_log_from_a_rewrite_and_a_rename(tmp_path):
         os.replace(tmp_path / "draft", tmp_path / "renamed.bin")
         assert scanner.scan()
     assert {path: (file.kind, file.rewrites, file.renamed) for path, file in scanner.files.items()} == {
-        "loss.txt": (Kind.LOG, 1, False),
-        "in-place.bin": (Kind.DATA, 1, False),
-        "renamed.bin": (Kind.DATA, 1, True),
+        "loss.txt": (FileKind.LOG, 1, False),
+        "in-place.bin": (FileKind.DATA, 1, False),
+        "renamed.bin": (FileKind.DATA, 1, True),
     }
     assert not scanner.scan()

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 
 from . import layouts, names
 from .grouping import group
-from .model import Evidence, File, Kind, Save, Snapshot, State, Verdict, stamps_of
+from .model import Evidence, File, FileKind, Save, SaveState, SaveVerdict, Snapshot, stamps_of
 from .verdicts import DECLARED, declared_path, judge
 
 
 @dataclass
 class JudgedSave:
     save: Save
-    verdict: Verdict
+    verdict: SaveVerdict
     snapshot: Snapshot | None  # of this very version
     previous: Snapshot | None  # the newest other one of its series
     outdated: list[File] = field(default_factory=list)  # older files of the same names on other nodes
@@ -49,7 +49,7 @@ def assess(files: Iterable[File], snapshots: list[Snapshot], evidence: Evidence)
         if not (
             save.data or (save.is_folder and is_in_series) or _is_first_folder(save) or _was_emptied(save, history)
         ):
-            other_files += [file for file in save.files if file.kind != Kind.EMPTY_FOLDER]
+            other_files += [file for file in save.files if file.kind != FileKind.EMPTY_FOLDER]
             continue
         if not (save.is_folder or save.step is not None):
             members = _members(save, history[0] if history else None, evidence)
@@ -86,11 +86,11 @@ def _judge(
     earlier = [each for each in [*same_key, *history] if not current or each["number"] < current["number"]]
     previous = earlier[0] if earlier else None
     if current and current["whole"]:
-        verdict = Verdict(State.WHOLE, marker=current["marker"])
+        verdict = SaveVerdict(SaveState.WHOLE, marker=current["marker"])
     else:
         verdict = judge(save, previous, layouts.markers_of(save, other_files, marker), evidence)
         if current and verdict.inferred:
-            verdict = Verdict(State.UNPROVEN)
+            verdict = SaveVerdict(SaveState.UNPROVEN)
     return JudgedSave(save, verdict, current, previous, sorted(outdated))
 
 
@@ -116,7 +116,7 @@ def _assign_stages(saves: list[Save], history: list[Snapshot]) -> None:
 
 def _is_first_folder(save: Save) -> bool:
     """A job's first save may have got no further than its folder, which the script would still try to load."""
-    is_empty = all(file.kind == Kind.EMPTY_FOLDER for file in save.files)
+    is_empty = all(file.kind == FileKind.EMPTY_FOLDER for file in save.files)
     return save.is_folder and save.numbered and (is_empty or bool(layouts.layouts_of(save)))
 
 
@@ -131,7 +131,7 @@ def _documents_as_data(save: Save, history: list[Snapshot], evidence: Evidence) 
     """With no weights anywhere, a job's state may be text or an array. What it wrote at its start is not."""
 
     def holds_state(file: File) -> bool:
-        if file.kind != Kind.DOCUMENT or file.open or layouts.is_pointer(file):
+        if file.kind != FileKind.DOCUMENT or file.open or layouts.is_pointer(file):
             return False
         if names.is_output(file.path) or names.is_input(file.path):
             return False
@@ -149,7 +149,7 @@ def _documents_as_data(save: Save, history: list[Snapshot], evidence: Evidence) 
             or declared_path(save, file.written, evidence) is not None
         )
 
-    files = [file._replace(kind=Kind.DATA) if holds_state(file) else file for file in save.files]
+    files = [file._replace(kind=FileKind.DATA) if holds_state(file) else file for file in save.files]
     return dataclasses.replace(save, files=files)
 
 
@@ -164,7 +164,7 @@ def _members(save: Save, latest: Snapshot | None, evidence: Evidence) -> set[Fil
     max_rewrites = max((file.rewrites for file in save.data), default=0)
 
     def is_member(file: File) -> bool:
-        if file.kind == Kind.DATA or layouts.is_custom_marker(file.path, evidence.marker):
+        if file.kind == FileKind.DATA or layouts.is_custom_marker(file.path, evidence.marker):
             return True
         if file.rewrites > max_rewrites + 1 or layouts.is_pointer(file):
             return False

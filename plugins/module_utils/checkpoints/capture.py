@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from ..common.errors import MusterError
 from ..storage.blobs import Damaged, Entry, Tree, measure
-from .model import File, Kind, stamp
+from .model import File, FileKind, stamp
 from .store import NoRoom, Store
 
 MAX_SPARE_DIGESTS = 30_000
@@ -76,7 +76,7 @@ class Capture:
             tree: Tree = {
                 file.path: self._entry(file, method, links.get(file.path), cancelled)
                 for file in files
-                if file.kind != Kind.EMPTY_FOLDER
+                if file.kind != FileKind.EMPTY_FOLDER
             }
         except (FileNotFoundError, _Changed):
             return {"changed": True}

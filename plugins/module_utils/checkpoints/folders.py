@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .ledger import FolderInfo
-from .model import File, Kind
+from .model import File, FileKind
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ def join(folders: Iterable[Folder]) -> Joined:
     for folder in folders:
         missed_one = 0 < folder.info["generation"] < generation
         for file in folder.files.values():
-            if file.kind == Kind.LOG or file.origin in present:
+            if file.kind == FileKind.LOG or file.origin in present:
                 continue
             if missed_one and file.written is None:
                 joined.outdated.append(file)

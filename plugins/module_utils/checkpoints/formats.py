@@ -8,7 +8,7 @@ import os
 import re
 from typing import IO, NamedTuple
 
-from .model import Kind
+from .model import FileKind
 from .names import MEDIA_SUFFIXES
 
 MAX_JSON_SIZE = 16 << 20
@@ -24,7 +24,7 @@ _STEP_KEYS = frozenset(("step", "global_step", "iter", "iter_num", "iteration", 
 
 
 class Contents(NamedTuple):
-    kind: Kind
+    kind: FileKind
     complete: bool | None = None
     text: str | None = None
     has_step: bool = False
@@ -34,42 +34,44 @@ def inspect(source: IO[bytes], name: str, size: int) -> Contents:
     suffix = os.path.splitext(name)[1].lower()
     if not size:
         if suffix in _TENSOR_SUFFIXES:
-            return Contents(Kind.DATA, complete=False)
-        return Contents(Kind.DOCUMENT, complete=False if suffix == ".json" else None, text="")
+            return Contents(FileKind.DATA, complete=False)
+        return Contents(FileKind.DOCUMENT, complete=False if suffix == ".json" else None, text="")
     if suffix == ".json":
         return _inspect_json(source, size)
     head = source.read(MAX_TEXT_LENGTH)
     if head.startswith(b"PK\x03\x04"):
         import zipfile  # slow to import, and a job may never write one
 
-        return Contents(Kind.DATA, zipfile.is_zipfile(source))
+        return Contents(FileKind.DATA, zipfile.is_zipfile(source))
     if head[8:10] == b'{"' and int.from_bytes(head[:8], "little") < 100_000_000:
-        return Contents(Kind.DATA, _safetensors_is_complete(source, size, int.from_bytes(head[:8], "little")))
+        return Contents(FileKind.DATA, _safetensors_is_complete(source, size, int.from_bytes(head[:8], "little")))
     if head[:3] in (b"\x80\x04\x95", b"\x80\x05\x95"):  # a pickle, which ends with the opcode STOP
         source.seek(-1, os.SEEK_END)
-        return Contents(Kind.DATA, source.read(1) == b".")
+        return Contents(FileKind.DATA, source.read(1) == b".")
     if head.startswith(b"\x93NUMPY\x01"):
-        return Contents(Kind.DATA, _npy_is_complete(head, size))
+        return Contents(FileKind.DATA, _npy_is_complete(head, size))
     if suffix not in DOCUMENT_SUFFIXES and any(signature in head[:64] for signature in _TRACKER_SIGNATURES):
-        return Contents(Kind.LOG)
+        return Contents(FileKind.LOG)
     line = head.decode(errors="replace").strip()
     text = line if size < MAX_TEXT_LENGTH and line.isprintable() else None
-    return Contents(Kind.DOCUMENT if suffix in DOCUMENT_SUFFIXES or name.startswith(".") else Kind.DATA, text=text)
+    return Contents(
+        FileKind.DOCUMENT if suffix in DOCUMENT_SUFFIXES or name.startswith(".") else FileKind.DATA, text=text
+    )
 
 
 def _inspect_json(source: IO[bytes], size: int) -> Contents:
     if size > MAX_JSON_SIZE:
-        return Contents(Kind.DOCUMENT)
+        return Contents(FileKind.DOCUMENT)
     text = source.read().decode(errors="replace").strip()
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
         # Other faults, such as several values in one file, say nothing about its end.
         cut = text.startswith(("{", "[")) and (error.pos >= len(text) or not text.endswith(("}", "]")))
-        return Contents(Kind.DOCUMENT, complete=False if cut else None)
+        return Contents(FileKind.DOCUMENT, complete=False if cut else None)
     except (ValueError, RecursionError):
-        return Contents(Kind.DOCUMENT)
-    return Contents(Kind.DOCUMENT, True, has_step=isinstance(value, dict) and not _STEP_KEYS.isdisjoint(value))
+        return Contents(FileKind.DOCUMENT)
+    return Contents(FileKind.DOCUMENT, True, has_step=isinstance(value, dict) and not _STEP_KEYS.isdisjoint(value))
 
 
 def _safetensors_is_complete(source: IO[bytes], size: int, header_size: int) -> bool | None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from . import layouts, names
-from .model import File, Kind, Save
+from .model import File, FileKind, Save
 
 
 class Location(NamedTuple):
@@ -25,16 +25,16 @@ class Location(NamedTuple):
 def group(files: Iterable[File], world_size: int, is_declared: Callable[[File], bool] = lambda __: False) -> list[Save]:
     """Some of the results hold only documents. Whether those are saves depends on the job; see `assessment`."""
     by_purpose = (file if is_declared(file) else _by_purpose(file) for file in files)
-    files = _without_temporary_files([file for file in by_purpose if file.kind != Kind.LOG])
+    files = _without_temporary_files([file for file in by_purpose if file.kind != FileKind.LOG])
     step_families = _step_families(files, world_size)
     saves: dict[str, Save] = {}
     for file in files:
         location = _locate(file, step_families)
-        if file.kind == Kind.EMPTY_FOLDER and not location.is_folder:
+        if file.kind == FileKind.EMPTY_FOLDER and not location.is_folder:
             continue
         if location.key not in saves:
             saves[location.key] = Save(*location)
-        saves[location.key].files.append(file._replace(kind=Kind.DOCUMENT) if _is_pointer(file, location) else file)
+        saves[location.key].files.append(file._replace(kind=FileKind.DOCUMENT) if _is_pointer(file, location) else file)
     return list(saves.values())
 
 
@@ -44,13 +44,13 @@ def in_numbered_folder(path: str) -> bool:
 
 def _by_purpose(file: File) -> File:
     """Outputs are left alone like logs, unless they lie in a save's folder. Inputs are never a save by themselves."""
-    if file.kind not in (Kind.DATA, Kind.DOCUMENT):
+    if file.kind not in (FileKind.DATA, FileKind.DOCUMENT):
         return file
     in_save = in_numbered_folder(file.path)
-    if names.is_output(posixpath.basename(file.path) if in_save and file.kind == Kind.DATA else file.path):
-        return file._replace(kind=Kind.DOCUMENT if in_save else Kind.LOG)
+    if names.is_output(posixpath.basename(file.path) if in_save and file.kind == FileKind.DATA else file.path):
+        return file._replace(kind=FileKind.DOCUMENT if in_save else FileKind.LOG)
     if not in_save and (names.is_input(file.path) or names.is_plain_array(file.path)):
-        return file._replace(kind=Kind.DOCUMENT)
+        return file._replace(kind=FileKind.DOCUMENT)
     return file
 
 
@@ -63,12 +63,14 @@ def _without_temporary_files(files: list[File]) -> list[File]:
     for file in files:
         location = _numbered_folder(posixpath.dirname(file.path))
         if location and (file.folder, location) not in occupied and not names.is_temporary(f"{location.key}/"):
-            kept.append(file._replace(kind=Kind.EMPTY_FOLDER))
+            kept.append(file._replace(kind=FileKind.EMPTY_FOLDER))
     return kept
 
 
 def _is_pointer(file: File, location: Location) -> bool:
-    return file.kind == Kind.DATA and not location.is_folder and "." not in file.path[-5:] and layouts.is_pointer(file)
+    return (
+        file.kind == FileKind.DATA and not location.is_folder and "." not in file.path[-5:] and layouts.is_pointer(file)
+    )
 
 
 def _locate(file: File, step_families: set[str]) -> Location:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 
 from . import names
 from .assessment import Assessment, JudgedSave
-from .model import SNAPSHOT_VERSION, Evidence, File, Kind, Save, Snapshot, State, Verdict, stamps_of
+from .model import SNAPSHOT_VERSION, Evidence, File, FileKind, Save, SaveState, SaveVerdict, Snapshot, stamps_of
 from .verdicts import Changes, count_patterns, declared_path, written_last
 
 # An unproven save is recorded once it has been unchanged for this long. That proves nothing, but it avoids a snapshot
@@ -53,10 +53,10 @@ class History:
                 never_settles = not judged.previous and any(file.rewrites > 1 for file in judged.save.data)
                 if self._is_remainder(judged):
                     continue
-                if judged.verdict.state is State.TORN:
+                if judged.verdict.state is SaveState.TORN:
                     if evidence.running and judged is saves[0]:
                         self._learn_from_partial(judged, evidence, is_settled)
-                elif judged.snapshot or judged.verdict.state is State.WHOLE or is_settled or never_settles:
+                elif judged.snapshot or judged.verdict.state is SaveState.WHOLE or is_settled or never_settles:
                     if judged is saves[0]:
                         self._partial.pop(judged.save.series, None)
                     if judged.snapshot or not _is_superseded(judged, self.of_series(judged.save.series), saves):
@@ -69,7 +69,7 @@ class History:
     def record(self, judged: JudgedSave, evidence: Evidence, ranks: Mapping[str, int]) -> Snapshot:
         save, verdict = judged.save, judged.verdict
         if judged.snapshot:
-            if verdict.state is State.WHOLE:
+            if verdict.state is SaveState.WHOLE:
                 judged.snapshot.update({"whole": True, "marker": verdict.marker})
             return judged.snapshot
         changes = Changes(save, judged.previous, evidence)
@@ -81,7 +81,7 @@ class History:
             {
                 "created": time.time() - max(age, 0),
                 "path": declared_path(save, changes.written, evidence) or _path(save, changes, together),
-                "whole": verdict.state is State.WHOLE,
+                "whole": verdict.state is SaveState.WHOLE,
                 "marker": verdict.marker,
                 "overwritten": changes.overwrites or not (save.numbered or is_one_of_many),
                 "outdated": " ".join(file.stamp for file in judged.outdated),
@@ -104,7 +104,7 @@ class History:
         save = Save(OTHER_FILES, OTHER_FILES, None, is_folder=False, numbered=False, files=chosen[:MAX_OTHER_FILES])
         same = (each for each in self.of_series(OTHER_FILES) if stamps_of(each) == save.stamps)
         snapshot = next(same, None) or self._add(save, ranks, beside["world_size"])
-        return JudgedSave(save, Verdict(State.UNPROVEN), snapshot, None)
+        return JudgedSave(save, SaveVerdict(SaveState.UNPROVEN), snapshot, None)
 
     def _add(self, save: Save, ranks: Mapping[str, int], world_size: int) -> Snapshot:
         """The other files are numbered apart, so that the saves' numbers are 1, 2, 3."""
@@ -232,5 +232,5 @@ def _path(save: Save, changes: Changes, together: Mapping[str, int]) -> str:
     # `from_pretrained` takes the folder of its weights, and `torch.load` takes the file.
     is_pretrained = any(file.path.endswith((".safetensors", ".bin")) for file in data)
     has_own_folder = is_pretrained and save.step is None and bool(save.key) and not save.key.endswith("*best")
-    documents = [file for file in save.files if file.kind == Kind.DOCUMENT] if has_own_folder else []
+    documents = [file for file in save.files if file.kind == FileKind.DOCUMENT] if has_own_folder else []
     return posixpath.commonpath([file.path for file in [*data, *documents]])

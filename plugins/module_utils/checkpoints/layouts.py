@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from .model import File, Kind, Save
+from .model import File, FileKind, Save
 
 
 class Layout(NamedTuple):
@@ -108,7 +108,7 @@ def is_custom_marker(path: str, marker: str | None) -> bool:
 def is_pointer(file: File) -> bool:
     """A link or a line of text, such as `latest`, that may name the save to load."""
     name = posixpath.basename(file.path)
-    if name == "last" and file.kind == Kind.DATA:  # a save of that name; a link has another kind
+    if name == "last" and file.kind == FileKind.DATA:  # a save of that name; a link has another kind
         return False
     return bool(_POINTER_NAME.search(name)) and file.text is not None and " " not in file.text
 

@@ -11,7 +11,7 @@ from ..storage.blobs import Tree
 from .assessment import JudgedSave, assess
 from .formats import DOCUMENT_SUFFIXES
 from .history import History
-from .model import Evidence, File, Kind
+from .model import Evidence, File, FileKind
 
 
 def is_legacy(record: Mapping[str, Any]) -> bool:
@@ -66,7 +66,7 @@ def _files(parts: Mapping[int, str], trees: Mapping[str, Tree]) -> list[File]:
     ]
 
 
-def _kind(path: str, size: int) -> Kind:
+def _kind(path: str, size: int) -> FileKind:
     name = os.path.basename(path)
     is_document = os.path.splitext(name)[1].lower() in DOCUMENT_SUFFIXES or name == "latest" or not size
-    return Kind.DOCUMENT if is_document else Kind.DATA
+    return FileKind.DOCUMENT if is_document else FileKind.DATA

@@ -13,7 +13,7 @@ MAX_PROGRESS_TIMES = 256
 OUTPUT_DELAY = 0.1  # from when a job prints a line until the supervisor reads it
 
 
-class Kind(IntEnum):
+class FileKind(IntEnum):
     DATA = 0  # may hold weights
     DOCUMENT = 1  # text, a picture, a link or an empty file
     LOG = 2  # the job appends to it or holds it open
@@ -26,7 +26,7 @@ class File(NamedTuple):
     path: str
     size: int
     mtime_ns: int
-    kind: int = Kind.DATA
+    kind: int = FileKind.DATA
     complete: bool | None = None  # by its format; None if the format cannot tell
     written: float | None = None  # on the monotonic clock; None if that was before this attempt
     rewrites: int = 0  # how often this attempt replaced a version of its own
@@ -67,7 +67,7 @@ class Save:
 
     @property
     def data(self) -> list[File]:
-        return [file for file in self.files if file.kind == Kind.DATA]
+        return [file for file in self.files if file.kind == FileKind.DATA]
 
     @property
     def stamps(self) -> frozenset[str]:
@@ -82,14 +82,14 @@ class Save:
         return max((file.mtime_ns for file in self.data or self.files), default=0)
 
 
-class State(str, Enum):
+class SaveState(str, Enum):
     WHOLE = "whole"
     UNPROVEN = "unproven"
     TORN = "torn"  # or, while the job runs, still being written
 
 
-class Verdict(NamedTuple):
-    state: State
+class SaveVerdict(NamedTuple):
+    state: SaveState
     reason: str = ""  # why it is torn
     inferred: bool = False  # torn only by comparison with earlier saves, so it stays if there is nothing better
     marker: str | None = None  # the last file or the call that proved it whole

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .formats import Contents, inspect
 from .grouping import in_numbered_folder
-from .model import File, Kind
+from .model import File, FileKind
 
 ID_PREFIX = ".muster-folder-"
 TAIL_SIZE = 64
@@ -53,7 +53,7 @@ class Scanner:
         for path in paths:
             if seen := self._seen.get(path):
                 self.logs.add(path)
-                self._seen[path] = seen._replace(file=seen.file._replace(kind=Kind.LOG))
+                self._seen[path] = seen._replace(file=seen.file._replace(kind=FileKind.LOG))
 
     def refresh(self) -> None:
         """NFS shows what another node wrote to a file only after a delay, or once the file is opened."""
@@ -72,7 +72,9 @@ class Scanner:
             seen = before.get(path)
             if seen and (seen.file.size, seen.file.mtime_ns, seen.inode) == _identity(info):
                 after[path] = seen
-            elif seen and seen.file.kind == Kind.LOG and seen.inode == info.st_ino and info.st_size >= seen.file.size:
+            elif (
+                seen and seen.file.kind == FileKind.LOG and seen.inode == info.st_ino and info.st_size >= seen.file.size
+            ):
                 after[path] = seen._replace(file=seen.file._replace(size=info.st_size, mtime_ns=info.st_mtime_ns))
             else:
                 paths_by_inode = paths_by_inode or {seen.inode: path for path, seen in before.items()}
@@ -89,10 +91,10 @@ class Scanner:
         size, mtime_ns, inode = _identity(info)
         contents, tail, appended = self._read(path, info, seen if seen and seen.inode == inode else None)
         appends = seen.appends + 1 if seen and appended else 0
-        is_log = path in self.logs or appends >= (1 if contents.kind == Kind.DOCUMENT else 2)
+        is_log = path in self.logs or appends >= (1 if contents.kind == FileKind.DOCUMENT else 2)
         if is_log and contents.complete is None and not in_numbered_folder(path):
             self.logs.add(path)
-            contents = Contents(Kind.LOG)
+            contents = Contents(FileKind.LOG)
         # A deleted file's inode is soon used again, but never with the same time.
         moved = bool(same_inode and same_inode is not seen and same_inode.file.mtime_ns == mtime_ns)
         old = seen.file if seen else None
@@ -113,9 +115,9 @@ class Scanner:
     def _read(self, path: str, info: os.stat_result, seen: _Seen | None) -> tuple[Contents, bytes, bool]:
         """The file's contents, its tail, and whether lines were only added since it was last seen."""
         if stat.S_ISDIR(info.st_mode):
-            return Contents(Kind.EMPTY_FOLDER), b"", False
+            return Contents(FileKind.EMPTY_FOLDER), b"", False
         if stat.S_ISLNK(info.st_mode):
-            return Contents(Kind.DOCUMENT, text=os.readlink(self._folder / path)), b"", False
+            return Contents(FileKind.DOCUMENT, text=os.readlink(self._folder / path)), b"", False
         try:
             with open(self._folder / path, "rb") as source:
                 contents = inspect(source, os.path.basename(path), info.st_size)
@@ -125,7 +127,7 @@ class Scanner:
                 grew = bool(seen and seen.tail and info.st_size > seen.file.size)
                 return contents, tail, bool(seen and grew and _tail(source.fileno(), seen.file.size) == seen.tail)
         except PermissionError:
-            return Contents(Kind.DATA), b"", False
+            return Contents(FileKind.DATA), b"", False
 
     def _written(self, mtime_ns: int) -> float | None:
         if self._attempt_began is None:

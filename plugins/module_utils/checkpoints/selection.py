@@ -11,7 +11,7 @@ from . import layouts, names
 from .assessment import Assessment, JudgedSave
 from .grouping import group
 from .history import OTHER_FILES, is_deleted
-from .model import File, Kind, Snapshot, State, display_name, stamps_of
+from .model import File, FileKind, SaveState, Snapshot, display_name, stamps_of
 
 # Besides the saves that a job resumes from, it may keep others, such as its best model.
 MAX_SERIES = 4
@@ -107,7 +107,7 @@ def outdated_saves(outdated: list[File], chosen: list[Snapshot], world_size: int
                 Discard(
                     name,
                     "the job went on without its node",
-                    files if save.is_folder else [file for file in files if file.kind == Kind.DATA],
+                    files if save.is_folder else [file for file in files if file.kind == FileKind.DATA],
                 )
             )
     return discards
@@ -193,11 +193,11 @@ class _SeriesSelector:
             return "the job could not load it"
         if not judged.snapshot and complete_version and complete_version["writers"].keys() - set(self._present):
             return "some of its files are on a node that is gone"
-        return judged.verdict.reason if judged.verdict.state is State.TORN else None
+        return judged.verdict.reason if judged.verdict.state is SaveState.TORN else None
 
     def _last_resort(self) -> Choice | None:
         """Anything is better than zero, and a job's own files are never taken from it on a guess."""
-        is_interrupted = self._lost or any(judged.verdict.state is State.TORN for judged, __ in self._skipped)
+        is_interrupted = self._lost or any(judged.verdict.state is SaveState.TORN for judged, __ in self._skipped)
         for snapshot in self._deleted:
             # The job deleted it in favour of a newer save that it did not finish, or that is lost.
             has_successor = self._lost or any(
@@ -221,7 +221,7 @@ def _files_to_discard(judged: JudgedSave) -> list[File]:
         return [
             file
             for file in save.files
-            if file.kind == Kind.DATA or file.complete is False or names.pattern(file.path) in previous["together"]
+            if file.kind == FileKind.DATA or file.complete is False or names.pattern(file.path) in previous["together"]
         ]
     if any(file.complete is False for file in save.files):  # an earlier run's files may be a good save
         return [file for file in save.files if file.complete is False or file.written is not None]
@@ -239,7 +239,7 @@ def _pointed_at(choice: Choice, saves: list[JudgedSave], other_files: list[File]
     step = layouts.pointed_step(pointer, choice.judged.save)
     if step in (None, choice.judged.save.step):
         return choice
-    pointed = (judged for judged in saves if judged.save.step == step and judged.verdict.state is not State.TORN)
+    pointed = (judged for judged in saves if judged.save.step == step and judged.verdict.state is not SaveState.TORN)
     return next((Choice(judged, judged.snapshot) for judged in pointed), choice)
 
 
@@ -251,5 +251,5 @@ def name_of(judged: JudgedSave, files: list[File] | None = None) -> str:
     if save.is_folder:
         return save.key
     files = files or save.files
-    paths = sorted({file.path for file in files if file.kind == Kind.DATA} or {file.path for file in files})
+    paths = sorted({file.path for file in files if file.kind == FileKind.DATA} or {file.path for file in files})
     return paths[0] + (f" with {len(paths) - 1} more" if len(paths) > 1 else "")

@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from ..common import units
 from ..common.errors import MusterError
 from ..common.files import locked, read_versioned, write_json
 from ..storage.blobs import Blobs, Damaged, Entry, Tree, digest_of, digests_in, encode_tree, inside
@@ -125,7 +126,7 @@ class Store:
             return
         stored = [self.blobs.path(digest) for digest in self._digests(expendable) if digest in self.blobs]
         if free + sum(info.st_size for info in map(os.stat, stored) if info.st_nlink == 1) < 2 * size:
-            raise NoRoom(f"{size / 1e9:.3g} GB needs twice that free in muster_scratch, which has {free / 1e9:.3g} GB")
+            raise NoRoom(f"{units.size(size)} needs twice that free in muster_scratch, which has {units.size(free)}")
         for path in stored:
             path.unlink(missing_ok=True)
 

@@ -9,6 +9,7 @@ from asyncio import StreamReader, StreamWriter
 from collections.abc import Collection
 from typing import IO, NamedTuple
 
+from ..common import units
 from ..common.errors import MusterError
 from ..rpc import protocol
 from ..storage.blobs import CHUNK, Blobs, Tree, encode_tree
@@ -125,7 +126,7 @@ def _check_room(store: Store, missing: Tree, restoring: bool, expendable: Collec
     if not restoring:
         store.make_room(size, expendable)
     elif (free := shutil.disk_usage(store.staging.folder.parent).free) < size:
-        raise MusterError(f"{size / 1e9:.3g} GB does not fit in the working folder, which has {free / 1e9:.3g} GB free")
+        raise MusterError(f"{units.size(size)} does not fit in the working folder, which has {units.size(free)} free")
 
 
 def _add_batch(blobs: Blobs, batch: dict[str, bytes]) -> None:

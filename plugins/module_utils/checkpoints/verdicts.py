@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from . import layouts, names
 from .layouts import Marker
-from .model import Evidence, File, Kind, Save, Snapshot, State, Verdict, stamps_of
+from .model import Evidence, File, FileKind, Save, SaveState, SaveVerdict, Snapshot, stamps_of
 
 DECLARED = "muster.checkpoint_saved"
 CLOCK_TOLERANCE = 0.02
@@ -20,8 +20,8 @@ class Changes:
 
     def __init__(self, save: Save, previous: Snapshot | None, evidence: Evidence) -> None:
         self.known = known = stamps_of(previous)
-        self.files = [file for file in save.files if file.stamp not in known and file.kind != Kind.EMPTY_FOLDER]
-        self.data = [file for file in self.files if file.kind == Kind.DATA]
+        self.files = [file for file in save.files if file.stamp not in known and file.kind != FileKind.EMPTY_FOLDER]
+        self.data = [file for file in self.files if file.kind == FileKind.DATA]
         self.counts = count_patterns(self.files)
         self.only_added = bool(known) and known <= save.stamps
         self.overwrites = bool(previous and previous["key"] == save.key and not self.only_added)
@@ -58,20 +58,20 @@ def declared_path(save: Save, since: float | None, evidence: Evidence) -> str | 
     return None
 
 
-def judge(save: Save, previous: Snapshot | None, markers: list[Marker], evidence: Evidence) -> Verdict:
+def judge(save: Save, previous: Snapshot | None, markers: list[Marker], evidence: Evidence) -> SaveVerdict:
     """`previous` is the newest snapshot of the save's series, other than one of this very version."""
     changes = Changes(save, previous, evidence)
     ended_well = evidence.ended_well and changes.written is not None
     moved_on = ended_well or evidence.trained_since(changes.written) or _saved_on_stop(changes, evidence)
     if not save.data:
-        return Verdict(State.TORN, "it holds no data")
+        return SaveVerdict(SaveState.TORN, "it holds no data")
     if evidence.running and (file := next((file for file in changes.files if file.open), None)):
-        return Verdict(State.TORN, f"{_name(file.path)} is still open")
+        return SaveVerdict(SaveState.TORN, f"{_name(file.path)} is still open")
     for file in changes.files:
         # An empty file or odd JSON may be what the job meant to write.
-        may_be_meant = not file.size or (file.kind != Kind.DATA and file.path.endswith(".json"))
+        may_be_meant = not file.size or (file.kind != FileKind.DATA and file.path.endswith(".json"))
         if file.complete is False and not (moved_on and may_be_meant):
-            return Verdict(State.TORN, f"{_name(file.path)} is cut short")
+            return SaveVerdict(SaveState.TORN, f"{_name(file.path)} is cut short")
 
     is_declared = declared_path(save, changes.written, evidence) is not None
     absent = [marker for marker in markers if not _is_current(marker, changes)]
@@ -79,45 +79,45 @@ def judge(save: Save, previous: Snapshot | None, markers: list[Marker], evidence
         used_before = bool(previous and previous["marker"] == marker.name)
         does_without = moved_on or not changes.by_job or bool(previous and previous["whole"])
         if marker.certain or used_before or not does_without:
-            return Verdict(State.TORN, f"it lacks {marker.name}, which is written last")
+            return SaveVerdict(SaveState.TORN, f"it lacks {marker.name}, which is written last")
     # Rank 0 may report progress or write the last file while another rank is late.
     if not ended_well and (shards := _missing_shards(save, changes, evidence)):
-        return Verdict(State.TORN, f"some of {_name(shards)} are missing", inferred=True)
+        return SaveVerdict(SaveState.TORN, f"some of {_name(shards)} are missing", inferred=True)
     if is_declared:
-        return Verdict(State.WHOLE, marker=DECLARED)
+        return SaveVerdict(SaveState.WHOLE, marker=DECLARED)
     if markers and not absent:
-        return Verdict(State.WHOLE, marker=markers[0].name)
+        return SaveVerdict(SaveState.WHOLE, marker=markers[0].name)
     if previous and previous["marker"] == DECLARED and changes.by_job and not (ended_well or changes.only_added):
-        return Verdict(State.TORN, f"the script did not call {DECLARED} for it", inferred=True)
+        return SaveVerdict(SaveState.TORN, f"the script did not call {DECLARED} for it", inferred=True)
     # A save may be written in the background, so training proves nothing about one that is far smaller than the last.
     is_partial = (
         previous and not changes.overwrites and changes.missing and save.size < MIN_SIZE_RATIO * previous["size"]
     )
     if moved_on and (ended_well or not is_partial):
         waits_for_marker = evidence.marker and absent and not ended_well
-        return Verdict(State.UNPROVEN if waits_for_marker else State.WHOLE)
+        return SaveVerdict(SaveState.UNPROVEN if waits_for_marker else SaveState.WHOLE)
     return _compare_with_previous(save, previous, changes)
 
 
-def _compare_with_previous(save: Save, previous: Snapshot | None, changes: Changes) -> Verdict:
+def _compare_with_previous(save: Save, previous: Snapshot | None, changes: Changes) -> SaveVerdict:
     if previous is None:
-        return Verdict(State.UNPROVEN)
+        return SaveVerdict(SaveState.UNPROVEN)
     if changes.only_added and not changes.data:
-        return Verdict(State.WHOLE if previous["whole"] else State.UNPROVEN)
+        return SaveVerdict(SaveState.WHOLE if previous["whole"] else SaveState.UNPROVEN)
     if not changes.expected:
-        return Verdict(State.UNPROVEN)
+        return SaveVerdict(SaveState.UNPROVEN)
     if changes.missing:
-        return Verdict(State.TORN, f"{_name(changes.missing[0])} was not written with the rest", inferred=True)
+        return SaveVerdict(SaveState.TORN, f"{_name(changes.missing[0])} was not written with the rest", inferred=True)
     expected = [file for file in changes.files if names.pattern(file.path) in changes.expected]
     if changes.overwrites and written_last(expected) and previous["last"]:
         # Every file differs from the snapshot, but a save may have come and gone between two scans.
         times = [file.mtime_ns for file in expected if names.pattern(file.path) == previous["last"]]
         if times and max(times) < max(file.mtime_ns for file in expected):
-            return Verdict(State.TORN, f"{_name(previous['last'])} is older than the rest", inferred=True)
+            return SaveVerdict(SaveState.TORN, f"{_name(previous['last'])} is older than the rest", inferred=True)
     unknown = [file for file in changes.data if file.complete is None]
     if unknown and save.size < MIN_SIZE_RATIO * previous["size"]:
-        return Verdict(State.TORN, "it is smaller than the save before it", inferred=True)
-    return Verdict(State.WHOLE if all(file.renamed for file in unknown) else State.UNPROVEN)
+        return SaveVerdict(SaveState.TORN, "it is smaller than the save before it", inferred=True)
+    return SaveVerdict(SaveState.WHOLE if all(file.renamed for file in unknown) else SaveState.UNPROVEN)
 
 
 def _saved_on_stop(changes: Changes, evidence: Evidence) -> bool:

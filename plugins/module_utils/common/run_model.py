@@ -234,13 +234,13 @@ def first_state(spec: SupervisorSpec, log_start: int) -> NodeState:
     }
 
 
-def first_summary(seats: list[str]) -> Summary:
+def first_summary(active: list[str]) -> Summary:
     return {
         "state": RunState.PENDING,
         "attempts": 0,
         "transport": "unknown",
         "cause": None,
-        "seats": seats,
+        "seats": active,
         "exit_codes": {},
         "restarts": [],
         "resumed_from": None,

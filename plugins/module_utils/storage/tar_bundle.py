@@ -19,8 +19,8 @@ def pack(out: IO[bytes], files: Iterable[tuple[str, str, int]]) -> None:
                 archive.addfile(member, source)
 
 
-def unpack(parcel: IO[bytes], blobs: Blobs) -> None:
-    with tarfile.open(fileobj=parcel, mode="r|gz") as archive:
+def unpack(bundle: IO[bytes], blobs: Blobs) -> None:
+    with tarfile.open(fileobj=bundle, mode="r|gz") as archive:
         for member in archive:
             if source := archive.extractfile(member):
                 blobs.add(source, expected=member.name)

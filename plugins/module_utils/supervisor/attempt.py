@@ -111,9 +111,9 @@ class Attempt:
             endings.append(asyncio.ensure_future(self._await_result(peer, run)))
         await self._unless_aborted(call_all(self.active, "armed"))
         head, others = self.active[:1], self.active[1:]
-        orders = {"master-first": [head, others], "workers-first": [others, head]}
+        sequences = {"master-first": [head, others], "workers-first": [others, head]}
         # Start node 0 last, or its workers would compete with the calls to the other nodes.
-        for group in orders.get(self._policy["startup_order"], [others + head]):
+        for group in sequences.get(self._policy["startup_order"], [others + head]):
             if not self._abort.done():
                 await self._unless_aborted(call_all(group, "go"))
         return endings

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from ..checkpoints import ledger, transfer
 from ..checkpoints.capture import Capture, Method
-from ..checkpoints.model import File, Kind, Snapshot
+from ..checkpoints.model import File, FileKind, Snapshot
 from ..checkpoints.placement import Placement, Share
 from ..checkpoints.scanner import ID_PREFIX, Scanner
 from ..checkpoints.store import NoRoom, Store
@@ -174,7 +174,9 @@ class CheckpointAgent:
             self._scanner.mark_logs(logs)
             files = ledger.with_origins(self._scanner.files, self._ledger)
             files = {
-                path: file for path, file in files.items() if file.kind != Kind.LOG and file.origin not in self._present
+                path: file
+                for path, file in files.items()
+                if file.kind != FileKind.LOG and file.origin not in self._present
             }
             changed = [file for path, file in files.items() if self._reported.get(path) != file]
             removed = [path for path in self._reported if path not in files]

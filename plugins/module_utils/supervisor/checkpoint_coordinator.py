@@ -11,7 +11,7 @@ from typing import Any
 
 from ..checkpoints.assessment import JudgedSave
 from ..checkpoints.history import SETTLE_TIME
-from ..checkpoints.model import Snapshot, State, Verdict, display_name
+from ..checkpoints.model import SaveState, SaveVerdict, Snapshot, display_name
 from ..checkpoints.retention import newest_of_each_series, newest_save
 from ..checkpoints.selection import name_of
 from ..common.run_model import Cause, SupervisorSpec
@@ -46,7 +46,7 @@ class CheckpointCoordinator:
         self._rejected: list[Snapshot] = []  # since the job last trained
         self._may_fall_back = True
         self._files_changed = False
-        self._traced: dict[str, Verdict] = {}
+        self._traced: dict[str, SaveVerdict] = {}
         self._has_warned_of_proof = False
         self._copy_is_due = asyncio.Event()
         self._tasks: list[asyncio.Future[None]] = []
@@ -141,7 +141,7 @@ class CheckpointCoordinator:
     def _next_check(self) -> float | None:
         """When to judge the saves again although no file has changed. None if only a change can matter."""
         now = time.monotonic()
-        pending = [judged for judged in self._tracker.assessment.saves if judged.verdict.state is not State.WHOLE]
+        pending = [judged for judged in self._tracker.assessment.saves if judged.verdict.state is not SaveState.WHOLE]
         times = [file.written for judged in pending for file in judged.save.files if file.written is not None]
         if not times:
             return None
@@ -208,7 +208,7 @@ class CheckpointCoordinator:
         for judged in self._tracker.assessment.saves:
             if any(file.written is not None for file in judged.save.files):
                 last.setdefault(judged.save.series, judged)
-        return [judged for judged in last.values() if judged.verdict.state is State.TORN]
+        return [judged for judged in last.values() if judged.verdict.state is SaveState.TORN]
 
     async def fall_back(self, attempt: FailedAttempt, can_restart: bool) -> bool:
         """Reject the save that the job could not load. Returns whether the next attempt gets another one."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ..checkpoints.capture import Method
 from ..checkpoints.model import Part, Snapshot, display_name, stamps_of
 from ..checkpoints.retention import newest_of_each_series, retain, to_copy
+from ..common import units
 from .checkpoint_tracker import CheckpointTracker
 from .peer import CallFailed, Peer, call_all, check
 from .replication import replicate
@@ -194,8 +195,8 @@ class CheckpointCopier:
             if isinstance(free, int) and free < needed:
                 self._warn(
                     "space",
-                    f"A restore would not fit on {owner.name}: it needs {needed / 1e9:.3g} GB more of "
-                    f"{display_name(snapshot)}, and has {free / 1e9:.3g} GB free. Free some space, or set "
+                    f"A restore would not fit on {owner.name}: it needs {units.size(needed)} more of "
+                    f"{display_name(snapshot)}, and has {units.size(free)} free. Free some space, or set "
                     "launch_checkpoint_gather=false if each rank loads only its own files.",
                 )
                 return

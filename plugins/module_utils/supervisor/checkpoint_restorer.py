@@ -10,9 +10,10 @@ from ..checkpoints import layouts
 from ..checkpoints.capture import Method
 from ..checkpoints.folders import join
 from ..checkpoints.history import OTHER_FILES
-from ..checkpoints.model import Snapshot, State, display_name, stamps_of
+from ..checkpoints.model import SaveState, Snapshot, display_name, stamps_of
 from ..checkpoints.placement import Share
 from ..checkpoints.selection import Discard, Selection, by_priority, everything, has_copy, outdated_saves, select
+from ..common import units
 from .checkpoint_copier import CheckpointCopier, Warn
 from .checkpoint_tracker import CheckpointTracker
 from .peer import CallFailed, Peer, call_all, check
@@ -62,7 +63,7 @@ class CheckpointRestorer:
         selection = await self.select()
         found = []
         for judged, snapshot in selection.choices:
-            if judged and judged.verdict.state is State.TORN:
+            if judged and judged.verdict.state is SaveState.TORN:
                 self._warn(
                     "doubtful", f"The newest save may be torn, since {judged.verdict.reason}. There is no other."
                 )
@@ -78,8 +79,8 @@ class CheckpointRestorer:
         for judged, snapshot in selection.choices:
             if snapshot and not judged and snapshot in chosen and has_copy(snapshot, self._holders):
                 snapshot["restoring"] = True
-                age = time.time() - snapshot["created"]
-                self._note(f"{display_name(snapshot)} is restored from a copy of the version written {age:.0f} s ago.")
+                age = units.duration(time.time() - snapshot["created"])
+                self._note(f"{display_name(snapshot)} is restored from a copy of the version written {age} ago.")
         await tracker.commit()
 
         owners = list(dict.fromkeys(tracker.owners_by_rank()))

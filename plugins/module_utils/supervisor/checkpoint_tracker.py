@@ -12,7 +12,7 @@ from ..checkpoints import names
 from ..checkpoints.assessment import Assessment, assess
 from ..checkpoints.folders import Folder, join
 from ..checkpoints.history import History
-from ..checkpoints.model import MAX_PROGRESS_TIMES, Evidence, File, Kind, Snapshot
+from ..checkpoints.model import MAX_PROGRESS_TIMES, Evidence, File, FileKind, Snapshot
 from .peer import Peer, call_all, check
 
 # A small file in an unknown format that stays open for this long is a tracker's. A save would be larger by then.
@@ -124,10 +124,10 @@ class CheckpointTracker:
             self._open[folder.id] = {path: before.get(path, time.monotonic()) for path in opened}
             logs = [path for path, appends in opened.items() if appends and path in before]
         elif self.evidence.ended_well:
-            logs = [path for path in before if path in folder.files and folder.files[path].kind == Kind.DOCUMENT]
+            logs = [path for path in before if path in folder.files and folder.files[path].kind == FileKind.DOCUMENT]
         else:  # what was still open as a tracker's file is one for good
             files = (folder.files[path] for path in before if path in folder.files)
-            logs = [file.path for file in files if file.kind == Kind.DOCUMENT or self._is_tracker_file(file)]
+            logs = [file.path for file in files if file.kind == FileKind.DOCUMENT or self._is_tracker_file(file)]
         self._logs[folder.id] = [path for path in logs if path in folder.files and self._may_be_log(folder.files[path])]
         if not self.evidence.running:
             self._open.pop(folder.id, None)

@@ -8,10 +8,10 @@ from ...module_utils.benchmark.model import ProgramResult
 from ...module_utils.benchmark.output_common import first_match
 from ...module_utils.benchmark.perftest import BANDWIDTH, GPU_MODE, HOST_MODE, LATENCY, LATENCY_MODE
 from ...module_utils.benchmark.perftest_output import NOTHING_ARRIVED, read_perftest
+from ...module_utils.common.units import figure
 from ..checks.model import Finding, Outcome, Verdict
 from ..reports.measurements import RailMeasurement
 from ..reports.report import worst
-from ..text.units import figure
 from ..topology.rails import Rail, port_name
 from .nodes import BenchmarkNode
 from .options import Thresholds

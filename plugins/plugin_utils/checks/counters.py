@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...module_utils.common.units import duration
 from ...module_utils.probe.facts import Port
 from ..text.names import counted, listed
-from ..text.units import duration
 from ..topology.rails import all_ports, is_active, port_name
 from .model import CheckedNode, Cluster, Outcome, Verdict
 from .rdma import describe_port

@@ -2,8 +2,8 @@
 
 import statistics
 
+from ...module_utils.common.units import duration
 from ..text.names import listed
-from ..text.units import duration
 from .host import GIB
 from .model import CheckedNode, Cluster, Outcome, Verdict
 

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
+from ...module_utils.common.units import duration
 from ...module_utils.probe.deep.facts import Xid
 from ..text.names import listed
-from ..text.units import duration
 from .model import CheckedNode, Cluster, Outcome, Verdict
 
 

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from ...module_utils.common.units import figure
 from ..text.names import natural_key
-from ..text.units import figure
 from .measurements import Curve, RailMeasurement
 
 BLOCK_ROWS = 32  # a longer map continues in the next column

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
+from ...module_utils.common.units import figure
 from ..checks.model import Finding, Verdict
 from ..text.names import counted, listed
-from ..text.units import figure
 from . import figures
 from .report import VERDICT_LABELS, WORST_FIRST, Report, worst
 

@@ -7,7 +7,7 @@ from ...module_utils.checkpoints import legacy
 from ...module_utils.checkpoints.assessment import Assessment, JudgedSave, assess
 from ...module_utils.checkpoints.folders import Folder, join
 from ...module_utils.checkpoints.history import OTHER_FILES, History
-from ...module_utils.checkpoints.model import Evidence, File, Kind, Snapshot, State, display_name, stamps_of
+from ...module_utils.checkpoints.model import Evidence, File, FileKind, SaveState, Snapshot, display_name, stamps_of
 from ...module_utils.checkpoints.selection import by_priority, has_copy, name_of, select
 from ...module_utils.common.errors import MusterError
 from ...module_utils.common.run_model import Run
@@ -96,7 +96,9 @@ class _Planner:
             if self._needs_copy(snapshot, joined.files):
                 self._add_copy(snapshot)
                 copied |= stamps_of(snapshot)
-        logs = [file for folder in self._folders.values() for file in folder.files.values() if file.kind == Kind.LOG]
+        logs = [
+            file for folder in self._folders.values() for file in folder.files.values() if file.kind == FileKind.LOG
+        ]
         self._add_files([file for file in joined.files + logs if file not in left_out and file.stamp not in copied])
         return self._plan
 
@@ -108,7 +110,7 @@ class _Planner:
             )
         newest = ranked[0]
         for judged in assessment.saves:
-            if judged.save.series == newest["series"] and judged.verdict.state is State.WHOLE:
+            if judged.save.series == newest["series"] and judged.verdict.state is SaveState.WHOLE:
                 self._history.record(judged, self._evidence, self._ranks)
         in_folders = [judged.snapshot for judged in assessment.saves]
         whole = [
@@ -141,7 +143,7 @@ class _Planner:
     def _is_stub(self, judged: JudgedSave, ranked: list[Snapshot]) -> bool:
         """Rank 0 has rotated the save away, which leaves the other nodes' files of it."""
         newest = next((each for each in ranked if each["series"] == judged.save.series), None)
-        if not newest or judged.verdict.state is not State.TORN or (judged.save.step or 0) >= (newest["step"] or 0):
+        if not newest or judged.verdict.state is not SaveState.TORN or (judged.save.step or 0) >= (newest["step"] or 0):
             return False
         first_writer = min(newest["writers"], key=newest["writers"].__getitem__)
         return all(file.folder != first_writer for file in judged.save.files)
@@ -154,7 +156,7 @@ class _Planner:
 
     def _add_files(self, files: list[File]) -> None:
         for file in files:
-            if file.kind != Kind.EMPTY_FOLDER:
+            if file.kind != FileKind.EMPTY_FOLDER:
                 self._plan.paths[self._hosts[file.folder]].append(f"{self._dir}/{file.path}")
 
 

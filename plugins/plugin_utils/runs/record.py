@@ -184,14 +184,16 @@ def _participation(status: NodeStatus | None, has_rank: bool, run_state: RunStat
 
 def _summary_without_head(run: Run, statuses: dict[str, NodeStatus]) -> Summary:
     attempts = max((status["state"]["attempt"] for status in statuses.values()), default=0)
-    seats = run["nodes"][: len(run["nodes"]) - run["spares"]]
+    active = run["nodes"][: len(run["nodes"]) - run["spares"]]
     for name, status in statuses.items():
         if status["state"]["attempt"] == attempts and (rank := status["state"]["node_rank"]) is not None:
-            seats[rank] = name
+            active[rank] = name
     return {
-        **first_summary(seats),
+        **first_summary(active),
         "state": RunState.RUNNING if attempts else RunState.PENDING,
         "attempts": attempts,
-        "transport": combine(statuses[name]["state"]["transport"] if name in statuses else "unknown" for name in seats),
+        "transport": combine(
+            statuses[name]["state"]["transport"] if name in statuses else "unknown" for name in active
+        ),
         "started": min(filter(None, (status["state"]["started"] for status in statuses.values())), default=None),
     }

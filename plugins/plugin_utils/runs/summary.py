@@ -6,11 +6,11 @@ from pathlib import Path
 from ansible import constants
 
 from ...module_utils.common.run_model import Cause, RunState
+from ...module_utils.common.units import duration
 from ...module_utils.runs.log import readable
 from ..ansible_ext.next_command import next_command, short_path
 from ..text.names import counted, listed
 from ..text.tables import table
-from ..text.units import duration
 from .record import LIVE, Participation, Record
 from .slurm import describe
 
@@ -37,7 +37,7 @@ def one_line(record: Record) -> str:
 
 def of_run(record: Record, folder: Path) -> str:
     state, cause = record["state"], record["cause"]
-    seats = sum(node["node_rank"] is not None for node in record["nodes"])
+    active = sum(node["node_rank"] is not None for node in record["nodes"])
     verb = f"is {state}" if state in LIVE else "was lost" if state == RunState.LOST else state
     took = f" after {duration(record['seconds'])}" if record["seconds"] is not None and state not in LIVE else ""
     attempts = f", {counted(record['attempts'], 'attempt')}" if record["attempts"] > 1 else ""
@@ -60,7 +60,7 @@ def of_run(record: Record, folder: Path) -> str:
         rows.append(("Transport", "unknown: NCCL did not name its network on every node"))
     rows.append(("Record", f"{short_path(folder)}/run.json, beside each node's log"))
     rows += [("Next", _next(playbook, record)) for playbook in _next_playbooks(record)]
-    size = counted(record["world_size"], "worker") + (f" on {counted(seats, 'node')}" if seats else "")
+    size = counted(record["world_size"], "worker") + (f" on {counted(active, 'node')}" if active else "")
     lines = [f"  {label + ':':<13}{text}".replace("\n", "\n" + " " * 15) for label, text in rows]
     return "\n".join(["", f"{record['name']} {verb}{took}: {size}{network}{attempts}.", *lines])
 

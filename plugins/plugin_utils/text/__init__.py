@@ -1,1 +1,1 @@
-"""Format names, tables, sizes and durations."""
+"""Format names and tables."""

@@ -1,5 +1,7 @@
 """Format sizes, durations and measurements."""
 
+from __future__ import annotations
+
 import math
 
 
