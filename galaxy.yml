@@ -21,6 +21,7 @@ build_ignore:
   - context
   - dist
   - molecule
+  - roles/launch/files
   - runs
   - tests
   - "*.lock"

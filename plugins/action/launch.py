@@ -13,6 +13,7 @@ from ..plugin_utils.ansible_ext import node_bundle
 from ..plugin_utils.ansible_ext.action import Result, Unreachable
 from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
+from ..plugin_utils.config.per_host import volatile_names
 from ..plugin_utils.config.settings import options
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.launch import commands, preview
@@ -102,7 +103,13 @@ class ActionModule(RunsAction):
             self.state.unreachable[self.host] = str(error)
             return
         needed = [step for step in steps if step.folder in facts["unbuilt"]]
-        self.state.probed[self.host] = ProbedHost(job, self.given(HOST_VARIABLES), facts, needed)
+        self.state.probed[self.host] = ProbedHost(
+            job=job,
+            host_variables=self.given(HOST_VARIABLES),
+            facts=facts,
+            setup=needed,
+            volatile=volatile_names(job.settings, self.variables),
+        )
 
     def _hash_sources(self, job: Job) -> str:
         """Name the run and hash the job's files, unless another host has. Returns the digests of the blobs."""

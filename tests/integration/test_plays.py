@@ -181,7 +181,10 @@ def test_each_host_gets_its_own_environment_and_files_but_not_its_own_limits(mak
     assert built[0] != built[1]
 
     differing = {"launch_grace": "{{ inventory_hostname[-1] }}", "launch_name": "{{ inventory_hostname }}"}
-    result = play(lab, role("venv"), role("launch"), role("launch", differing), variables=job, env=env)
+    stamped = {"launch_name": "at-{{ stamp }}", "stamp": "{{ now(fmt='%f') }}", "launch_grace": "{{ 99 | random }}"}
+    launches = (role("launch"), role("launch", stamped), role("launch", differing))
+    result = play(lab, role("venv"), *launches, variables=job, env=env)
+    assert len(list(lab.dir.glob("runs/at-*/node-*.log"))) == 2
     assert "building" not in result.stdout and "Setting up" not in result.stdout, result.stdout
     assert (lab.dir / "runs/own/node-1.log").read_text() == "the data of node-1\n"
     assert (lab.dir / "runs/own/node-0.log").read_text() == "the data of node-0\n"

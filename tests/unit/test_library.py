@@ -1,6 +1,7 @@
 """The parts of the library for training scripts that need no peers."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -84,3 +85,9 @@ def test_a_file_that_cannot_be_written_does_not_end_the_job(tmp_path):
 
 def test_what_is_not_a_number_is_named_even_without_a_file():
     assert "TypeError: The metric 'loss' must be one number" in run("muster.log_metrics({'loss': [1, 2]})")[1]
+
+
+def test_the_paths_that_the_first_release_gave_for_pythonpath_still_work():
+    path = os.pathsep.join(str(ROOT / "roles/launch/files" / name) for name in ("python", "aliases"))
+    command = [sys.executable, "-c", "import muster, sf_tensor; print(muster.world_size())"]
+    assert subprocess.check_output(command, env={"PYTHONPATH": path}, text=True) == "1\n"

@@ -1,6 +1,7 @@
 """Which variables of a launch may differ by host. The others describe the whole job, and a difference is refused."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
@@ -13,6 +14,25 @@ _PER_HOST = {
     *("muster_home", "muster_scratch"),
 }
 _PER_HOST_ROLES = ("venv_", "nanogpt_", "smoke_")
+_VOLATILE = re.compile(r"\b(now|strftime|random|shuffle|lookup|query|ansible_date_time|date_time)\b")
+
+
+def volatile_names(names: Iterable[str], variables: Mapping[str, Any]) -> set[str]:
+    """The variables whose templates use the time, a random number or a lookup, even through other variables.
+
+    Ansible evaluates those anew for each host, although the user means one value.
+    """
+
+    def is_volatile(name: str, seen: frozenset[str]) -> bool:
+        text = variables.get(name)
+        if name in seen or not isinstance(text, str):
+            return False
+        code = " ".join(re.findall(r"\{[{%].*?[%}]\}", text, re.DOTALL))
+        return bool(_VOLATILE.search(code)) or any(
+            is_volatile(word, seen | {name}) for word in re.findall(r"\w+", code)
+        )
+
+    return {name for name in names if is_volatile(name, frozenset())}
 
 
 def may_differ(variable: str) -> bool:
@@ -27,5 +47,4 @@ def check_same(values_by_host: Mapping[str, Mapping[str, Any]]) -> None:
         if others := [host for host in hosts if values_by_host[host][name] != value]:
             lines.append(f"{name} must be the same on all hosts, but differs between {hosts[0]} and {listed(others)}.")
     if lines:
-        advice = "Give one value to all hosts. If it holds the time or a random number, use set_fact with run_once."
-        raise MusterError("\n".join([*lines, advice]))
+        raise MusterError("\n".join([*lines, "Give one value to all hosts."]))

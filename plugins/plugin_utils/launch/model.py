@@ -26,6 +26,7 @@ class ProbedHost:
     host_variables: dict[str, Any]
     facts: LaunchFacts
     setup: list[SetupStep]  # those that it still needs
+    volatile: set[str]  # the variables that differ by host only because Ansible evaluates them again
 
 
 @dataclass(frozen=True, kw_only=True)

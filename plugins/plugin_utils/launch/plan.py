@@ -21,7 +21,8 @@ def make_plan(name: str, reached: dict[str, ProbedHost], unreachable: dict[str, 
         raise MusterError(f"The play has {len(names)} nodes, and a job may have {MAX_NODES}. Use --limit.")
     if not reached:
         raise _unreachable_error(unreachable, offer_limit=False)
-    _check_one_job({host: probed.job for host, probed in reached.items()})
+    volatile = set.intersection(*(probed.volatile for probed in reached.values()))
+    _check_one_job({host: probed.job for host, probed in reached.items()}, volatile)
     job = next(iter(reached.values())).job
     backend = backend_for(job)
     hosts = _choose_hosts(reached, unreachable, backend.hosts_needed(job, names))
@@ -29,10 +30,10 @@ def make_plan(name: str, reached: dict[str, ProbedHost], unreachable: dict[str, 
     return backend.plan(name, hosts)
 
 
-def _check_one_job(jobs: dict[str, Job]) -> None:
+def _check_one_job(jobs: dict[str, Job], volatile: set[str]) -> None:
     check_same(
         {
-            host: {name: value for name, value in job.settings.items() if not may_differ(name)}
+            host: {name: value for name, value in job.settings.items() if not (may_differ(name) or name in volatile)}
             for host, job in jobs.items()
         }
     )
