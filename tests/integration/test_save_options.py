@@ -2,7 +2,7 @@
 
 import pytest
 from support import eventually
-from support.saving import BOTH, SavingJob
+from support.saving import BOTH, CRASH, SavingJob
 
 SHARD = 1_000_000
 
@@ -54,6 +54,14 @@ def test_saves_that_cannot_be_proven_get_one_warning_and_are_still_resumed_from(
     assert job.crash()[0] == "out/step-3"
     job.end()
     assert job.log("node-0").count("Call muster.checkpoint_saved(path) after each save") == 1
+
+
+def test_a_state_that_is_no_weights_file_is_copied_once_the_job_trains_on(lab):
+    job = launched(lab)
+    job.do(0, "train(); save('position.json', '[100]'); time.sleep(1); train()")
+    job.wait_for_save("position.json")
+    assert job.crash(0, f"save('position.json', '[20'); {CRASH}")[1] == [{"position.json": "[100]"}] * 2
+    job.end()
 
 
 def test_a_path_with_a_dollar_and_a_space_reaches_the_script_under_torchrun(lab, torch_env):

@@ -143,6 +143,9 @@ class CheckpointCoordinator:
         now = time.monotonic()
         pending = [judged for judged in self._tracker.assessment.saves if judged.verdict.state is not SaveState.WHOLE]
         times = [file.written for judged in pending for file in judged.save.files if file.written is not None]
+        # A text file or an array may be the job's state, once the job has trained on.
+        written = (file.written for file in self._tracker.assessment.other_files if file.written is not None)
+        times += [moment for moment in written if not self._tracker.evidence.trained_since(moment)]
         if not times:
             return None
         # Closing a file changes nothing that a scan can see.
