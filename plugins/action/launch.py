@@ -76,7 +76,7 @@ class ActionModule(RunsAction):
         """Returns `result_file`, from which the role's last task sets `launch_result`, even after a failure."""
         with self.state.lock():
             if not self.state.has(RESULT):
-                self._set_result({"name": None, "state": "not_started"})
+                self._set_result({"name": "", "state": "not_started"})
         with self.refusing_once():
             self._probe()
         return {"result_file": str(self.state.path(RESULT))}
@@ -133,7 +133,7 @@ class ActionModule(RunsAction):
         if absent := self.failed_hosts + self.other_batches:
             raise MusterError(
                 f"The job would start without {listed(sorted(absent))}, which failed earlier in this play or which "
-                "`serial` holds back. To train without them, leave them out with --limit."
+                "are in another `serial` batch. To train without them, leave them out with --limit."
             )
         plan, assignments, warnings = make_plan(self.state.name, self.state.probed.all(), self.state.unreachable.all())
         self.state.plan, self.state.run = plan, plan.run
@@ -142,7 +142,7 @@ class ActionModule(RunsAction):
             self.state.assignments[assignment.host] = assignment
             self.state.scripts[assignment.host] = commands.render(plan, assignment)  # here, to compile templates once
         if ignored := assignments[0].probed.job.task.ignored:
-            self.warn(f"These keys of launch_task have no effect on hosts that exist: {listed(ignored, 20)}.")
+            self.warn(f"These keys of launch_task are ignored, since the nodes already exist: {listed(ignored, 20)}.")
         for warning in warnings:
             self.warn(warning)
         self.say(preview.details(plan, assignments) if self.check_mode else preview.summary_line(plan, assignments))

@@ -102,12 +102,17 @@ def test_launch_result_describes_a_failed_a_refused_and_a_detached_launch(make_l
         {"block": [launch("large", "true", {"launch_nodes": 5})], "rescue": [keep("refused")]},
         launch(None, "sleep 600", {"launch_detach": True}, when="inventory_hostname == 'node-0'"),
         keep("detached"),
-        role("stop", {"launch_name": "{{ launch_result.name }}"}),
+        {"ansible.builtin.set_fact": {"live": "{{ launch_result.name }}"}},
+        {"block": [launch("slip", "true", {"launch_grace": "two"})], "rescue": [keep("invalid")]},
+        {"block": [role("stop", {"launch_name": "{{ launch_result.name }}"})], "rescue": [keep("not_stopped")]},
+        role("stop", {"launch_name": "{{ live }}"}),
     )
     assert result.returncode == 0, result.stdout
     failed, detached = kept(lab, "failed"), kept(lab, "detached")
     assert (failed["name"], failed["state"], failed["cause"]["evidence"]) == ("bad", "failed", "{{ 6 * 7 }}")
     assert kept(lab, "refused") == {"name": "large", "state": "not_started"}
+    assert kept(lab, "invalid") == kept(lab, "not_stopped") == {"name": "", "state": "not_started"}
+    assert "launch_name is empty" in result.stdout
     assert (detached["state"], detached["world_size"]) == ("running", 1)
     assert json.loads((lab.dir / "runs" / detached["name"] / "run.json").read_text())["state"] == "stopped"
 

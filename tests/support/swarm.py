@@ -46,10 +46,10 @@ class Node:
     async def on_run(self, **_):
         await (self.gone if self.fails else self.halted).wait()
         why = cause("cuda_oom" if self.fails else "terminated", self.name, "evidence", "advice")
-        result = {"exit_code": 1 if self.fails else 143, "by_itself": self.fails, "cause": why}
+        result = {"exit_code": 1 if self.fails else 143, "exited_before_signal": self.fails, "cause": why}
         return result | {"weak": False, "was_loading": False, "progress": [], "transport": "ib"}
 
-    async def on_armed(self):
+    async def on_ready(self):
         pass
 
     async def on_go(self):

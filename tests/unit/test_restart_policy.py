@@ -59,5 +59,24 @@ def test_a_save_is_rejected_only_if_the_job_failed_on_it_before_training(cause, 
     assert restart_policy.failed_to_load(attempt) == expected
 
 
+@pytest.mark.parametrize(
+    ("cause", "situation", "expected"),
+    [
+        ("segfault", {}, (True, [])),
+        ("segfault", {"restarts_left": 0, "spares": 1}, (False, [])),
+        ("missing_module", {}, (False, [])),
+        ("missing_module", {"has_older_save": True}, (True, [])),
+        ("restore_failed", {}, (False, [])),
+        ("node_lost", {"lost": ["b"]}, (False, [])),
+        ("node_lost", {"lost": ["b"], "spares": 1, "restarts_left": 0}, (True, ["b"])),
+        ("node_lost", {"lost": ["a", "b"], "spares": 1}, (False, [])),
+        ("gpu_hardware", {"spares": 1, "restarts_left": 0}, (True, ["b"])),
+    ],
+)
+def test_a_job_restarts_if_a_spare_or_another_try_can_help(cause, situation, expected):
+    usual = {"active": ["a", "b"], "lost": [], "spares": 0, "restarts_left": 1, "has_older_save": False}
+    assert restart_policy.decide_restart({"id": cause, "node": "b"}, **usual | situation)[:2] == expected
+
+
 def test_the_wait_doubles_up_to_a_minute():
     assert [restart_policy.backoff(count) for count in (0, 1, 2, 3, 4, 8, 10**6)] == [0, 0, 1, 2, 4, 60, 60]

@@ -1,4 +1,4 @@
-"""Work that one worker does for its whole node.
+"""Run a function once per node.
 
 The workers wait in the rendezvous store and not in a collective. A download may outlast NCCL's time-out, a barrier
 cannot say that it failed, and a script may need its data before it has a process group.

@@ -1,4 +1,4 @@
-"""This process's place among the workers, as the launcher's variables give it."""
+"""Read this process's rank and the world size from the launcher's variables."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turn the files of all nodes into saves with their verdicts, and tell them from the files beside them."""
+"""Group the files of all nodes into saves, judge each save, and list the files that belong to none."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ def _was_emptied(save: Save, history: list[Snapshot]) -> bool:
 
 
 def _documents_as_data(save: Save, history: list[Snapshot], evidence: Evidence) -> Save:
-    """With no weights anywhere, a job's state may be text or an array. What it wrote at its start is not."""
+    """If the job has no weights file, count text and arrays as its state, unless it wrote them at start-up."""
 
     def holds_state(file: File) -> bool:
         if file.kind != FileKind.DOCUMENT or file.open or layouts.is_pointer(file):

@@ -1,4 +1,4 @@
-"""Make a part from this node's files of a save: hash them, and keep them from changing under the copy."""
+"""Hash this node's files of a save, and link or copy them so that they stay unchanged during replication."""
 
 from __future__ import annotations
 

@@ -137,7 +137,7 @@ def _overwritten_set(folder: str) -> str:
 def _step_families(files: list[File], world_size: int) -> set[str]:
     """The patterns of files such as `model_1000.pt` whose number is a step, and not a rank or a layer.
 
-    In doubt it is not: that costs disk, while the other mistake would restore one file of many.
+    If unsure, assume that it is not a step. That costs disk, while the other mistake would restore one shard of many.
     """
     families: dict[str, set[int]] = defaultdict(set)
     samples = {}

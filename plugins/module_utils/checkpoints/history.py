@@ -1,4 +1,4 @@
-"""The snapshots of one name: record each new version of a save, and learn which files go together."""
+"""Record a snapshot for each new version of a save, and learn which files the job writes together."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class History:
     def __init__(self, folder: str, snapshots: Iterable[Snapshot] = ()) -> None:
         self.folder = folder
         self.snapshots = list(snapshots)
-        # By series, a version that lacked files and has been left alone. If the job replaces it, it lacked nothing.
+        # By series, a version that looked incomplete. If the job overwrites it, its set of files was complete.
         self._partial: dict[str, tuple[frozenset[str], Counter[str]]] = {}
 
     def forget_attempt(self) -> None:
@@ -143,7 +143,7 @@ class History:
         return snapshot
 
     def _learn_from_partial(self, judged: JudgedSave, evidence: Evidence, is_settled: bool) -> None:
-        """Without this, a job that prints no progress and stops writing one file would never have another snapshot."""
+        """Stop expecting a file that the job no longer writes, or a silent job's later saves would all look torn."""
         series, previous = judged.save.series, judged.previous
         changes = Changes(judged.save, previous, evidence)
         stamps = frozenset(file.stamp for file in changes.data)
@@ -180,7 +180,7 @@ class History:
 
 
 def is_deleted(snapshot: Snapshot, save: Save | None, present: Iterable[str]) -> bool:
-    """One of its writers is here and has none of it any more, so what other nodes hold is only a remainder."""
+    """A save counts as deleted if a reachable node that wrote to it has none of its files."""
     files = save.files if save else []
     if save and not save.stamps < stamps_of(snapshot):
         return False

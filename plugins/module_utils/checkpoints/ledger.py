@@ -1,4 +1,4 @@
-"""What a node remembers about its checkpoint folder from one run to the next."""
+"""Store the metadata of a node's checkpoint folder between runs."""
 
 from __future__ import annotations
 

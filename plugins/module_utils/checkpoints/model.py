@@ -1,4 +1,11 @@
-"""The values that describe saves: files as a node reports them, and snapshots as they are stored."""
+"""Define the checkpoint types: files as a node reports them, saves, and snapshots as they are stored.
+
+- A save is whole (complete), torn (incomplete) or unproven (neither is certain).
+- A series is the saves that follow each other, such as checkpoint-40 and checkpoint-60.
+- A stamp identifies one version of a file by its path, size and modification time.
+- A part is the files that one node wrote of a save.
+- A document is a file that cannot hold weights, such as JSON or text.
+"""
 
 from __future__ import annotations
 
@@ -127,7 +134,7 @@ class Snapshot(TypedDict):
     parts: list[Part]  # empty until it is copied
     replicated: bool  # it would survive the loss of a node
     rejected: bool  # the job could not load it
-    restoring: bool  # its files are being put back, so their absence is no deletion
+    restoring: bool  # its files are being restored, so missing ones do not mean that it was deleted
     deleted: bool  # it was removed while the job ran
 
 
@@ -153,14 +160,14 @@ class Evidence:
     now: float = 0
     running: bool = False
     ended_well: bool = False
-    interrupted: bool = False  # the files are as a job left them that may have been saving
+    interrupted: bool = False  # the last attempt may have been killed while it was saving
     stop_requested: float | None = None  # set if the workers then exited within their grace
     first_progress: float | None = None
     progress: tuple[float, ...] = ()  # the latest times at which the job's step advanced, oldest first
     declared: dict[str, float] = field(default_factory=dict)  # when the script called checkpoint_saved, by path
 
     def trained_since(self, moment: float | None) -> bool:
-        """One line that is read just after a write may have been printed just before it. Two, or a late one, not."""
+        """Output is read with a delay, so this needs two progress lines after the moment, or one a second after it."""
         if moment is None or not self.progress:
             return False
         margin = OUTPUT_DELAY if len(self.progress) > 1 and self.progress[-2] > moment else 1

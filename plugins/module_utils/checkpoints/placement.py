@@ -1,4 +1,4 @@
-"""Change this node's checkpoint folder before an attempt. All of it blocks on the disk."""
+"""Move, remove and restore files in this node's checkpoint folder before an attempt, with blocking I/O."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def retain(snapshots: list[Snapshot]) -> Retention:
         history = sorted((each for each in snapshots if each["series"] == series), key=lambda each: -each["number"])
         copied = [each for each in history if each["parts"] and not each["rejected"]]
         whole = [each for each in copied if each["whole"]]
-        # Each list gives its newest, so an unproven copy never evicts a whole one, nor a local copy a replicated one.
+        # Keep the newest of each kind, so that an unproven or local copy never evicts a whole or replicated one.
         lists = (copied, whole, *([each for each in found if each["replicated"]] for found in (copied, whole)))
         everywhere = {found[0]["id"] for found in lists if found}
         older = [each for each in copied[1:2] if each["overwritten"] and series != OTHER_FILES]

@@ -1,4 +1,4 @@
-"""Scan a node's checkpoint folder again and again, and note how the job writes each file."""
+"""Poll a node's checkpoint folder, and record whether each file is appended to, rewritten or renamed."""
 
 from __future__ import annotations
 

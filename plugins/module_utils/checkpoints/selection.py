@@ -40,7 +40,7 @@ class Discard(NamedTuple):
     name: str
     reason: str
     files: list[File]
-    depth: int = 0  # if not 0, the folders this deep go whole, with their logs and temporary files
+    depth: int = 0  # if not 0, whole folders at this depth are moved, with their logs and temporary files
     is_rejected: bool = False
 
     def folder_of(self, file: File) -> str | None:
@@ -149,7 +149,7 @@ class _SeriesSelector:
 
     def _keys(self) -> list[str]:
         def stage_of(snapshot: Snapshot) -> int:
-            """A save that is no longer in the folders goes with the one that was written next."""
+            """A save that is no longer in the folders gets the stage of the next save that was written."""
             later = (each.save.stage for each in self._saves.values() if each.save.mtime_ns >= snapshot["mtime_ns"])
             return min(later, default=snapshot["mtime_ns"]) if snapshot["step"] is not None else 0
 
@@ -196,7 +196,7 @@ class _SeriesSelector:
         return judged.verdict.reason if judged.verdict.state is SaveState.TORN else None
 
     def _last_resort(self) -> Choice | None:
-        """Anything is better than zero, and a job's own files are never taken from it on a guess."""
+        """Prefer a deleted save's copy, or a save that is only inferred to be torn, to starting from zero."""
         is_interrupted = self._lost or any(judged.verdict.state is SaveState.TORN for judged, __ in self._skipped)
         for snapshot in self._deleted:
             # The job deleted it in favour of a newer save that it did not finish, or that is lost.

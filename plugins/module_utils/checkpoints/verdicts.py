@@ -27,7 +27,7 @@ class Changes:
         self.overwrites = bool(previous and previous["key"] == save.key and not self.only_added)
         times = [file.written for file in self.data or self.files if file.written is not None]
         self.began, self.written = min(times, default=None), max(times, default=None)
-        # What a user changed between runs is meant, so only the job's own writes are compared with earlier saves.
+        # Edits between runs are intentional, so only the job's own writes are compared with earlier saves.
         is_older = bool(previous and save.key != previous["key"] and (save.step or 0) <= (previous["step"] or 0))
         self.by_job = self.written is not None or evidence.interrupted or is_older
         comparable = previous and self.by_job and not self.only_added and previous["world_size"] == evidence.world_size
@@ -43,7 +43,7 @@ def count_patterns(files: Iterable[File]) -> Counter[str]:
 
 
 def written_last(files: list[File]) -> str | None:
-    """The pattern of the newest file, where one clock stamped them all."""
+    """The name pattern of the newest file, if all modification times come from one node."""
     if len({file.folder for file in files}) != 1:
         return None
     return names.pattern(max(files, key=lambda file: file.mtime_ns).path)

@@ -1,4 +1,4 @@
-"""What a job's processes show of their saves: the files that they hold open, and their calls of `checkpoint_saved`."""
+"""Detect saves in progress from the job's open files, and finished ones from its `checkpoint_saved` calls."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""List the files of a run that `fetch` may bring home."""
+"""List the files of a run that `fetch` may download."""
 
 from __future__ import annotations
 

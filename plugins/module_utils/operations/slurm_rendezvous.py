@@ -16,7 +16,7 @@ from ..common.files import write_json
 from ..common.ports import free_ports
 from ..probe import rdma
 from ..runs.backends.slurm import ALLOCATION, SPEC_FILE
-from ..slurm import sealing
+from ..slurm import secret_transfer
 from ..slurm.commands import slurm
 
 VARIABLE = "MUSTER_MEETING"
@@ -60,7 +60,7 @@ def choose_rendezvous(folder: Path) -> SlurmRendezvous:
         "has_rdma": any(port["state"] == "ACTIVE" and port["link_layer"] == "InfiniBand" for port in ports),
         "began": time.time(),
         "token": os.urandom(32).hex(),
-        "secrets": sealing.unseal(folder),
+        "secrets": secret_transfer.unseal(folder),
     }
 
 

@@ -19,7 +19,7 @@ from ..probe.network import interfaces
 from ..runs import state
 from ..runs.backends.slurm import SPEC_FILE
 from ..runs.spawn import spawn
-from ..slurm import queue, sealing
+from ..slurm import queue, secret_transfer
 from . import slurm_rendezvous, start
 from .slurm_rendezvous import SlurmRendezvous
 
@@ -87,7 +87,7 @@ def exit_code(node_state: NodeState | None) -> int:
 
 def main(batch: Path) -> int:
     rendezvous: SlurmRendezvous = json.loads(os.environ.pop(slurm_rendezvous.VARIABLE))
-    os.environ.pop(sealing.VARIABLE, None)
+    os.environ.pop(secret_transfer.VARIABLE, None)
     node = os.environ["SLURMD_NODENAME"]
     folder, spec = batch.parent / node, complete_spec(batch, rendezvous, node)
     cancelled = []

@@ -30,7 +30,7 @@ class Attempt:
         self._membership = membership
         self._policy = spec["limits"]
         self._ends_with_node_0 = self._policy["stop_criteria"] == "master-done"
-        # The list costs node 0 as much again for every node, so it goes only to jobs that start their own ranks.
+        # Sending this list to every node is quadratic, so only jobs that start their own ranks get it.
         needs_hosts = spec["launcher"]["needs_hostfile"]
         self._hosts = [peer.registration["host"] for peer in active] if needs_hosts else []
         self.results: dict[Peer, AttemptResult] = {}
@@ -52,7 +52,7 @@ class Attempt:
     @property
     def clean(self) -> bool:
         """Every worker succeeded, apart from those that were halted because node 0 had finished."""
-        counted = [each for each in self.results.values() if each["by_itself"] or not self._head_is_done]
+        counted = [each for each in self.results.values() if each["exited_before_signal"] or not self._head_is_done]
         return len(self.results) == len(self.active) and not any(each["exit_code"] for each in counted)
 
     @property
@@ -66,7 +66,7 @@ class Attempt:
     @property
     def _head_is_done(self) -> bool:
         head = self.results.get(self.active[0])
-        return bool(self._ends_with_node_0 and head and head["by_itself"] and not head["exit_code"])
+        return bool(self._ends_with_node_0 and head and head["exited_before_signal"] and not head["exit_code"])
 
     @property
     def transport(self) -> str:
@@ -81,7 +81,7 @@ class Attempt:
         return peer.channel.heartbeat if peer.channel.heartbeat.get("attempt") == self.number else {}
 
     async def run(self, resume: str | None, tick: Callable[[], None], on_abort: Callable[[], object]) -> Cause | None:
-        """Returns once no process is left on the nodes that we can reach. None is success.
+        """Wait until no reachable node has a process left. Returns the failure's cause, or None on success.
 
         `resume` is the path of the save to resume from, in the checkpoint folder.
         """
@@ -109,7 +109,7 @@ class Attempt:
         for rank, peer in enumerate(self.active):
             run = peer.call("run", node_rank=rank, **options)
             endings.append(asyncio.ensure_future(self._await_result(peer, run)))
-        await self._unless_aborted(call_all(self.active, "armed"))
+        await self._unless_aborted(call_all(self.active, "ready"))
         head, others = self.active[:1], self.active[1:]
         sequences = {"master-first": [head, others], "workers-first": [others, head]}
         # Start node 0 last, or its workers would compete with the calls to the other nodes.
@@ -163,14 +163,14 @@ class Attempt:
             if (peer.channel.last_received or 0) <= self._aborted_at and peer not in self._failed:
                 return self._membership.losses[peer]  # it was lost first, so the other failures are secondary
         reported = [self.results[peer] for peer in {**self._failed, **self.results} if peer in self.results]
-        failures = [each for each in reported if each["cause"] and each["by_itself"]]
+        failures = [each for each in reported if each["cause"] and each["exited_before_signal"]]
         # mpirun may be the first to report, and only says that some rank has failed.
         vague = Priority.UNEXPLAINED if self._ends_with_node_0 else None
         if all(_is_secondary_failure(each, also=vague) for each in failures):
             if lost:
                 return self._membership.losses[lost[0]]
             # The node at fault may have printed its error, and been halted before it exited.
-            failures += [each for each in reported if each["cause"] and not each["by_itself"]]
+            failures += [each for each in reported if each["cause"] and not each["exited_before_signal"]]
         causes: list[Any] = [each["cause"] for each in failures]
         logger.info("candidates for the root cause: %s", [(cause["node"], cause["id"]) for cause in causes[:16]])
         if not causes:

@@ -246,7 +246,7 @@ class CheckpointCoordinator:
         return snapshot["rejected"]
 
     async def _undo_fall_back(self) -> None:
-        """The older save failed alike, so the fault lies in the job, and it gets its newest save back."""
+        """The older save failed to load too, so the fault is in the job. Restore the newest save."""
         tracker = self._tracker
         for owner, place in reversed(self._restorer.rejected_files):
             await owner.call("put_back", aside=place)

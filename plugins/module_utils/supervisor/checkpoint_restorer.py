@@ -71,8 +71,8 @@ class CheckpointRestorer:
         chosen = by_priority(found)
         logger.info(
             "restoring %s, setting aside %s",
-            [display_name(snapshot) for snapshot in chosen],
-            [(discard.name, discard.reason) for discard in selection.discards],
+            [display_name(snapshot) for snapshot in chosen] or "no save",
+            [(discard.name, discard.reason) for discard in selection.discards] or "nothing",
         )
         self._report_losses(selection, chosen)
 
@@ -134,7 +134,7 @@ class CheckpointRestorer:
         return [(owner, place) for owner, place in zip(calls, places) if place]
 
     def _other_files(self, chosen: list[Snapshot]) -> list[Snapshot]:
-        """The small files beside the save as they are now, after the last copy of those of a node that is gone."""
+        """Snapshots of the settings beside the save: the last copy from any lost node, then the current files."""
         tracker = self._tracker
         if not chosen:
             return []

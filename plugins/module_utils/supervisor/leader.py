@@ -9,7 +9,6 @@ from typing import Any
 
 from ..checkpoints.model import display_name
 from ..common.run_model import Cause, RunState, Summary, SupervisorSpec, first_summary
-from ..diagnosis.causes import remedy
 from ..rpc.protocol import Message
 from . import failure_causes, restart_policy
 from .attempt import STOPS, Attempt
@@ -38,7 +37,7 @@ class Leader:
         self._checkpoints = None
         if run["checkpoint_dir"]:
             self._checkpoints = CheckpointCoordinator(
-                spec, run["checkpoint_dir"], self._note, self._warn_of, self._update
+                spec, run["checkpoint_dir"], self._note, self._set_warning, self._update
             )
         self._warnings: dict[str, str] = {}  # by topic
         self._quick_failures = 0
@@ -88,7 +87,7 @@ class Leader:
                 peer.registration = answer
                 prepared_at = prepared_at or time.monotonic()
             if prepared_at and time.monotonic() - max(prepared_at, self._joined_at) > timeout:
-                # The controller attaches after it has started every supervisor, so it adds no time for absent ones.
+                # An attached controller extends the time to prepare, but not the time to connect.
                 if absent := [peer.name for peer in waiting if peer.channel.last_received is None]:
                     return failure_causes.never_joined(absent, self._spec)
                 if waiting and time.monotonic() - self._attached_at > timeout:
@@ -102,7 +101,7 @@ class Leader:
                 began = time.monotonic()
                 cause = await self._run_attempt()
                 failure = cause and self._describe_failure(cause, time.monotonic() - began)
-            if cause is None or cause["id"] in STOPS or not await self._decide_restart(cause, failure):
+            if cause is None or cause["id"] in STOPS or not await self._prepare_restart(cause, failure):
                 return cause
 
     async def _restore(self) -> Cause | None:
@@ -125,7 +124,7 @@ class Leader:
             if attempt.number == 1:
                 self._note(f"{text} the job starts from zero.")
             else:
-                self._warn_of("zero", f"{text} attempt {attempt.number} starts from zero.")
+                self._set_warning("zero", f"{text} attempt {attempt.number} starts from zero.")
         if attempt.number == 1 and (seconds := self._policy["time_limit"]):
             asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.time_limit(seconds))
         self._update(
@@ -160,31 +159,32 @@ class Leader:
         was_loading = any(result["was_loading"] for peer, result in results.items() if peer.name == cause["node"])
         return FailedAttempt(cause, seconds, trained, was_loading)
 
-    async def _decide_restart(self, cause: Cause, failure: FailedAttempt | None) -> bool:
-        """Decide on a restart: replace bad nodes with spares, or use up one restart. False ends the job."""
+    async def _prepare_restart(self, cause: Cause, failure: FailedAttempt | None) -> bool:
+        """Replace bad nodes with spares or use up one restart, and wait. Returns False if the job ends here."""
         fell_back = False
         if failure and self._checkpoints and not self._lost_active():
             with self._checkpoints.errors_as_warnings():
                 fell_back = await self._checkpoints.fall_back(failure, can_restart=bool(self._restarts_left))
-        advice = "none" if cause["id"] in ("socket_fallback", "restore_failed") else remedy(cause["id"])
         spares = list(filter(self._is_responsive, self._spares))
-        bad = self._lost_active()
-        if advice == "replace" and len(bad) < len(spares):
-            bad += [peer for peer in self._active if peer.name == cause["node"] and peer not in bad]
-        restarts = len(bad) <= len(spares) and bool(bad or (self._restarts_left and (advice != "none" or fell_back)))
+        lost = [peer.name for peer in self._lost_active()]
+        decision = restart_policy.decide_restart(
+            cause,
+            active=[peer.name for peer in self._active],
+            lost=lost,
+            spares=len(spares),
+            restarts_left=self._restarts_left,
+            has_older_save=fell_back,
+        )
         logger.info(
-            "%s after %s on %s: remedy %s, %s restarts left, %s bad nodes, %s spares, older save %s",
-            "restart" if restarts else "no restart",
+            "%s after %s on %s: %s",
+            "restart" if decision.restart else "no restart",
             cause["id"],
             cause["node"],
-            advice,
-            self._restarts_left,
-            len(bad),
-            len(spares),
-            fell_back,
+            decision.reason,
         )
-        if not restarts:
+        if not decision.restart:
             return False
+        bad = [self.membership.peers[name] for name in decision.replace]
         if self._stop.done():
             return True  # the next step ends the run as stopped
         if not bad:
@@ -206,6 +206,7 @@ class Leader:
         if any(peer.lost and peer.registration.get("folder") in folders for peer in bad):
             # Wait until the lost node has stopped its workers, which could write to the shared folder.
             pause = self._policy["grace"] + 2 * self.membership.interval
+        logger.info("waiting %g s before the next attempt", pause)
         await asyncio.wait([self._stop], timeout=pause)
         return True
 
@@ -250,9 +251,9 @@ class Leader:
 
     def _warn(self, text: str) -> None:
         if len(self._warnings) < MAX_WARNINGS:
-            self._warn_of(text, text)
+            self._set_warning(text, text)
 
-    def _warn_of(self, topic: str, text: str) -> None:
+    def _set_warning(self, topic: str, text: str) -> None:
         """The record keeps only the latest warning of each topic, so that repeats cannot crowd out the others."""
         if self._warnings.get(topic, "") != text:
             self._warnings[topic] = text

@@ -16,7 +16,7 @@ from . import failure_causes
 from .peer import Peer
 from .trace import logger
 
-# A living node whose connection was closed dials again well within this time.
+# A healthy node whose connection was closed reconnects well within this time.
 REDIAL_TIMEOUT = 2
 
 

@@ -45,7 +45,7 @@ class AttemptResult(TypedDict):
     """The result of one attempt on one node."""
 
     exit_code: int
-    by_itself: bool  # it ended before we signalled it
+    exited_before_signal: bool  # it ended before we signalled it
     cause: Cause | None  # what its log shows up to that moment
     weak: bool  # the log only hints at it
     was_loading: bool  # its last lines were about loading a save
@@ -71,7 +71,7 @@ class NodeAgent:
         self.checkpoints = CheckpointAgent(spec, checkpoint_dir, folder, tell) if checkpoint_dir else None
         self._hostfile = HostfileWriter(folder, spec["address"], spec["interface"], spec["workers"], mpi_token)
         self._preload = PreloadServer(folder, self.output.sink, self.warn)
-        self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._ready, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.state: NodeState = {
             **first_state(spec, self.output.log.offset),
             "supervisor": processes.identify(os.getpid()),
@@ -116,8 +116,8 @@ class NodeAgent:
 
     async def _prepare(self) -> Message:
         self._job = WorkerGroup(self._folder / "prepare.sh", self._environment(), self.output, LauncherTraits())
-        code, by_itself, lines = await self._run_until_exit(self._job)
-        if code and by_itself:
+        code, exited_before_signal, lines = await self._run_until_exit(self._job)
+        if code and exited_before_signal:
             found = diagnose(lines, failed=True)
             advice = "Fix what the line names, or launch_prepare, and run the job again."
             evidence = (
@@ -138,15 +138,15 @@ class NodeAgent:
     def on_run(self, **options: Any) -> asyncio.Future[AttemptResult]:
         # No await before the halt request is reset, since the next message may be one.
         self._halt_request = asyncio.get_running_loop().create_future()
-        self._armed, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._ready, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._work = running = asyncio.ensure_future(self._run(**options))
-        for step in (self._armed, self._started):
+        for step in (self._ready, self._started):
             running.add_done_callback(lambda __, step=step: step.set())  # type: ignore[misc]
         return running
 
-    async def on_armed(self) -> None:
+    async def on_ready(self) -> None:
         """Return when only the start itself is left, so that all nodes start together."""
-        await self._armed.wait()
+        await self._ready.wait()
 
     async def on_go(self) -> None:
         self._go.set()
@@ -170,7 +170,7 @@ class NodeAgent:
             environment.update(await asyncio.to_thread(self._hostfile.write, [HostEntry(*host) for host in hosts]))
         traits = self._traits(node_rank)
         kills_before = processes.memory_kills()
-        self._armed.set()
+        self._ready.set()
         await self._go.wait()
         if self._halt_request.done():
             raise MusterError("the job was halted before it began")
@@ -180,12 +180,12 @@ class NodeAgent:
         self._started.set()
         self.state.update({"attempt": attempt, "node_rank": node_rank, "started": started, "exit_code": None})
         self._save()
-        code, by_itself, lines = await self._run_until_exit(self._job, announce=True)
+        code, exited_before_signal, lines = await self._run_until_exit(self._job, announce=True)
         self.state["exit_code"] = code
         self._save()
         result: AttemptResult = {
             "exit_code": code,
-            "by_itself": by_itself,
+            "exited_before_signal": exited_before_signal,
             "cause": None,
             "weak": False,
             "was_loading": bool(code) and restart_policy.mentions_loading(lines),
@@ -194,7 +194,7 @@ class NodeAgent:
             "transport": self.output.transport["transport"],
         }
         if code:
-            found = await asyncio.to_thread(diagnose, lines, by_itself)
+            found = await asyncio.to_thread(diagnose, lines, exited_before_signal)
             evidence = found["evidence"] if any(lines) else f"The job ended with exit code {code} and printed nothing."
             if found["id"] == "host_oom" and kills_before is not None:
                 found["advice"] = failure_causes.memory_advice(processes.memory_kills() != kills_before)
@@ -220,7 +220,8 @@ class NodeAgent:
             self._tell({"event": "failed"})
         lines = await self.output.tail()  # before our signals cause secondary errors
         policy, saving = self._spec["limits"], self._halt_request.done() and self._halt_request.result()
-        logger.info("command exit code %s, halt requested %s, saving %s", code, self._halt_request.done(), saving)
+        what = "the job's command" if announce else "prepare.sh"
+        logger.info("%s %s", what, "is halted at node 0's request" if code is None else f"ended with exit code {code}")
         halted = await job.halt(policy["grace"], policy["save_grace"] if saving else None)
         return (halted, False, lines) if code is None else (code, True, lines)
 
@@ -251,7 +252,9 @@ class NodeAgent:
             await self.checkpoints.close(finished)
         await self.output.close()
         self.state["transport"] = self.output.transport["transport"]
-        logger.info("this node ends: cause %s, agreed %s", ending["cause"] and ending["cause"]["id"], ending["agreed"])
+        logger.info(
+            "this node ends: cause %s, told by node 0: %s", ending["cause"] and ending["cause"]["id"], ending["agreed"]
+        )
         await trace.flush()
         self.state["ending"] = ending
         await self._save()

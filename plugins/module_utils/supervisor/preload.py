@@ -1,4 +1,4 @@
-"""Run the preload server of `launch_preload`. Its own code is `muster_preload`, among the launch role's files."""
+"""Run the preload server of `launch_preload`. Its own code is `training_library/muster_preload`."""
 
 from __future__ import annotations
 

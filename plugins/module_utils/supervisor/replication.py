@@ -1,4 +1,4 @@
-"""Copy parts to the nodes that want them, so that no node uploads much more than the others."""
+"""Replicate checkpoint files between nodes, and balance the uploads among them."""
 
 from __future__ import annotations
 

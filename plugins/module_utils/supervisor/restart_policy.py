@@ -1,4 +1,4 @@
-"""Decide how soon a job restarts, and whether its save is to blame for a failure."""
+"""Decide whether and how soon a job restarts, and whether its save is to blame for a failure."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from ..common.run_model import Cause
+from ..diagnosis.causes import remedy
 
 QUICK_FAILURE = 30  # an attempt that is this short, and neither trained nor saved, failed at once
 MAX_BACKOFF = 60
@@ -19,6 +20,31 @@ class FailedAttempt(NamedTuple):
     seconds: float
     trained: bool  # it printed progress or wrote a save
     was_loading: bool  # its last lines were about loading
+
+
+class RestartDecision(NamedTuple):
+    restart: bool
+    replace: list[str]  # the nodes whose ranks go to spares, which uses up no restart
+    reason: str
+
+
+def decide_restart(
+    cause: Cause, *, active: list[str], lost: list[str], spares: int, restarts_left: int, has_older_save: bool
+) -> RestartDecision:
+    """`has_older_save` says that the job could not load its save, and would get another."""
+    advice = "none" if cause["id"] in ("socket_fallback", "restore_failed") else remedy(cause["id"])
+    replace = list(lost)
+    if advice == "replace" and len(replace) < spares:
+        replace += [node for node in active if node == cause["node"] and node not in lost]
+    if len(replace) > spares:
+        return RestartDecision(False, [], f"{len(replace)} nodes are lost, and there are {spares} spares")
+    if replace:
+        return RestartDecision(True, replace, f"{len(replace)} of {spares} spares take over")
+    if not restarts_left:
+        return RestartDecision(False, [], "launch_max_restarts is used up")
+    if advice == "none" and not has_older_save:
+        return RestartDecision(False, [], "this cause would repeat")
+    return RestartDecision(True, [], f"{restarts_left} restarts were left")
 
 
 def mentions_loading(lines: list[str]) -> bool:
@@ -44,7 +70,7 @@ def failed_at_once(attempt: FailedAttempt) -> bool:
 
 
 def failed_to_load(attempt: FailedAttempt) -> bool:
-    """Whether an attempt that resumed from a save failed because of it."""
+    """Whether an attempt failed because of the save that it resumed from."""
     if attempt.trained:
         return False
     is_own_error = attempt.cause["id"] in ("user_exception", "unknown")
@@ -54,5 +80,5 @@ def failed_to_load(attempt: FailedAttempt) -> bool:
 
 
 def shows_damage(cause: Cause) -> bool:
-    """The error is about the save's files, where others may be a fault in the code that loads them."""
+    """Whether the error indicates corrupt or missing files, and not a bug in the code that loads them."""
     return cause["id"] == "bad_checkpoint" or bool(_INCOMPLETE.search(cause["evidence"]))

@@ -47,8 +47,9 @@ def temp_path(name: str) -> Path:
 
 def _missing(what: str) -> MusterError:
     return MusterError(
-        f"An earlier task of this role failed or was skipped, so {what} is missing. Muster's roles must run from "
-        "their first task: give --start-at-task that one, and use a `when:` that does not change during the role."
+        f"An earlier task of this role failed or was skipped ({what} is missing). If it failed, see its error. "
+        "Muster's roles must run from their first task, which --list-tasks shows, and a `when:` must not change "
+        "during the role."
     )
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
+from ...module_utils.common.errors import MusterError
 from ...module_utils.common.run_model import Cause, NodeStatus, Run, is_live
 from ...module_utils.operations.control import LogChunk
 from ..ansible_ext.action import CALL_TIMEOUT, NodeAction, Result, Unreachable
@@ -53,6 +54,8 @@ class RunsAction(NodeAction):
     @property
     def run_name(self) -> str | None:
         name = self.variable("launch_name")
+        if name is not None and not str(name).strip():  # it must not mean any run, or all of them
+            raise MusterError("launch_name is empty. Give it a value, or leave it out.")
         return None if name is None else str(name)
 
     def choose(self, info: RunInfo) -> None:

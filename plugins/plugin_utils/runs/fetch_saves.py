@@ -1,4 +1,4 @@
-"""Choose which files of the checkpoint folder `fetch` brings home, by the same rules as a restart."""
+"""Choose which files of the checkpoint folder `fetch` downloads, by the same rules as a restart."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

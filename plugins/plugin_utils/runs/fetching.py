@@ -1,4 +1,4 @@
-"""Which files `fetch` brings home, and from which node."""
+"""Choose which files `fetch` downloads, and from which node."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ class FetchList:
     notes: list[str] = field(default_factory=list)
 
     def add(self, node: str, name: str, entry: Entry) -> None:
-        """Where nodes hold different files of one name, the first node's gets the name."""
+        """If nodes have different files at one path, the first keeps the path and the others go to by-node/."""
         if _contents(self.files.setdefault(name, entry)) != _contents(entry):
             self.files[f"by-node/{node}/{name}"] = entry
 

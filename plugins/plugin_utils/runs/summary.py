@@ -1,4 +1,4 @@
-"""Records, for people."""
+"""Format run records for the terminal."""
 
 import time
 from pathlib import Path

@@ -14,5 +14,5 @@
     step: read
 
 # A `when` would print a skipped task for each host, and cost about as much as running it.
-- name: Judge the nodes
+- name: Evaluate the health checks
   ansible.builtin.import_tasks: "{{ 'second_call' if health_second_call is defined and health_second_call | bool else 'report' }}.yml"

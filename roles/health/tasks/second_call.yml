@@ -8,5 +8,5 @@
   muster.cluster.health:
     step: reach
 
-- name: Judge the nodes
+- name: Evaluate the health checks
   ansible.builtin.import_tasks: report.yml

@@ -41,5 +41,5 @@
       ansible.builtin.set_fact:
         launch_result: >-
           {{ lookup('ansible.builtin.file', __launch.result_file) | from_json if __launch.result_file is defined
-             else {'name': none, 'state': 'not_started'} }}
+             else {'name': '', 'state': 'not_started'} }}
       run_once: "{{ __launch.joined is defined }}"

@@ -1,4 +1,4 @@
-"""The guide's decorator for downloads."""
+"""Implement the download decorator of `sf_tensor.persist`."""
 
 import muster
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...common.errors import MusterError
 from ...common.files import read_json, write_json
 from ...common.run_model import BATCH, NodeState, NodeStatus, SupervisorSpec, first_state
-from ...slurm import queue, sealing
+from ...slurm import queue, secret_transfer
 from ...slurm.commands import slurm
 from .. import log, state
 from .base import NodeBackend
@@ -34,14 +34,14 @@ class SlurmNodeBackend(NodeBackend):
             for name, value in os.environ.items()
             if name in kept or not (name.startswith(_SLURM_PREFIXES) or name in spec["secrets"])
         }
-        environment.update(sealing.seal(spec["secrets"], folder))
+        environment.update(secret_transfer.seal(spec["secrets"], folder))
         (folder / queue.STOP).unlink(missing_ok=True)
         write_json(folder / SPEC_FILE, {**spec, "token": "", "secrets": {}})
         log_start = log.end(folder)
         try:
             answer = slurm("sbatch", "--parsable", SCRIPT, cwd=folder, env=environment)
         except MusterError as error:
-            (folder / sealing.PAD).unlink(missing_ok=True)
+            (folder / secret_transfer.PAD).unlink(missing_ok=True)
             raise MusterError(f"Slurm refused {folder / SCRIPT}: {error}") from None
         job_id = answer.split()[-1].partition(";")[0]
         state.save(folder, first_state({**spec, "slurm_job": job_id}, log_start))

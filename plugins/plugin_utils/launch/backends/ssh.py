@@ -70,7 +70,7 @@ class SshBackend(Backend):
         return PlannedLaunch(plan, assignments, warnings)
 
     def describe(self, plan: Plan) -> str:
-        return f"meeting at {plan.head} ({self.address}, {self.fabric_kind})"
+        return f"rendezvous at {plan.head} ({self.address}, {self.fabric_kind})"
 
     def template_values(self, assignment: NodeAssignment) -> dict[str, Any]:
         return {"node": assignment.node, "image_env": assignment.probed.facts["image"]["env"]}
