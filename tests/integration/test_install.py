@@ -72,7 +72,8 @@ def new_environment(folder, base, clone, *commands):
 
 
 def assert_complete(collection, clone):
-    product = git(clone, "ls-files", "meta", "playbooks", "plugins", "roles", "training_library").splitlines()
+    folders = ("meta", "playbooks", "plugins", "roles", "training_library")
+    product = git(clone, "ls-files", *folders, ":!roles/launch/files").splitlines()  # those are links, for clones
     assert [name for name in product if not (collection / name).is_file()] == []
     assert not (collection / "tests").exists()
 
