@@ -68,6 +68,7 @@ def test_trainer_forms_one_world_and_resumes(train):
     assert second["values"]["loss"] < first["values"]["loss"]
 
 
+@pytest.mark.slow
 def test_lightning_resumes_from_the_checkpoint_of_an_earlier_version(lab, train):
     _, first = train("lightning", "--epochs=1")
     output, second = train("lightning", "--epochs=4", launch_launcher="direct")
@@ -80,6 +81,7 @@ def test_lightning_resumes_from_the_checkpoint_of_an_earlier_version(lab, train)
     }
 
 
+@pytest.mark.slow
 def test_deepspeed_saves_an_optimizer_shard_on_each_node_resumes_and_keeps_two_saves(lab, train):
     output, _ = train("deepspeed", "--steps=100", "--save-every=50")
     untrained = float(re.search(r"step 1: loss (\S+)", output)[1])

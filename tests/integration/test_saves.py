@@ -8,7 +8,7 @@ from support.saving import BOTH, CRASH, SavingJob
 CANNOT_LOAD = "raise RuntimeError('PytorchStreamReader failed reading zip archive: failed finding central directory')"
 
 
-@pytest.fixture(scope="module", params=["own disks", "shared folder"])
+@pytest.fixture(scope="module", params=["own disks", pytest.param("shared folder", marks=pytest.mark.slow)])
 def lab(request):
     if reason := unavailable():
         missing(reason)
