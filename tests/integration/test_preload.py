@@ -249,3 +249,29 @@ def test_workers_are_forked_under_slurm(make_lab):
     assert forked(stage, range(4), attempt=2) == [True] * 4
     assert succeed(stage, range(4))["warnings"] == []
     assert (stage.workdir(cluster.hosts[0]) / "imports").read_text() == ".."
+
+
+def test_torchrun_is_imported_once_for_a_job_that_may_restart(make_lab, torch_env):
+    lab = make_lab(2)
+    torchrun = {"launch_launcher": "torchrun", "launch_venv": torch_env}
+    stage = Stage(lab, **torchrun, launch_max_restarts=2, launch_checkpoint_dir="out", launch_grace=600).start(2)
+
+    def servers():
+        return [each.pid for each in lab.hosts[1].processes() if "MUSTER_PRELOAD_LAUNCHER" in each.environ]
+
+    server = min(servers())
+    stage.tell(1, "os.kill(os.getppid(), signal.SIGKILL)")
+    stage.started(2, attempt=2)
+    stage.tell(1, "os.kill(os.getpid(), signal.SIGSEGV)")
+    starts = stage.started(2, attempt=3)
+    assert server in servers()
+    assert {start["env"]["TORCHELASTIC_RUN_ID"] for start in starts} == {stage.name}
+    stage.do([0, 1], "on_sigterm(lambda: (time.sleep(2), save(f'shard-{RANK}', 'saved'), sys.exit(0)))")
+    assert stage.play("stop").returncode == 0
+    record = stage.finish()
+    assert [(each["cause"]["id"], each["cause"]["node"]) for each in record["restarts"]] == [
+        ("host_oom", "node-1"),
+        ("segfault", "node-1"),
+    ]
+    assert ([node["exit_code"] for node in record["nodes"]], record["newest_save"]["whole"]) == ([0, 0], True)
+    stage.wait_until_clear()

@@ -48,8 +48,10 @@ def main(command: list[str]) -> int:
     # `pkill -f train.py` finds this process too, and its death would kill the worker before that has saved.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    code = monitor.recv(1)
-    return code[0] if code else 128 + signal.SIGKILL
+    code = (monitor.recv(1) or [128 + signal.SIGKILL])[0]
+    if code == 128 + signal.SIGKILL and "RANK" not in environment:  # so that the supervisor logs a launcher's death
+        os.kill(os.getpid(), signal.SIGKILL)
+    return code
 
 
 if __name__ == "__main__":

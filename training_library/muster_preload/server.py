@@ -47,7 +47,8 @@ def _import_modules(server: socket.socket, template: Template, environment: dict
     named, skipped = environment["MUSTER_PRELOAD"].split(), environment.get("MUSTER_PRELOAD_SKIP", "").split()
     importer = Importer(environment["MUSTER_PRELOAD_UNSET"].split())
     implied = (module for parent, module in _IMPLIED.items() if parent in sys.modules and module not in named)
-    for name in itertools.chain(named, implied):
+    launcher = environment.get("MUSTER_PRELOAD_LAUNCHER")  # like an implied module, it is skipped without a warning
+    for name in [launcher] if launcher else itertools.chain(named, implied):
         if name in skipped:
             continue
         try:

@@ -83,7 +83,8 @@ class Template:
             os.environ.pop(name, None)
         os.environ.update(changed)
         procfs.show(request.command, dict(sorted(changed.items(), key=lambda item: len(item[1]))))
-        del os.environ["MUSTER_PRELOAD_CLIENT"]
+        if "RANK" in os.environ:  # a launcher passes it on to its workers, where the supervisor looks for it
+            del os.environ["MUSTER_PRELOAD_CLIENT"]
         if os.environ.get("LOCAL_RANK") == "0" and not self.import_failure:
             _warn_of_late_settings(self.variables_read | _READ_ON_LOAD)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ..common import processes
 from ..common.processes import Process
+from .trace import logger
 
 # Servers, and what their imports start, stay when an attempt ends. Each server leads a session, which workers leave.
 _sessions: set[int] = set()
@@ -32,12 +33,13 @@ def clients_of(workers: Iterable[Process]) -> set[int]:
 
 
 class PreloadServer:
-    """Does nothing for a job without `launch_preload`, which has no preload.sh."""
+    """Runs preload.sh for `launch_preload`, or preload_launcher.sh for torchrun. A job may have neither."""
 
     def __init__(self, folder: Path, log: int, warn: Callable[[str], None]) -> None:
-        self._script = folder / "preload.sh"
+        is_for_launcher = (folder / "preload_launcher.sh").exists()
+        self._script = folder / ("preload_launcher.sh" if is_for_launcher else "preload.sh")
         self._log = log
-        self._warn = warn
+        self._warn = logger.info if is_for_launcher else warn  # the user did not ask for it, and loses only time
         self._enabled = self._script.exists()
         self._ready = False
         self._socket: socket.socket | None = None  # clients send requests on it, and we read the server's messages

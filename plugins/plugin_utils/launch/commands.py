@@ -36,6 +36,8 @@ def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
     if len(script) == 1:
         start = paths["login_home"] if script[0].startswith("~/") else paths["workdir"]
         script = [str(PurePosixPath(start, script[0].removeprefix("~/")))]
+    may_restart = plan.policy["max_restarts"] or plan.run["spares"]
+    launcher_module = job.launcher.slow_import if may_restart else None
     values = {
         "plan": plan,
         "run": plan.run,
@@ -50,6 +52,7 @@ def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
         "command": job.command,
         "launcher_args": job.launcher_args,
         "preload": job.preload,
+        "launcher_module": launcher_module,
         "mpi": assignment.probed.facts["mpi"],
         "env": job.env,
         "settings": job.settings,
@@ -60,6 +63,8 @@ def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
         files["worker.sh"] = f"{job.launcher.name}_worker.sh"
     if job.preload:
         files["preload.sh"] = "preload.sh"
+    if launcher_module:
+        files["preload_launcher.sh"] = "preload_launcher.sh"
     lines = (job.command, job.settings["launch_prepare"], job.settings["launch_prepare_once"])
     if any(line and pipelines.add_checks(line) != line for line in lines):
         files["pipelines.sh"] = "pipelines.sh"

@@ -21,6 +21,7 @@ class Launcher:
     has_worker_script: bool = False  # it starts worker.sh, from the template `<name>_worker.sh.j2`
     takes_args: bool = True  # launch_launcher_args
     can_preload: bool = False
+    slow_import: str | None = None  # a module of the launcher that is imported only once for a job that may restart
     needs_equal_workers: bool = False  # on all nodes
     needs_mpi: bool = False
     needs_hostfile: bool = False
@@ -42,7 +43,7 @@ class Launcher:
 LAUNCHERS = {
     launcher.name: launcher
     for launcher in (
-        Launcher(name="torchrun"),
+        Launcher(name="torchrun", slow_import="torch.distributed.launcher.api"),
         Launcher(name="direct", exits=WorkerExits.REPORTED, takes_args=False, can_preload=True),
         Launcher(name="accelerate", has_worker_script=True, needs_equal_workers=True),
         Launcher(
