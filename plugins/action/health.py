@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 from ansible.errors import AnsibleError
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.preflight.node_data import NodeHealthData
+from ..module_utils.topology.overrides import read_overrides
+from ..module_utils.topology.placement import HOST_VARIABLES
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.ansible_ext.play_state import PerHost, PlayState, Shared
 from ..plugin_utils.checks import health
-from ..plugin_utils.checks.node_data import NodeHealthData
 from ..plugin_utils.checks.options import read_health_options
 from ..plugin_utils.checks.reach import neighbours_of
 from ..plugin_utils.config.settings import Settings, read_settings
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.reports import history
 from ..plugin_utils.reports.publish import publish, report_folder, writing
-from ..plugin_utils.topology.overrides import read_overrides
-from ..plugin_utils.topology.placement import HOST_VARIABLES
 
 SWEEP_CHECKS = {"ib_hosts_seen", "ib_switch_links"}
 MAX_REASON_LENGTH = 500

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from ansible_collections.muster.cluster.plugins.module_utils.preflight.node_data import NodeHealthData
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.ports import COUNTERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks import health
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.node_data import NodeHealthData
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.options import read_health_options
 from ansible_collections.muster.cluster.plugins.plugin_utils.checks.reach import neighbours_of
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings

@@ -5,9 +5,9 @@ import re
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.probe.crusoe_image import discover
+from ansible_collections.muster.cluster.plugins.module_utils.topology.placement import place_nodes
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.crusoe.api import signature
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.fleet_file import read_fleet
-from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import place_nodes
 from support import shared
 from support.api_server import HANG_UP
 from support.cloud_accounts import NAMES, PUBLIC_KEY

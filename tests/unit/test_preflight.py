@@ -3,10 +3,10 @@
 import re
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils.preflight.preflight import check_rdma, preflight
+from ansible_collections.muster.cluster.plugins.module_utils.preflight.registry import CHECKS
 from ansible_collections.muster.cluster.plugins.module_utils.probe import rdma
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.preflight import check_rdma, preflight
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.registry import CHECKS
-from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import place_nodes
+from ansible_collections.muster.cluster.plugins.module_utils.topology.placement import place_nodes
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, shared

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils.checks.model import Finding
+from ansible_collections.muster.cluster.plugins.module_utils.preflight.model import Finding
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports import history
 from ansible_collections.muster.cluster.plugins.plugin_utils.reports.publish import publish
 from support import health_data

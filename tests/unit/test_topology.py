@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import place_nodes
+from ansible_collections.muster.cluster.plugins.module_utils.topology.placement import place_nodes
 from hypothesis import given
 from hypothesis import strategies as st
 from support.hardware import adapter, facts, interface, rails

@@ -3,11 +3,11 @@
 import pytest
 from ansible.parsing.splitter import parse_kv
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils.topology.placement import HOST_VARIABLES
 from ansible_collections.muster.cluster.plugins.plugin_utils.config import typos
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.arguments import argument_warnings
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import ROLES as ROLE_FOLDERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import options
-from ansible_collections.muster.cluster.plugins.plugin_utils.topology.placement import HOST_VARIABLES
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES
 
 

@@ -9,8 +9,8 @@ from ...module_utils.benchmark.output_common import describe_last_line, first_ma
 from ...module_utils.common.units import figure
 from ...module_utils.common.units import size as size_text
 from ...module_utils.diagnosis.reader import diagnose, first_cause
+from ...module_utils.preflight.model import Outcome, Verdict
 from ..ansible_ext.front_end import command_name
-from ..checks.model import Outcome, Verdict
 from ..reports.measurements import Curve
 from ..text.names import counted, listed
 from .nodes import BenchmarkNode, HardwareClass

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from ...module_utils.benchmark.facts import BenchmarkFacts
 from ...module_utils.benchmark.model import NcclTestsBuild, Participant, TestKind
-from ..checks import gpus
-from ..checks.model import Cluster, Outcome
-from ..topology.placement import NodePlacement, place_nodes
-from ..topology.rails import Rail, port_name
+from ...module_utils.preflight import gpus
+from ...module_utils.preflight.model import Cluster, Outcome
+from ...module_utils.topology.placement import NodePlacement, place_nodes
+from ...module_utils.topology.rails import Rail, port_name
 
 
 class HardwareClass(NamedTuple):

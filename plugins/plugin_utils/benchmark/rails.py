@@ -9,11 +9,11 @@ from ...module_utils.benchmark.output_common import first_match
 from ...module_utils.benchmark.perftest import BANDWIDTH, GPU_MODE, HOST_MODE, LATENCY, LATENCY_MODE
 from ...module_utils.benchmark.perftest_output import NOTHING_ARRIVED, read_perftest
 from ...module_utils.common.units import figure
+from ...module_utils.preflight.model import Finding, Outcome, Verdict
+from ...module_utils.topology.rails import Rail, port_name
 from ..ansible_ext.front_end import command_name
-from ..checks.model import Finding, Outcome, Verdict
 from ..reports.measurements import RailMeasurement
 from ..reports.report import worst
-from ..topology.rails import Rail, port_name
 from .nodes import BenchmarkNode
 from .options import Thresholds
 from .verdicts import SEE_LOGS, Baseline, CompletedTest, JudgedTest, judge_pairs

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from ...module_utils.benchmark.model import TestCase, TestKind, TestResult
 from ...module_utils.benchmark.perftest import BANDWIDTH
+from ...module_utils.preflight.model import Finding, Outcome, Verdict
+from ...module_utils.topology.rails import port_name
 from ..ansible_ext.front_end import command_name
-from ..checks.model import Finding, Outcome, Verdict
 from ..reports.measurements import Measurements
-from ..topology.rails import port_name
 from . import pairing
 from .all_reduce import AllReduceResults, scope
 from .nodes import BenchmarkNode, group_by_hardware

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ...module_utils.benchmark.model import TestCase, TestResult
-from ..checks.model import Outcome, Verdict
+from ...module_utils.preflight.model import Outcome, Verdict
 from ..reports.report import WORST_FIRST
 from ..text.names import listed
 from .pairing import PairingStatus, PairResult, classify

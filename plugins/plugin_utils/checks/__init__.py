@@ -1,1 +1,1 @@
-"""Health and preflight checks: pure functions from nodes' facts to findings."""
+"""The checks of health.yml that need the deep probe: pure functions from nodes' facts to findings."""

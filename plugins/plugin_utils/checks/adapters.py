@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
+from ...module_utils.preflight.rdma import describe_port
 from ...module_utils.probe.deep.facts import PortDetail
 from ...module_utils.probe.deep.ports import KEYS_READ
 from ...module_utils.probe.facts import Port
+from ...module_utils.topology.rails import is_active, port_name
+from ...module_utils.topology.subnets import IPOIB
 from ..text.names import listed
-from ..topology.rails import is_active, port_name
-from ..topology.subnets import IPOIB
-from .model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
 from .pcie import PcieLink, check_widths, widest
-from .rdma import describe_port
 from .versions import Version
 
 FULL_MEMBER, PARTITION = 0x8000, 0x7FFF

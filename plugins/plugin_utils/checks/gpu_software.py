@@ -1,8 +1,8 @@
 """Check the NVIDIA driver, libcuda, GPUDirect RDMA and Fabric Manager."""
 
+from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ..text.names import listed
 from .gpu_condition import vitals
-from .model import CheckedNode, Cluster, Outcome, Verdict
 from .versions import Version
 
 DMA_BUF_SINCE = (5, 12)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from ...module_utils.common.errors import MusterError
-from ..topology.placement import NodePlacement, place_nodes
-from ..topology.rails import is_active, port_name
+from ...module_utils.preflight.model import CheckedNode, Cluster, Finding, Verdict
+from ...module_utils.preflight.node_data import NodeHealthData, NodeHistory
+from ...module_utils.preflight.registry import run_checks
+from ...module_utils.topology.placement import NodePlacement, place_nodes
+from ...module_utils.topology.rails import is_active, port_name
 from .health_registry import HEALTH_CHECKS
-from .model import CheckedNode, Cluster, Finding, Verdict
-from .node_data import NodeHealthData, NodeHistory
 from .options import REACHABLE
-from .registry import run_checks
 
 
 def build_cluster(data_by_node: dict[str, NodeHealthData], history: dict[str, NodeHistory]) -> Cluster:

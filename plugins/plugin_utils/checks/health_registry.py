@@ -1,8 +1,8 @@
 """List the checks of health.yml. They are separate from the preflight checks so that a launch does not import them."""
 
+from ...module_utils.preflight.model import Check
+from ...module_utils.preflight.registry import CHECKS
 from . import adapters, counters, gpu_condition, gpu_software, reach, sweep, system, xids
-from .model import Check
-from .registry import CHECKS
 
 # All of these need the deep probe. The first two replace the preflight checks of the same name.
 _FOR_HEALTH = (

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.preflight.node_data import HealthOptions
 from ..config import parsing
 from ..config.settings import Settings, options
 from ..text.names import listed
 from .counters import COUNTER_LIMITS
 from .health_registry import HEALTH_CHECKS
-from .node_data import HealthOptions
 from .xids import CLASSES
 
 REACHABLE = "node_reachable"  # always runs, since every other check depends on it

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from ...module_utils.preflight.model import Outcome, Verdict
 from ..text.names import listed
-from .model import Outcome, Verdict
 
 
 class PcieLink(NamedTuple):

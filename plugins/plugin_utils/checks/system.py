@@ -3,10 +3,10 @@
 import statistics
 
 from ...module_utils.common.units import duration
+from ...module_utils.preflight.host import GIB
+from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ..ansible_ext.front_end import command_name
 from ..text.names import listed
-from .host import GIB
-from .model import CheckedNode, Cluster, Outcome, Verdict
 
 NEARLY_FULL = GIB
 

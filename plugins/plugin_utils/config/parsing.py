@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import split_names
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -26,10 +27,7 @@ def as_list(value: Any) -> Any:
     return value
 
 
-def names(value: Any) -> list[str]:
-    """Split at spaces and commas, for items that contain neither."""
-    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    return re.findall(r"""[^\s,;'"\[\]]+""", text)
+names = split_names
 
 
 def words(variable: str, value: Any) -> list[str]:

@@ -8,8 +8,8 @@ from ansible.template import Templar
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.probe.facts import Facts
-from ..topology.overrides import read_overrides, set_by_user
-from ..topology.placement import place_nodes, rank_keys
+from ...module_utils.topology.overrides import read_overrides, set_by_user
+from ...module_utils.topology.placement import place_nodes, rank_keys
 
 
 def compute_host_variables(

@@ -9,8 +9,8 @@ from ...module_utils.common.run_model import Run, RunPolicy
 from ...module_utils.containers.model import PreparedImage, RuntimeFacts
 from ...module_utils.metrics.patterns import read_patterns
 from ...module_utils.operations.launch_facts import LaunchFacts
+from ...module_utils.topology.placement import NodePlacement
 from ..config.setup_steps import SetupStep
-from ..topology.placement import NodePlacement
 from ..workloads.setup_plan import chosen_workload
 from .description import describe_job
 from .job import Job

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...module_utils.common.files import read_versioned, write_json
-from ..checks.node_data import NodeHistory
+from ...module_utils.preflight.node_data import NodeHistory
 
 FORMAT_VERSION = 1
 NAME = "counters.json"

@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from ..checks.model import Verdict
+from ...module_utils.preflight.model import Verdict
 
 
 class RailMeasurement(TypedDict):

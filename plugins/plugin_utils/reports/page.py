@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from ..checks.model import Finding, Verdict
+from ...module_utils.preflight.model import Finding, Verdict
 from . import figures
 from .rendering import render
 from .report import VERDICT_LABELS, WORST_FIRST, Report, worst

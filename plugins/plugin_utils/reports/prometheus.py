@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ..checks.model import Verdict
+from ...module_utils.preflight.model import Verdict
 from .measurements import Measurements
 from .report import Report
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from ..checks.model import Finding, Verdict
+from ...module_utils.preflight.model import Finding, Verdict
 from ..text.names import natural_key
 from .measurements import Measurements
 

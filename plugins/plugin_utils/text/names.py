@@ -1,22 +1,5 @@
-"""Sort names naturally, and format lists and counts for messages."""
+"""The functions of `module_utils.common.names`."""
 
-import re
-from collections.abc import Iterable
+from ...module_utils.common.names import counted, listed, natural_key
 
-
-def natural_key(name: str) -> tuple[list[int | str], str]:
-    """Return a sort key that puts `node-2` before `node-10`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))], name
-
-
-def listed(names: Iterable[object], most: int = 6) -> str:
-    """Join names as `a, b and c`. Names beyond the first `most` are only counted."""
-    items = [str(name) for name in names]
-    if len(items) > most:
-        return f"{', '.join(items[:most])} and {len(items) - most} more"
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def counted(number: int, noun: str) -> str:
-    """Format a count with its noun, such as `1 node` or `2 nodes`."""
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+__all__ = ["counted", "listed", "natural_key"]

@@ -5,11 +5,12 @@ from typing import Any
 
 from ....module_utils.common.errors import MusterError, not_none
 from ....module_utils.common.run_model import BackendSpec, NodeStatus
+from ....module_utils.preflight.preflight import preflight
+from ....module_utils.topology.placement import NodePlacement, place_nodes
 from ...ansible_ext.action import NodeAction
-from ...checks.preflight import preflight
+from ...ansible_ext.front_end import command_name
 from ...runs.follow import follow
 from ...text.names import counted, listed
-from ...topology.placement import NodePlacement, place_nodes
 from .. import validation
 from ..image_checks import facts_for_preflight
 from ..images import needs_refresh
@@ -201,6 +202,7 @@ def _preflight(nodes: list[NodePlacement], assignments: list[NodeAssignment], al
         nodes,
         {assignment.host: assignment.gpus for assignment in assignments},
         allow_busy_gpus,
+        command_name("stop"),
     )
 
     def lines(verdict: str) -> list[str]:

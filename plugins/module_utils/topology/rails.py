@@ -1,10 +1,12 @@
 """Find the rails, the RDMA ports of the compute fabric, and choose the ones that go into NCCL_IB_HCA."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ...module_utils.probe.facts import Facts, Port
-from ..text.names import natural_key
+from ..common.names import natural_key
+from ..probe.facts import Facts, Port
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Check the RDMA stack: port count, state and rate, libibverbs, device files, IPoIB and the memlock limit."""
 
-from ...module_utils.probe.facts import UNLIMITED, Port
-from ..text.names import counted, listed
+from __future__ import annotations
+
+from ..common.names import counted, listed
+from ..probe.facts import UNLIMITED, Port
 from ..topology.rails import all_ports, is_active, port_name
 from ..topology.subnets import candidates
 from .model import CheckedNode, Cluster, Outcome, Verdict

@@ -1,6 +1,8 @@
 """Check the open-files limit and the size of /dev/shm, which matter only for GPU jobs."""
 
-from ...module_utils.probe.facts import UNLIMITED
+from __future__ import annotations
+
+from ..probe.facts import UNLIMITED
 from .model import CheckedNode, Cluster, Outcome, Verdict
 
 OPEN_FILES_ENOUGH = 4096

@@ -1,10 +1,11 @@
 """Check that the GPUs are present, working and idle."""
 
+from __future__ import annotations
+
 import os
 
-from ...module_utils.probe.facts import Gpu, GpuProcess
-from ..ansible_ext.front_end import command_name
-from ..text.names import counted, listed
+from ..common.names import counted, listed
+from ..probe.facts import Gpu, GpuProcess
 from .model import CheckedNode, Cluster, Outcome, Verdict
 
 # The MPS server holds a CUDA context for its clients and runs no work itself.
@@ -63,7 +64,7 @@ def busy(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return Outcome(
             Verdict.FAIL,
             listed(held, 4),
-            f"End those processes ({command_name('stop')} ends a run of Muster's), choose other GPUs with launch_gpus, "
+            f"End those processes ({cluster.stop_command} ends a run of Muster's), choose other GPUs with launch_gpus, "
             "or share them with launch_allow_busy_gpus=true.",
         )
     if full := [f"GPU {gpu['index']} has {gpu['memory_used_mib']} MiB in use" for gpu in gpus if _is_full(gpu)]:

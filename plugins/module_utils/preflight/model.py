@@ -1,13 +1,15 @@
 """Types for the input and the result of a check."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any, TypeVar
 
-from ...module_utils.probe.deep.facts import Deep
-from ...module_utils.probe.facts import Facts
+from ..common.run_model import StoredEnum
+from ..probe.deep.facts import Deep
+from ..probe.facts import Facts
 from ..topology.placement import NodePlacement
 from ..topology.rails import Rail, all_ports, find_rails, port_name
 from .node_data import NodeHealthData
@@ -16,7 +18,7 @@ Value = TypeVar("Value", bound=Hashable)
 Summary = TypeVar("Summary")
 
 
-class Verdict(StrEnum):
+class Verdict(StoredEnum):
     """The result of a check. The values are stored in reports."""
 
     PASS = "pass"
@@ -72,7 +74,14 @@ class CheckedNode:
 class Cluster:
     """All nodes being checked. Statistics over peers are cached, so that checking takes linear time."""
 
-    def __init__(self, facts: dict[str, Facts], nodes: list[NodePlacement], gpus: dict[str, list[int] | None]) -> None:
+    def __init__(
+        self,
+        facts: dict[str, Facts],
+        nodes: list[NodePlacement],
+        gpus: dict[str, list[int] | None],
+        stop_command: str = "muster stop",
+    ) -> None:
+        self.stop_command = stop_command  # as the user would type it
         rails = find_rails({node.name: facts[node.name] for node in nodes})
         self.nodes = [
             CheckedNode(node, facts[node.name], _rails(node, facts[node.name], rails[node.name]), gpus.get(node.name))
@@ -82,7 +91,7 @@ class Cluster:
         self._most_common: dict[Callable[[CheckedNode], Any], Any] = {}
         self._summaries: dict[Callable[[Cluster], Any], Any] = {}
 
-    def cached(self, summarise: Callable[["Cluster"], Summary]) -> Summary:
+    def cached(self, summarise: Callable[[Cluster], Summary]) -> Summary:
         """Return `summarise(self)`, computed once. The function is the cache key, so do not pass a lambda."""
         if summarise not in self._summaries:
             self._summaries[summarise] = summarise(self)

@@ -1,20 +1,26 @@
 """Run the preflight checks before a launch. Only faults that would break the job are failures."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
-from ...module_utils.probe.facts import Facts
+from ..probe.facts import Facts
 from ..topology.placement import NodePlacement
 from .model import CheckedNode, Cluster, Finding, Verdict
 from .registry import CHECKS, run_checks
 
 
 def preflight(
-    facts: dict[str, Facts], nodes: list[NodePlacement], gpus: dict[str, list[int] | None], allow_busy_gpus: bool
+    facts: dict[str, Facts],
+    nodes: list[NodePlacement],
+    gpus: dict[str, list[int] | None],
+    allow_busy_gpus: bool,
+    stop_command: str = "muster stop",
 ) -> dict[str, list[Finding]]:
     """Return each node's findings. `gpus` holds the GPU indices that the job uses on each node, or None for all."""
     checks = [check for check in CHECKS if not (allow_busy_gpus and check.name == "gpu_busy")]
     on_cpus = [check for check in checks if not check.nccl_only]
-    cluster = Cluster(facts, nodes, gpus)
+    cluster = Cluster(facts, nodes, gpus, stop_command)
     findings = {}
     for node in cluster.nodes:
         needs_rdma = len(nodes) > 1 and _has_gpus_and_adapters(node)

@@ -1,10 +1,12 @@
 """Types for the data that health.yml collects about one node."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from ...module_utils.probe.deep.facts import Deep
-from ...module_utils.probe.facts import Facts
+from ..probe.deep.facts import Deep
+from ..probe.facts import Facts
 
 
 class PortRecord(TypedDict):

@@ -1,18 +1,20 @@
 """Parse and validate the topology variables that a user sets on a host, such as ib_devices."""
 
+from __future__ import annotations
+
 import ipaddress
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Union
 
-from ...module_utils.common.errors import MusterError
-from ..config import parsing
+from ..common.errors import MusterError
+from ..common.names import split_names
 
 # The inventory plugin copies its computed values here, so that a play can tell them from the user's.
 PROBED = "muster_probed"
 
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+Address = Union[ipaddress.IPv4Address, ipaddress.IPv6Address]
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def read_overrides(node: str, variables: Mapping[str, Any]) -> HostOverrides:
 
 
 def _matching(pattern: str, value: Any) -> str:
-    if not isinstance(value, str | int | float) or not re.fullmatch(pattern, text := str(value).strip()):
+    if not isinstance(value, (str, int, float)) or not re.fullmatch(pattern, text := str(value).strip()):
         raise ValueError(value)
     return text
 
@@ -62,10 +64,10 @@ def _address(value: Any) -> Address:
 
 
 def _devices(value: Any) -> list[str]:
-    items = value if isinstance(value, list | tuple) else [value]
+    items = value if isinstance(value, (list, tuple)) else [value]
     if not all(isinstance(item, str) for item in items):
         raise ValueError(value)
-    words = parsing.names(",".join(items).strip().removeprefix("="))  # accept a value copied from NCCL_IB_HCA
+    words = split_names(",".join(items).strip().removeprefix("="))  # accept a value copied from NCCL_IB_HCA
     return list(dict.fromkeys(_matching(r"[\w.-]+(:[0-9]+)?", word) for word in words))
 
 

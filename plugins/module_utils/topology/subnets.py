@@ -1,13 +1,16 @@
 """Choose the subnet, and each node's interface and address, for traffic between nodes."""
 
+from __future__ import annotations
+
 import ipaddress
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Union
 
-from ...module_utils.common.errors import MusterError
-from ...module_utils.probe.facts import Facts, Interface
-from ..text.names import listed, natural_key
+from ..common.errors import MusterError
+from ..common.names import listed, natural_key
+from ..probe.facts import Facts, Interface
 from .overrides import Address, HostOverrides
 
 ETHERNET, IPOIB = 1, 32
@@ -19,7 +22,7 @@ CONTAINER_OR_VPN = re.compile(
     r"|incusbr|vboxnet|vmnet|tailscale|zt|wg|tun|tap|br-[0-9a-f]{12}$|veth[0-9a-f]{6,}$"
 )
 
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+Network = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """List the preflight checks, which need only the quick probe, and run a list of checks on a node."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 from . import gpus, host, rdma

@@ -1,12 +1,14 @@
 """Place the nodes of a job: assign ranks, and choose NCCL_SOCKET_IFNAME and NCCL_IB_HCA for each node."""
 
+from __future__ import annotations
+
 import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.common.errors import MusterError
-from ...module_utils.probe.facts import Facts
-from ..text.names import natural_key
+from ..common.errors import MusterError
+from ..common.names import natural_key
+from ..probe.facts import Facts
 from .overrides import PARSERS, PROBED, HostOverrides, read_overrides, set_by_user
 from .rails import choose_nccl_ib_hca, find_rails
 from .subnets import LOOPBACK, choose_links
