@@ -28,6 +28,10 @@ class ActionModule(NodeAction):
     def step_start(self) -> Result:
         return {"changed": rounds.start(self, self.state)}
 
+    def step_wait(self) -> Result:
+        rounds.wait_for_burn(self, self.state)
+        return {}
+
     def step_collect(self) -> Result:
         rounds.collect(self, self.state)
         return {}

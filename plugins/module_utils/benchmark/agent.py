@@ -20,13 +20,14 @@ from ..common.errors import MusterError
 from ..common.files import read_json, write_json
 from ..common.ports import listen
 from .all_reduce import read_nccl_logs, run_nccl_tests, run_torch
+from .burn import run_burn
 from .model import RoundSpec, TestResult
 from .peers import PeerGroup, PeerUnavailable, connect_peers
 from .perftest import run_perftest
 from .rounds import CONNECT_DEADLINE, RESULTS, kill_programs
 from .runner import TestRunner
 
-TEST_FUNCTIONS = {"perftest": run_perftest, "torch": run_torch, "nccl_tests": run_nccl_tests}
+TEST_FUNCTIONS = {"perftest": run_perftest, "torch": run_torch, "nccl_tests": run_nccl_tests, "burn": run_burn}
 
 
 async def run_round(folder: Path, spec: RoundSpec, listener: socket.socket) -> list[TestResult]:
@@ -52,7 +53,7 @@ async def _run_test(runner: TestRunner) -> TestResult:
         result["node_error"] = str(error)
     await runner.group.close()
     kill_programs(runner.round_folder)
-    if runner.test["kind"] != "perftest":
+    if runner.test["kind"] in ("torch", "nccl_tests"):
         result["transport"], warnings = read_nccl_logs(runner.folder)
         runner.add_output("NCCL", warnings)
     return result

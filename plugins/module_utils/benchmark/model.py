@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 from ..diagnosis.transport import Transport
 
-TestKind = Literal["perftest", "torch", "nccl_tests"]
+TestKind = Literal["perftest", "torch", "nccl_tests", "burn"]
 
 
 class Participant(TypedDict):
@@ -38,6 +38,12 @@ class NcclTestsBuild(TypedDict):
     mpi_home: str | None
 
 
+class BurnConfig(TypedDict):
+    script: str  # the source of the worker
+    seconds: float
+    heartbeat_timeout: float  # the burn-in stops if the controller is silent for this long
+
+
 class NodeConfig(TypedDict):
     """The settings that all tests on one node share."""
 
@@ -50,6 +56,7 @@ class NodeConfig(TypedDict):
     bw_args: list[str]
     lat_args: list[str]
     timeout: float  # for one program
+    burn: BurnConfig
 
 
 class RoundSpec(TypedDict):

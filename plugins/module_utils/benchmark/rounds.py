@@ -11,6 +11,7 @@ from ..common.home import Home
 LOCK = "lock"  # held while the agent or its guard is alive
 RESULTS = "results.json"
 CONNECT_DEADLINE = "connect-deadline.json"  # written once all nodes' agents have started
+HEARTBEAT, STOP = "heartbeat", "stop"  # the controller touches these to continue a burn-in, and to end it
 # Every program of a round has the round's folder in this environment variable.
 ROUND_VARIABLE = "MUSTER_BENCHMARK"
 

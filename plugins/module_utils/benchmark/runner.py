@@ -57,7 +57,7 @@ class RunningProgram(NamedTuple):
 
 class TestRunner:
     def __init__(self, spec: RoundSpec, test: TestCase, group: PeerGroup, round_folder: Path) -> None:
-        self.config, self.token = spec["config"], spec["token"]
+        self.config, self.token, self.connect_timeout = spec["config"], spec["token"], spec["connect_timeout"]
         self.test, self.group = test, group
         self.round_folder = round_folder
         self.folder = round_folder / str(test["id"])

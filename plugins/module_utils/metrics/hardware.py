@@ -67,7 +67,7 @@ class GpuSampler:
         self.warnings: dict[str, str] = {}
 
     def sample(self, now: float) -> Row:
-        found = self._read()
+        found = self.read()
         if self._visible is None:
             self._visible = _gpus_of_job(self._workers)
         found = {index: gpu for index, gpu in found.items() if not self._visible or index in self._visible} or found
@@ -76,7 +76,7 @@ class GpuSampler:
         columns = {key: [rounded(getattr(gpu, key)) for gpu in found.values()] for key in GpuSample._fields[:4]}
         return {"gpus": list(found), **columns} if found else {}
 
-    def _read(self) -> dict[int, GpuSample]:
+    def read(self) -> dict[int, GpuSample]:
         if self._is_stuck:  # asking a hung driver again would only leave more stuck processes
             return {}
         if not self._query:

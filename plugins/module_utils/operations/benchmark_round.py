@@ -20,8 +20,8 @@ CONNECT_GRACE = 20
 ABANDONED_AFTER = 24 * 3600
 
 
-def start(home: Home, library: Path, round_id: str, spec: RoundSpec) -> None:
-    """Return once the agent is listening."""
+def start(home: Home, library: Path, round_id: str, spec: RoundSpec) -> Path:
+    """Return the round's folder, once the agent is listening."""
     for old in rounds_folder(home).glob("*"):
         if time.time() - old.stat().st_mtime > ABANDONED_AFTER and not is_round_running(old):
             shutil.rmtree(old, ignore_errors=True)
@@ -30,6 +30,7 @@ def start(home: Home, library: Path, round_id: str, spec: RoundSpec) -> None:
     with open(folder / LOCK, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         spawn(library, folder, spec, child=AGENT, pass_fds=[lock.fileno()])
+    return folder
 
 
 def collect(home: Home, round_id: str, since_last_start: float) -> list[TestResult]:

@@ -176,8 +176,7 @@ def benchmark_start(args: Args) -> Args:
     home = Home.of(args)
     library = home.library(args["library"])
     _install_code(library)
-    start(home, library, args["round"], args["spec"])
-    return {"changed": True}
+    return {"changed": True, "folder": str(start(home, library, args["round"], args["spec"]))}
 
 
 def benchmark_collect(args: Args) -> Args:

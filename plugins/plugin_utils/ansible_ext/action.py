@@ -243,6 +243,7 @@ class NodeAction(ActionBase):
 
     def shell(self, command: str) -> Result:
         """Run a shell line on the host, without Python. The result has `rc`, `stdout_lines` and `stderr`."""
+        self._tune_connection(secret=False)
         with self._traced("shell"):
             result: Result = self._low_level_execute_command(command)
         return result

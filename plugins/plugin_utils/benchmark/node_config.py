@@ -2,13 +2,15 @@
 
 from ...module_utils.benchmark.model import NodeConfig
 from ..config.settings import ROLES
+from .burn.heartbeat import heartbeat_timeout
 from .nodes import BenchmarkNode
 from .options import BenchmarkOptions
 
 SCRIPT = ROLES / "benchmark" / "files" / "all_reduce.py"
+BURN_SCRIPT = SCRIPT.with_name("burn.py")
 
 
-def node_config(node: BenchmarkNode, options: BenchmarkOptions) -> NodeConfig:
+def node_config(node: BenchmarkNode, options: BenchmarkOptions, node_count: int) -> NodeConfig:
     # A job gets the same network settings, so it will see the same bandwidth.
     env = node.placement.network_environment | node.facts["image_env"] | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return {
@@ -21,4 +23,9 @@ def node_config(node: BenchmarkNode, options: BenchmarkOptions) -> NodeConfig:
         "bw_args": options.bw_args,
         "lat_args": options.lat_args,
         "timeout": options.timeout,
+        "burn": {
+            "script": BURN_SCRIPT.read_text() if "burn" in options.tests else "",
+            "seconds": options.burn_seconds,
+            "heartbeat_timeout": heartbeat_timeout(node_count),
+        },
     }

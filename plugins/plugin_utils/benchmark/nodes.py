@@ -58,9 +58,11 @@ class BenchmarkNode:
         }
 
 
-def build_nodes(facts: dict[str, BenchmarkFacts], host_vars: dict[str, dict[str, Any]]) -> dict[str, BenchmarkNode]:
+def build_nodes(
+    facts: dict[str, BenchmarkFacts], host_vars: dict[str, dict[str, Any]], *, need_network: bool = True
+) -> dict[str, BenchmarkNode]:
     probed = {name: node_facts["probe"] for name, node_facts in facts.items()}
-    cluster = Cluster(probed, place_nodes(probed, host_vars) if probed else [], {})
+    cluster = Cluster(probed, place_nodes(probed, host_vars, need_network=need_network) if probed else [], {})
     layouts = Counter(tuple(port_name(rail.port) for rail in checked.rails) for checked in cluster.nodes)
     common_layout = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=())
     nodes = {}

@@ -1,5 +1,6 @@
 """Validate the variables of the roles benchmark and nccl_tests."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ from ..workloads.setup_plan import environment_folder
 
 ROLES = (*SETUP_ROLES, "nccl_tests", "benchmark")
 MIN_SIZE, MAX_SIZE = 1 << 10, 1 << 36
-SHARED_OPTIONS = ("tests", "thresholds", "max_size")
+SHARED_OPTIONS = ("tests", "thresholds", "max_size", "burn_seconds")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class BenchmarkOptions:
     thresholds: Thresholds
     max_size: int | None
     timeout: float
+    burn_seconds: float
     env: dict[str, str]
     bw_args: list[str]
     lat_args: list[str]
@@ -52,13 +54,16 @@ def read_options(settings: Settings) -> BenchmarkOptions:
         raise MusterError(f"benchmark_max_size is {size} bytes. Give a size from 1K to 64G, such as 512M.")
     if not settings["benchmark_timeout"] > 0:
         raise MusterError("benchmark_timeout must be a number of seconds above 0.")
+    if not 0 < (settings["benchmark_burn_seconds"] or 0) < math.inf:
+        raise MusterError("benchmark_burn_seconds must be a number of seconds above 0.")
     if not settings["benchmark_tests"]:
-        raise MusterError("benchmark_tests is empty. Name some of perftest, nccl_tests and torch.")
+        raise MusterError("benchmark_tests is empty. Name some of perftest, nccl_tests, torch and burn.")
     return BenchmarkOptions(
         tests=settings["benchmark_tests"],
         thresholds=Thresholds(**thresholds),
         max_size=size,
         timeout=settings["benchmark_timeout"],
+        burn_seconds=settings["benchmark_burn_seconds"],
         env=worker_environment(settings, "muster_env")
         | parsing.environment("benchmark_env", settings["benchmark_env"]),
         bw_args=parsing.words("benchmark_bw_args", settings["benchmark_bw_args"]),

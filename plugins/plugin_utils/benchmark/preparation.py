@@ -32,7 +32,7 @@ def check_nodes(action: NodeAction, state: BenchmarkState) -> None:
     options, facts = state.options.all(), state.facts.all()
     shared = shared_options(options)
     _refuse_if_busy({host: facts[host] for host in facts if not options[host].allow_busy})
-    nodes = build_nodes(facts, state.host_variables.all())
+    nodes = build_nodes(facts, state.host_variables.all(), need_network=set(shared.tests) != {"burn"})
     for host, node in nodes.items():
         state.nodes[host] = node
     state.scheduler = BenchmarkScheduler(nodes, shared)
@@ -45,7 +45,7 @@ def set_up_node(action: NodeAction, state: BenchmarkState) -> bool:
     node, settings = state.nodes[action.host], action.settings(*ROLES)
     home, changed = action.home_args(settings), False
     needs_nccl_tests = "nccl_tests" in settings["benchmark_tests"] and node.gpu_count > 0
-    needs_environment = needs_nccl_tests or "torch" in settings["benchmark_tests"]  # NCCL comes with torch
+    needs_environment = needs_nccl_tests or {"torch", "burn"} & {*settings["benchmark_tests"]}  # NCCL comes with torch
     if not node.facts["has_perftest"]:
         node.unavailable["perftest"] = "ib_write_bw or ib_write_lat is not installed"
     if settings["launch_venv"] and not node.facts["has_python"]:

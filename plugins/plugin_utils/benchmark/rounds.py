@@ -10,10 +10,14 @@ from collections import defaultdict
 
 from ...module_utils.benchmark.model import RoundSpec, TestCase
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.units import duration
 from ..ansible_ext import node_bundle
 from ..ansible_ext.action import NodeAction, Result
 from ..reports.publish import publish, report_folder
+from ..reports.terminal import printable
 from ..text.names import counted
+from .burn.heartbeat import wait_for_nodes
+from .burn.judge import summary
 from .logs import write_logs
 from .node_config import node_config
 from .scheduler import BenchmarkScheduler
@@ -52,14 +56,24 @@ def start(action: NodeAction, state: BenchmarkState) -> bool:
     spec: RoundSpec = {
         "node": action.host,
         "tests": state.tests[action.host],
-        "config": node_config(state.nodes[action.host], state.options[action.host]),
+        "config": node_config(state.nodes[action.host], state.options[action.host], len(action.hosts)),
         "connect_timeout": 120 + 5 * len(action.variables["ansible_play_hosts_all"]),
         "token": state.token,
     }
     args = {"round": state.round_id, "spec": spec, "library": node_bundle.VERSION}
     result = call_node(action, state, "benchmark_start", args)
     state.path(LAST_START).touch()
+    if result:
+        state.folder[action.host] = result["folder"]
     return result is not None
+
+
+def wait_for_burn(action: NodeAction, state: BenchmarkState) -> None:
+    hosts = [host for host in action.hosts if _takes_part(state, host) and state.tests[host][-1]["kind"] == "burn"]
+    if hosts:
+        seconds = state.options[hosts[0]].burn_seconds
+        with action.progress(f"Burn-in of {duration(seconds)} on {counted(len(hosts), 'node')}"):
+            wait_for_nodes(action, {host: state.folder[host] for host in hosts}, seconds)
 
 
 def collect(action: NodeAction, state: BenchmarkState) -> None:
@@ -76,8 +90,10 @@ def report(action: NodeAction, state: BenchmarkState) -> Result:
         write_logs(report_folder(action, "benchmark") / "logs", scheduler.completed)
     except OSError as error:  # the verdicts must still be shown
         action.warn(f"The programs' output cannot be saved: {error}")
+    if burned := list(summary(measurements.get("burn", []))):
+        action.say("\n".join(map(printable, burned)))
     result = publish(action, "benchmark", findings, measurements)
-    if not measurements["curves"] and not any(rail["gbps"] for rail in measurements["rails"]):
+    if not burned and not measurements["curves"] and not any(rail["gbps"] for rail in measurements["rails"]):
         raise MusterError("Nothing could be measured. The table above says why.")
     return result
 

@@ -16,6 +16,7 @@ from ..ansible_ext.front_end import command_name
 from ..reports.measurements import Measurements
 from . import pairing
 from .all_reduce import AllReduceResults, scope
+from .burn.judge import judge_burn, why_not_burned
 from .nodes import BenchmarkNode, group_by_hardware
 from .options import BenchmarkOptions
 from .rails import RailResults, is_usable, link_gbps
@@ -79,6 +80,12 @@ class BenchmarkScheduler:
                 findings[measurement["node"]] += port_findings
                 measurements["rails"].append(measurement)
             add(BANDWIDTH, self._missing_rails())
+        if "burn" in self.options.tests:
+            burned, measurements["burn"] = judge_burn(
+                self.completed["burn"], self._reachable(), self.options.thresholds
+            )
+            for name, burn_findings in burned.items():
+                findings[name] += burn_findings
         for check, kind in ALL_REDUCE_CHECKS.items():
             if kind in self.options.tests:
                 results = self._all_reduce_results(check)
@@ -100,6 +107,9 @@ class BenchmarkScheduler:
             yield from (self._all_reduce_test(check, [node.name]) for node in self._eligible(check))
         for names in group_by_hardware(self._eligible("torch_pair")):
             yield from (self._all_reduce_test("torch_pair", pair) for pair in pairing.first_round(names))
+        for node in self._reachable():  # last, so that a GPU that it crashes does not spoil a partner's test
+            if "burn" in self.options.tests and not why_not_burned(node):
+                yield "burn", self._new_test("burn", [node.name])
 
     def _second_round(self) -> Iterator[ScheduledTest]:
         rails = self._rail_results()

@@ -23,6 +23,7 @@ class BenchmarkState(PlayState):
     round_id = Shared[str]()
     token = Shared[str]()
     tests = PerHost[list[TestCase]]()
+    folder = PerHost[str]()  # on the node
     results = PerHost[list[TestResult]]()
 
 

@@ -50,6 +50,7 @@ def page(report: Report) -> str:
         passed=_passed(report, checks),
         heat=figures.heat_map(measured["rails"]),
         charts=figures.charts(measured["curves"]),
+        burn=measured.get("burn"),
     )
 
 

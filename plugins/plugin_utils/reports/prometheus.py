@@ -51,6 +51,17 @@ def _measured(prefix: str, measurements: Measurements) -> Iterator[str]:
             for curve in measurements["curves"]
         ),
     )
+    if burned := [({"node": gpu["node"], "device": gpu["device"]}, gpu) for gpu in measurements.get("burn", [])]:
+        yield from _gauge(
+            f"{prefix}_burn_flops_per_second",
+            "Sustained speed of matrix products in the burn-in.",
+            ((labels, gpu["tflops"] and round(gpu["tflops"] * 1e12)) for labels, gpu in burned),
+        )
+        yield from _gauge(
+            f"{prefix}_burn_memory_bytes_per_second",
+            "Memory bandwidth in the burn-in.",
+            ((labels, gpu["memory_rate"] and round(gpu["memory_rate"] * 1e9)) for labels, gpu in burned),
+        )
 
 
 def _gauge(name: str, meaning: str, samples: Iterable[Sample]) -> Iterator[str]:

@@ -5,15 +5,21 @@ argument_specs:
     description:
       - Tests nodes alone and in pairs, retests suspect nodes with healthy partners, then tests all healthy nodes together.
       - The variables of the roles C(venv) and C(nccl_tests), C(launch_venv) and C(muster_env) apply too.
-      - C(benchmark_tests), C(benchmark_thresholds) and C(benchmark_max_size) must be the same on all hosts. The others
-        may differ by host.
+      - C(benchmark_tests), C(benchmark_thresholds), C(benchmark_max_size) and C(benchmark_burn_seconds) must be the
+        same on all hosts. The others may differ by host.
     options:
       benchmark_tests:
-        description: The tests to run. Each is skipped on nodes without the hardware for it.
+        description: >-
+          The tests to run. Each is skipped on nodes without the hardware for it. C(burn) loads every GPU, and checks its
+          speed and its results.
         type: list
         elements: str
-        choices: [perftest, nccl_tests, torch]
+        choices: [perftest, nccl_tests, torch, burn]
         default: [perftest, nccl_tests, torch]
+      benchmark_burn_seconds:
+        description: How long the burn-in loads the GPUs.
+        type: float
+        default: 300
       benchmark_allow_busy:
         description: Run even if a job is running or a process holds a GPU.
         type: bool
@@ -28,7 +34,7 @@ argument_specs:
             type: float
             default: 0.9
           published:
-            description: The fraction of the figure that is expected of these GPUs and rails, for an all-reduce.
+            description: The fraction of the figure that is expected of these GPUs and rails, for an all-reduce or the burn-in.
             type: float
             default: 0.85
           peers:
@@ -36,7 +42,7 @@ argument_specs:
             type: float
             default: 0.8
           cpu_peers:
-            description: The same for an all-reduce on CPUs, which varies more.
+            description: The same on CPUs, whose results vary more.
             type: float
             default: 0.5
           latency_us:
@@ -49,7 +55,7 @@ argument_specs:
           GPUs, C(256M) between GPU nodes without RDMA, and C(16M) on CPUs.
         type: bytes
       benchmark_timeout:
-        description: The time-out for one program, in seconds.
+        description: The time-out for one program, in seconds. The burn-in gets C(benchmark_burn_seconds) more.
         type: float
         default: 300
       benchmark_env:

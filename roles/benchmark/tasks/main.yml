@@ -22,6 +22,11 @@
   muster.cluster.benchmark:
     step: start
 
+- name: Wait for the burn-in, if there is one
+  muster.cluster.benchmark:
+    step: wait
+  run_once: "{{ __benchmark.joined is defined }}"
+
 - name: Collect the results of nodes and pairs
   muster.cluster.benchmark:
     step: collect
