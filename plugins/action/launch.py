@@ -85,7 +85,7 @@ class ActionModule(RunsAction):
     def _probe(self) -> None:
         check_spelling("launch", self.variables)
         settings = self.settings(*ROLES)
-        job = read_job(without_url(settings))
+        job = read_job(without_url(settings), self.variables)
         if settings["launch_notify_url"] is not None and not job.settings["launch_notify_url"]:
             self.warn("launch_notify_url is empty, so nothing will be posted.")
         secrets = read_secrets(job, self.variable)
@@ -159,8 +159,6 @@ class ActionModule(RunsAction):
         for assignment in assignments:
             self.state.assignments[assignment.host] = assignment
             self.state.scripts[assignment.host] = commands.render(plan, assignment)  # here, to compile templates once
-        if ignored := assignments[0].probed.job.task.ignored:
-            self.warn(f"These keys of launch_task are ignored, since the nodes already exist: {listed(ignored, 20)}.")
         ready = {host: each.facts["versions"] for host, each in probed.items()}
         if any(each.setup for each in probed.values()):
             same_versions.note_versions(ready)

@@ -78,7 +78,7 @@ def test_the_guide_s_torchrun_task_runs_unchanged(lab, torch_env):
     result = stage.train(launch_venv=torch_env)
     assert result.returncode == 0, result.stdout
     assert "rank 1 of 2" in stage.log("node-1")
-    assert "are ignored, since the nodes already exist: resources." in result.stdout
+    assert "launch_task asks for GPUs in `resources`, and the nodes have none" in result.stdout
 
 
 def test_the_guide_s_mpirun_task_runs_unchanged(make_lab):

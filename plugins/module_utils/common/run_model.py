@@ -41,11 +41,12 @@ class RunState(StoredEnum):
     LOST = "lost"  # a node or its supervisor disappeared
 
 
-class _ImageDescription(TypedDict, total=False):
+class _OptionalDescription(TypedDict, total=False):
+    task: str  # the name of a dstack task's file; `command` then has its commands as they are written there
     image_digest: str  # only where a container runs over SSH, and its digest is known
 
 
-class JobDescription(_ImageDescription):
+class JobDescription(_OptionalDescription):
     """What a run ran, as node 0 got it."""
 
     script: str | None
@@ -86,6 +87,8 @@ class RunPolicy(TypedDict):
     hang_timeout: float | None
     watch: bool
     stall_timeout: float | None
+    idle_timeout: float | None
+    idle_percent: float
     metrics: list[str] | None
     max_restarts: int
     require_rdma: bool | None  # None leaves it to the nodes that Slurm gives
@@ -263,6 +266,7 @@ class SupervisorSpec(BackendSpec):
     run: Run
     limits: RunPolicy
     workers: int
+    gpus: list[int] | None  # the job's, on this node; None for all
     launcher: LauncherSpec
     workdir: str
     environment: str

@@ -20,7 +20,7 @@ from .reader import MetricsReader, Reading
 from .rows import Row, RowMerger
 
 if TYPE_CHECKING:
-    from .hardware import GpuSampler, PortSampler, XidWatcher
+    from .hardware import GpuSampler, IdleTimer, PortSampler, XidWatcher
 
 READ_INTERVAL, YOUNG_READS = 3, 30  # a young attempt is read every second
 # Node 0 gets at most so many messages a second from all nodes, with readings and with samples.
@@ -53,6 +53,7 @@ class MetricsAgent:
         self._has_trained = False
         self._samples: RowMerger | None = None
         self._gpus: GpuSampler | None = None
+        self._idle: IdleTimer | None = None
         self._ports: PortSampler | None = None
         self._xids: XidWatcher | None = None
         self._notes: list[str] = []
@@ -158,6 +159,8 @@ class MetricsAgent:
                 if row := await asyncio.to_thread(self._sample):
                     self._samples = self._samples or RowMerger()
                     self._samples.add(row)
+                if self._idle and (gpu := self._idle.expired(row, began)) is not None:
+                    self._tell({"event": "gpu_idle", "attempt": self._attempt, "gpu": gpu})
                 affordable = min((time.monotonic() - began) / SAMPLING_SHARE, MAX_PAUSE)
                 pause = max(min(2 * pause, SAMPLE_INTERVAL), affordable)
                 if self._xids and (pause < SAMPLE_INTERVAL or began - checked_xids >= XID_INTERVAL):
@@ -173,12 +176,14 @@ class MetricsAgent:
         on_gpus = self._spec["run"]["on_gpus"]
         if not (on_gpus or RDMA_DEVICES.exists()):
             return False
-        from .hardware import GpuSampler, PortSampler, XidWatcher  # here, to keep it off the path of a launch
+        from .hardware import GpuSampler, IdleTimer, PortSampler, XidWatcher  # here, off the path of a launch
 
         if on_gpus and not self._xids:
             self._xids = XidWatcher()
             self._xids.check()
         self._gpus = GpuSampler(self._spec["workers"]) if on_gpus else None
+        if seconds := self._spec["limits"].get("idle_timeout"):
+            self._idle = IdleTimer(self._spec["limits"]["idle_percent"], seconds, self._spec["gpus"])
         self._ports = self._ports or PortSampler(RDMA_DEVICES)
         return on_gpus or self._ports.has_ports
 

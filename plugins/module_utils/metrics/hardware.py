@@ -119,6 +119,25 @@ class GpuSampler:
             )
 
 
+class IdleTimer:
+    """Finds a GPU of the job whose use has been below `percent` in every sample for `seconds`."""
+
+    def __init__(self, percent: float, seconds: float, gpus: list[int] | None) -> None:
+        self._percent, self._seconds, self._gpus = percent, seconds, gpus
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")  # Slurm's choice
+        if gpus is None and all(name.isdecimal() for name in visible):
+            self._gpus = list(map(int, visible))
+        self._low_since: dict[int, float] = {}
+
+    def expired(self, sample: Row, now: float) -> int | None:
+        """A GPU that gives no reading starts again, since it may have been busy."""
+        uses = zip(sample.get("gpus", ()), sample.get("use", ()))
+        low = [index for index, use in uses if use is not None and use < self._percent]
+        own = [index for index in low if self._gpus is None or index in self._gpus]
+        self._low_since = {index: self._low_since.get(index, now) for index in own}
+        return next((index for index, since in self._low_since.items() if now - since >= self._seconds), None)
+
+
 def _decimal(cell: str) -> float | None:
     return float(cell) if re.fullmatch(r"\d+(\.\d+)?", cell) else None
 

@@ -21,7 +21,7 @@ from .peer import CallFailed, Peer, call_all
 from .trace import logger
 
 # Causes after which the workers get time to save, and nothing restarts.
-STOPS = ("stopped", "time_limit")
+STOPS = ("stopped", "time_limit", "gpu_idle")
 
 
 class Attempt:

@@ -20,6 +20,13 @@ def time_limit(seconds: float) -> Cause:
     return cause("time_limit", None, f"The job reached launch_time_limit, {seconds:g} s.", AGAIN)
 
 
+def gpu_idle(node: str, gpu: int, percent: float, seconds: float) -> Cause:
+    advice = "Check what the job was waiting for. To allow that, raise launch_idle_timeout or the task's `time_window`."
+    return cause(
+        "gpu_idle", node, f"The use of GPU {gpu} on {node} stayed below {percent:g}% for {seconds:g} s.", advice
+    )
+
+
 def allocation_ending() -> Cause:
     return cause("time_limit", None, "Slurm's time for the job is nearly up.", AGAIN)
 

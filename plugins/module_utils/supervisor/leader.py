@@ -275,6 +275,9 @@ class Leader:
             self._joined_at = time.monotonic()
         elif kind == "stop":
             self._request_stop(failure_causes.stopped())
+        elif kind == "gpu_idle" and event["attempt"] == self._summary["attempts"]:
+            percent, seconds = self._policy["idle_percent"], self._policy["idle_timeout"] or 0
+            self._request_stop(failure_causes.gpu_idle(peer.name, event["gpu"], percent, seconds))
         elif kind == "failed" and self._attempt and not peer.lost:
             self._attempt.node_failed(peer)
         elif kind == "files_changed" and self._checkpoints:

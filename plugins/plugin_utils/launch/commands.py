@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 import jinja2
 
+from ...module_utils.benchmark.builds import SEARCH_PATHS
 from ...module_utils.containers.model import CONTAINER_SCRIPT, CONTAINER_SPEC
 from ...module_utils.environments.layer import LAYER
 from ..config.settings import ROLES
@@ -57,6 +58,8 @@ def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
         "args": args,
         "resume_args": resume_args,
         "command": job.command,
+        "task": job.task,
+        "nccl_tests_folders": SEARCH_PATHS,
         "launcher_args": job.launcher_args,
         "preload": job.preload,
         "launcher_module": launcher_module,

@@ -12,6 +12,7 @@ from ..workloads.setup_plan import chosen_workload
 from .job import Job
 
 MAX_SHOWN_LENGTH = 1000
+MAX_SHOWN_LINES = 40
 
 
 def describe_job(job: Job, world_size: int, on_gpus: bool) -> JobDescription:
@@ -19,24 +20,37 @@ def describe_job(job: Job, world_size: int, on_gpus: bool) -> JobDescription:
     if workload := chosen_workload(job.settings):
         script, args = workload.script, [*workload.args(world_size, on_gpus), *args]
     commit, dirty = _git_state(folder) if (folder := _source_folder(job)) else (None, None)
-    return {
+    description: JobDescription = {
         "script": script,
         "args": args,
-        "command": job.command,
+        "command": job.task.written or job.command,
         "image": job.settings["launch_image"],
         "commit": commit,
         "dirty": dirty,
     }
+    if job.task.groups:
+        description["task"] = Path(job.settings["launch_task"]).name
+    return description
 
 
 def command_line(job: JobDescription) -> str:
-    """The command of each worker, as one line that shows how the arguments were split."""
+    """The command of each worker, as one line that shows how the arguments were split. A task keeps its lines."""
+    if task := job.get("task"):
+        return _task_lines(task, job)
     if script := job["script"]:
         line = shlex.join(["python", *(script.split() if script.startswith("-m ") else [script]), *job["args"]])
     else:
         line = (job["command"] or "").strip() + (f'  # "$@" is {shlex.join(job["args"])}' if job["args"] else "")
     line = readable(line.replace("\n", "\\n"))
     return line if len(line) <= MAX_SHOWN_LENGTH else f"{line[:MAX_SHOWN_LENGTH]}... (run.json has all of it)"
+
+
+def _task_lines(task: str, job: JobDescription) -> str:
+    lines = [readable(line)[:MAX_SHOWN_LENGTH] for line in (job["command"] or "").splitlines() if line.strip()]
+    if len(lines) > MAX_SHOWN_LINES:
+        lines[MAX_SHOWN_LINES:] = ["... (run.json has all of it)"]
+    arguments = f", with the arguments {shlex.join(job['args'])}"[:MAX_SHOWN_LENGTH] if job["args"] else ""
+    return "\n  ".join([readable(f"from {task}{arguments}".replace("\n", "\\n")), *lines])
 
 
 def _source_folder(job: Job) -> Path | None:

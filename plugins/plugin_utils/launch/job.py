@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,12 +39,14 @@ _MINIMUM = {
     "launch_time_limit": 0,
     "launch_hang_timeout": 0,
     "launch_stall_timeout": 0,
+    "launch_idle_timeout": 0,
+    "launch_idle_percent": 0,
     "launch_max_restarts": 0,
     "launch_spares": 0,
     "launch_src_limit": 0,
     "launch_log_limit": 0.1,
 }
-_MAXIMUM = {"launch_port": 65535, "launch_nproc_per_node": 1024}
+_MAXIMUM = {"launch_port": 65535, "launch_nproc_per_node": 1024, "launch_idle_percent": 100}
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,12 @@ class Job:
     def uses_mpi(self) -> bool:
         return self.launcher.needs_mpi or bool(re.search(r"mpirun|mpiexec|(MPI|MUSTER)_HOSTFILE", self.command or ""))
 
+    def shell_lines(self, nodes: int) -> list[tuple[str, int]]:
+        """Each shell line of a job on so many nodes, with the number of nodes that run it."""
+        if len(self.task.groups) > 1:
+            return [(line, group.nodes) for line, group in zip(self.task.lines, self.task.groups, strict=True)]
+        return [(self.command, nodes)] if self.command else []
+
     @property
     def texts(self) -> dict[str, list[str]]:
         """All that goes into a command file, by variable."""
@@ -94,8 +103,9 @@ class Job:
         }
 
 
-def read_job(settings: Settings) -> Job:
-    task = read_task(settings)
+def read_job(settings: Settings, given: Container[str] = ()) -> Job:
+    """`given` names the variables that the user has set."""
+    task = read_task(settings, given)
     settings = with_project_source(task.settings)
     for name, least in _MINIMUM.items():
         value, most = settings[name], _MAXIMUM.get(name, 10**9)
@@ -132,6 +142,8 @@ def read_job(settings: Settings) -> Job:
     read_patterns(settings["launch_metrics"])
     if settings["launch_stall_timeout"] and not settings["launch_watch"]:
         raise MusterError("launch_stall_timeout needs launch_watch, which is false. Use launch_hang_timeout instead.")
+    if settings["launch_idle_timeout"] and not settings["launch_watch"]:
+        raise MusterError("launch_idle_timeout and a task's `utilization_policy` need launch_watch, which is false.")
     return job
 
 

@@ -9,6 +9,7 @@ from ..config.per_host import check_same, may_differ
 from ..text.names import counted, listed
 from ..workloads.setup_plan import chosen_workload
 from .backends.registry import backend_for
+from .dstack_nodes import fit_to_task
 from .job import Job
 from .model import MAX_NODES, PlannedLaunch, ProbedHost
 from .other_runs import check_other_runs, replaced_run
@@ -26,7 +27,8 @@ def make_plan(name: str, reached: dict[str, ProbedHost], unreachable: dict[str, 
     job = next(iter(reached.values())).job
     backend = backend_for(job)
     hosts = _choose_hosts(reached, unreachable, backend.hosts_needed(job, names))
-    warnings = check_other_runs(name, hosts)
+    hosts, warnings = fit_to_task(hosts)
+    warnings += check_other_runs(name, hosts)
     _check_ready(hosts)
     planned = backend.plan(name, hosts)
     if replaced := replaced_run(name, hosts):  # its node 0 ends last, and the other nodes start without waiting

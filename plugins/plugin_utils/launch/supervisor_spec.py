@@ -14,6 +14,7 @@ def make_spec(plan: Plan, assignment: NodeAssignment, token: str, secrets: dict[
         "run": run,
         "limits": plan.policy,
         "workers": assignment.workers,
+        "gpus": assignment.gpus,
         "launcher": assignment.probed.job.launcher.spec(assignment.workers, bool(plan.run["checkpoint_dir"])),
         "workdir": paths["workdir"],
         "environment": paths["environment"],

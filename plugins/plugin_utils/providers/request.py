@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from .fleet_file import Hardware
+from ..config.dstack_resources import Hardware
 
 
 @dataclass(frozen=True)

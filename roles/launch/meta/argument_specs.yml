@@ -178,6 +178,13 @@ argument_specs:
       launch_stall_timeout:
         description: Fail the job when ranks have waited this long in one collective. By default Muster only warns.
         type: float
+      launch_idle_timeout:
+        description: Stop the job when one of its GPUs has been idle for this long. Off by default.
+        type: float
+      launch_idle_percent:
+        description: The use below which O(launch_idle_timeout) counts a GPU as idle.
+        type: float
+        default: 5
       launch_metrics:
         description: Patterns that read metrics from the job's output. By default the common forms are read.
         type: raw

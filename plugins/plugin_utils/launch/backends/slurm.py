@@ -97,8 +97,8 @@ class SlurmBackend(Backend):
         options = [option for option in job.slurm_options if not (job.container and pyxis.is_pyxis_option(option))]
         directives += [re.sub(r"=(.*[ #].*)", r'="\1"', option) for option in options]
         deadline = minutes * 60 - min(settings["launch_save_grace"] + 30, minutes * 30)
-        if job.command:
-            validation.check_command(job.command, nodes, under_slurm=True)
+        for line, count in job.shell_lines(nodes):
+            validation.check_command(line, count, under_slurm=True)
         backend = cls(
             partition=partition["name"],
             directives=directives,

@@ -55,8 +55,8 @@ class SshBackend(Backend):
             raise MusterError(f"{what} needs the same number of workers on every node. Set launch_nproc_per_node.")
         awaited, will_be_free = awaited_runs(name, hosts), will_free_nodes(name, hosts)
         warnings = _check_nodes(job, nodes, assignments, will_be_free)
-        for command in {probed.job.command for probed in hosts.values() if probed.job.command}:
-            validation.check_command(command, len(working), under_slurm=False)
+        for line, count in {each for probed in hosts.values() for each in probed.job.shell_lines(len(working))}:
+            validation.check_command(line, count, under_slurm=False)
 
         worker_port, supervisor_port = hosts[head.name].facts["free_ports"]
         if (port := job.settings["launch_port"]) not in (None, worker_port) and not will_be_free:
@@ -70,7 +70,7 @@ class SshBackend(Backend):
             job,
             [node.name for node in nodes],
             world_size,
-            on_gpus=assignments[0].gpu_count > 0,
+            on_gpus=any(assignment.gpu_count for assignment in working),
             after=[run["id"] for run in awaited.values()],
         )
         backend = cls(
@@ -120,7 +120,7 @@ def _check_nodes(
 ) -> list[str]:
     """Refuse nodes that cannot run the job together. Returns warnings."""
     without_gpus = [assignment.host for assignment in assignments if not assignment.gpu_count]
-    if 0 < len(without_gpus) < len(assignments):
+    if 0 < len(without_gpus) < len(assignments) and not job.task.cpu_nodes:
         raise MusterError(
             f"{listed(without_gpus)} would train without GPUs, unlike the rest. Fix the driver there, or use --limit."
         )

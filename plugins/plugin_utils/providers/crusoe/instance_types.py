@@ -3,9 +3,9 @@
 import re
 
 from ....module_utils.common.errors import MusterError
+from ...config.dstack_resources import Hardware
 from ...text.names import listed
 from ..base import Resource
-from ..fleet_file import Hardware
 from ..request import ProvisionRequest
 from . import schemas
 from .api import CrusoeProject
@@ -89,5 +89,6 @@ def _meets_requirements(vm_type: Resource, wanted: Hardware) -> bool:
         and wanted.gpus.contains(vm_type.get("num_gpu"))
         and wanted.gpu_memory.contains(int(memory[1]) if memory else None)
         and wanted.cpus.contains(vm_type.get("cpu_cores"))
+        and wanted.cpu_architecture in (None, "arm" if gpu.startswith(("gb", "gh")) else "x86")
         and wanted.memory.contains(vm_type.get("memory_gb"))
     )
