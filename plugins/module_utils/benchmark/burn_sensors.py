@@ -30,7 +30,7 @@ class LoadReadings(TypedDict):
     max_temperature_c: float | None
     power_w: float | None  # the median
     clock_mhz: float | None  # the median
-    throttles: list[Throttle]
+    throttles: list[Throttle] | None  # None if the GPU does not report them
 
 
 class GpuReadings(TypedDict):
@@ -84,7 +84,7 @@ class BurnSensors:
                     "serial": self._serials.get(uuid) or _amd_serial(slot),
                     "before": before.get(index),
                     "after": after.get(index_now.get(uuid, -1)),
-                    "load": _summarise(self._samples[index]),
+                    "load": _summarise(self._samples[index], before.get(index)),
                 }
             )
         unreadable = {name: why for each in (self._before, detail) if each for name, why in each["errors"].items()}
@@ -123,7 +123,7 @@ def _amd_serial(slot: str | None) -> str | None:
     return kernel.text(Path(f"/sys/bus/pci/devices/{slot}.0/serial_number")) or None
 
 
-def _summarise(samples: list[tuple[float, GpuSample]]) -> LoadReadings | None:
+def _summarise(samples: list[tuple[float, GpuSample]], vitals: Vitals | None) -> LoadReadings | None:
     if not samples:
         return None
 
@@ -139,5 +139,5 @@ def _summarise(samples: list[tuple[float, GpuSample]]) -> LoadReadings | None:
         "max_temperature_c": max(known("temperature_c"), default=None),
         "power_w": statistics.median_low(power) if (power := known("power_w")) else None,
         "clock_mhz": statistics.median_low(clocks) if (clocks := known("clock_mhz")) else None,
-        "throttles": throttles,
+        "throttles": throttles if throttles or (vitals and vitals["slowdown_reasons"] is not None) else None,
     }

@@ -90,7 +90,7 @@ def _no_errors(device: BurnedDevice, sensors: SensorReport) -> Observation:
 
 def throttling(node: BurnedNode) -> Iterator[Observation]:
     for device in node.devices:
-        if not (load := device.readings and device.readings["load"]):
+        if not (load := device.readings and device.readings["load"]) or load["throttles"] is None:
             continue
         heat = f" at up to {figure(load['max_temperature_c'])} C" if load["max_temperature_c"] else ""
         if throttle := next((each for each in load["throttles"] if each["bit"] != POWER_CAP), None):

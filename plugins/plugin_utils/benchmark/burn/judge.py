@@ -84,6 +84,7 @@ def _dated(observation: Observation) -> str:
 
 def _record(node: BurnedNode, device: BurnedDevice, observations: list[Observation]) -> BurnRecord:
     output, load = device.output, device.readings["load"] if device.readings else None
+    throttles = load["throttles"] if load else None
     copies = node.peer_copies.events["peer_copy"] if node.peer_copies else []
     return {
         "node": node.name,
@@ -115,7 +116,7 @@ def _record(node: BurnedNode, device: BurnedDevice, observations: list[Observati
         "max_temperature_c": load["max_temperature_c"] if load else None,
         "power_w": load["power_w"] if load else None,
         "clock_mhz": load["clock_mhz"] if load else None,
-        "throttle_reasons": [throttle["reason"] for throttle in load["throttles"]] if load else None,
+        "throttle_reasons": None if throttles is None else [throttle["reason"] for throttle in throttles],
     }
 
 

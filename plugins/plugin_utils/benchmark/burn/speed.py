@@ -108,11 +108,11 @@ def peer_copies(nodes: Sequence[BurnedNode], thresholds: Thresholds) -> Iterator
     """
 
     def group(node: BurnedNode, copy: Event) -> object:
-        first = node.devices[0]
-        return first.peer_group, len(node.devices), None if expected(node) else (copy["source"], copy["target"])
+        pair = None if expected(node, copy) else (copy["source"], copy["target"])
+        return node.device(copy["source"]).peer_group, len(node.devices), pair
 
-    def expected(node: BurnedNode) -> float | None:
-        sheet = node.devices[0].sheet
+    def expected(node: BurnedNode, copy: Event) -> float | None:
+        sheet = node.device(copy["source"]).sheet
         return sheet.peer_copy_rate if sheet and len(node.devices) == 8 else None
 
     copies = {node: node.peer_copies.events["peer_copy"] for node in nodes if node.peer_copies}
@@ -125,7 +125,7 @@ def peer_copies(nodes: Sequence[BurnedNode], thresholds: Thresholds) -> Iterator
         if not events:
             yield Observation(node.devices[0], Verdict.UNKNOWN, "was not tested in copies between GPUs", RUN_AGAIN)
             continue
-        healthy, slow = expected(node) or 0, []
+        healthy, slow = expected(node, events[0]) or 0, []
         for copy in events:
             usual = typical[group(node, copy)]
             if copy["rate"] < max(usual * thresholds.peers, healthy * thresholds.published):
