@@ -1,13 +1,15 @@
 """Test benchmark.yml in the lab: real torch over real links, and a stand-in perftest on stand-in rails."""
 
 import os
+import re
 import signal
+import subprocess
 
 import pytest
 from ansible_collections.muster.cluster.plugins.filter.nccl_tests import nccl_tests
 from ansible_collections.muster.cluster.plugins.module_utils.common.home import READY
-from support import eventually, hardware
-from support.benchmarks import assert_nothing_is_left, benchmark, give_rails
+from support import eventually, hardware, require
+from support.benchmarks import STANDINS, assert_nothing_is_left, benchmark, give_rails
 from support.stage import PLAIN
 
 PERFTEST = {"benchmark_tests": ["perftest"]}
@@ -62,6 +64,26 @@ def test_a_slow_rail_a_dead_rail_and_an_unreachable_node_are_named(make_lab):
     assert "--ipv6-addr --report_gbits" in run.log("node-0") and "--use_cuda=" in run.log("node-0")
     assert " 127.0.0.1\n" in run.log("node-2") and "--ipv6-addr" not in run.log("node-2")
     assert_nothing_is_left(lab)
+
+
+@pytest.mark.slow
+def test_data_direct_is_used_where_the_adapter_and_perftest_have_it(make_lab):
+    require("gcc")
+    lab = make_lab(hosts=2)
+    for name in ("libibverbs.so.1", "libmlx5.so.1"):
+        subprocess.run(["gcc", "-shared", "-fPIC", STANDINS / "data_direct.c", "-o", lab.dir / name], check=True)
+    for host, options in zip(lab.hosts, (["--use_cuda_dmabuf", "--use_data_direct"], []), strict=True):
+        give_rails(host, hardware.rails(2), options=["--use_cuda=", *options])
+        host.install("nvidia-smi", hardware.nvidia_smi(gpus=2))
+        host.configure_sshd(f"SetEnv LD_LIBRARY_PATH={lab.dir}")
+
+    def direct(run, node):
+        return set(re.findall(r"-d (\w+) .* --use_cuda=\d --use_cuda_dmabuf --use_data_direct", run.log(node)))
+
+    run = benchmark(lab, **PERFTEST)
+    assert run.findings("fail", "warn", "unknown") == []
+    assert (direct(run, "node-0"), direct(run, "node-1")) == ({"mlx5_1"}, set())
+    assert direct(benchmark(lab, benchmark_env={"NCCL_IB_DATA_DIRECT": 0}, **PERFTEST), "node-0") == set()
 
 
 def test_a_server_that_hangs_is_ended_and_no_link_is_blamed(make_lab):

@@ -16,8 +16,10 @@ words = sys.argv[1:]
 if "--help" in words:
     sys.exit("Usage: " + " ".join(host["options"]))
 for word in words:
-    if word.startswith(("--ipv6", "--use_cuda")) and not any(word.startswith(known) for known in host["options"]):
+    if word.startswith(("--ipv6", "--use_")) and not any(word.startswith(known) for known in host["options"]):
         sys.exit(f"unrecognized option '{word}'")
+if "--use_data_direct" in words and "--use_cuda_dmabuf" not in words:
+    sys.exit(" DMABUF must be enabled in order to use Data Direct")
 
 family = socket.AF_INET6 if "--ipv6-addr" in words else socket.AF_INET
 device, port = words[words.index("-d") + 1], int(words[words.index("-p") + 1])

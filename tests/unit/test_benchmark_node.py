@@ -43,6 +43,7 @@ def test_an_adapter_gets_the_gpu_on_its_own_pci_switch(tmp_path, monkeypatch):
     monkeypatch.setattr(topology, "PCI", tmp_path)
     assert [topology.nearest_gpu("mlx5_0", rail) for rail in (0, 1)] == [1, 1]
     assert [topology.nearest_gpu("mlx5_1", rail) for rail in (0, 1)] == [0, 1]
+    assert topology.nearest_gpu("mlx5_0", 0, data_direct=tmp_path / "tree/a/direct") == 0
 
 
 def test_hpcx_is_found_off_the_path_and_gets_its_libraries(tmp_path, monkeypatch):

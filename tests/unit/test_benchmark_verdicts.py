@@ -228,6 +228,19 @@ def test_published_figures_judge_nodes_that_are_all_slow_but_only_at_a_large_siz
     assert cluster.run("torch", benchmark_max_size="64M") == []
 
 
+def amd_cluster(faults=None, **usual):
+    gpus = hardware.facts(gpus=8)["gpus"]
+    gpus |= {"vendor": "amd", "devices": [gpu | {"name": "AMD Instinct MI300X"} for gpu in gpus["devices"]]}
+    return FakeCluster(3, faults, rails=8, usual=usual, gpu_facts={f"node-{index}": gpus for index in range(3)})
+
+
+def test_amd_nodes_have_a_figure_of_their_own_and_a_torch_without_their_kernels_accuses_no_link():
+    assert amd_cluster(torch=300).run("torch") == []
+    assert ("node-0", "torch_node", "fail") in amd_cluster(torch=250).run("torch")
+    unsuited = amd_cluster({("node-1", "torch"): "RuntimeError: HIP error: invalid device function"}, torch=300)
+    assert {(node, verdict) for node, _, verdict in unsuited.run("torch")} == {("node-1", "unknown")}
+
+
 def test_fewer_rails_lower_what_is_expected_across_nodes():
     cluster = FakeCluster(3, {(f"node-{index}", "torch", "together"): 90 for index in range(3)}, rails=2)
     assert cluster.run("torch") == []

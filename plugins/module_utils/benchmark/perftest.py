@@ -11,6 +11,7 @@ from ..probe import kernel
 from ..probe.gpus import has_peer_memory
 from ..probe.programs import Program
 from . import topology
+from .data_direct import data_direct_device
 from .perftest_output import read_perftest
 from .perftest_relay import LOOPBACK, HandshakeRelay
 from .runner import RunningProgram, TestRunner, free_port
@@ -106,10 +107,17 @@ class _PerftestPair:
             return [LATENCY, *self._common_args, "-n", "1000", *config["lat_args"]]
         argv = [BANDWIDTH, *self._common_args, "--report_gbits", "-s", str(1 << 20), "-q", "2", "-D", "4"]
         if mode == GPU_MODE:
-            argv.append(f"--use_cuda={topology.nearest_gpu(self._device, self._runner.test['rail'] or 0)}")
-            if "--use_cuda_dmabuf" in self._help and not has_peer_memory():
-                argv.append("--use_cuda_dmabuf")
+            argv += self._gpu_arguments()
         return [*argv, *config["bw_args"]]
+
+    def _gpu_arguments(self) -> list[str]:
+        """Take the path to GPU memory that NCCL would. perftest accepts these options only in this order."""
+        is_off = {**os.environ, **self._runner.env}.get("NCCL_IB_DATA_DIRECT") == "0"
+        direct = data_direct_device(self._device) if "--use_data_direct" in self._help and not is_off else None
+        argv = [f"--use_cuda={topology.nearest_gpu(self._device, self._runner.test['rail'] or 0, direct)}"]
+        if direct:
+            return [*argv, "--use_cuda_dmabuf", "--use_data_direct"]
+        return [*argv, "--use_cuda_dmabuf"] if "--use_cuda_dmabuf" in self._help and not has_peer_memory() else argv
 
 
 def _is_listening(port: int) -> bool:

@@ -38,10 +38,10 @@ def local_cpus(device: str) -> set[int]:
     return {cpu for cpu in os.sched_getaffinity(0) if mask >> cpu & 1}
 
 
-def nearest_gpu(device: str, rail: int) -> int:
+def nearest_gpu(device: str, rail: int, data_direct: Path | None = None) -> int:
     """The GPU that shares most of its PCI path with the adapter. Ties, as in a VM, are spread over the rails."""
     __, listing = Program(["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"], 30).result()
-    adapter = (DEVICES / device / "device").resolve()
+    adapter = (data_direct or DEVICES / device / "device").resolve()
     # nvidia-smi pads the PCI domain to eight digits, and sysfs to four.
     paths = [(PCI / slot.lower()[-12:]).resolve() for slot in listing.split() if slot.count(":") == 2]
     shared = [len(Path(os.path.commonpath([adapter, path])).parts) for path in paths]

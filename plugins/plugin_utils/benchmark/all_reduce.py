@@ -19,10 +19,14 @@ from .published import expected_busbw
 from .verdicts import SEE_LOGS, Baseline, CompletedTest, JudgedTest
 
 # What the programs print when they cannot run on a node at all.
-CANNOT_RUN = (r"^cannot run: ", r"driver version is insufficient|no kernel image is available")
+CANNOT_RUN = (
+    r"^cannot run: ",
+    r"driver version is insufficient|no kernel image is available",
+    r"hipErrorNoBinaryForGpu|HIP (error|failure):? '?invalid device function",
+)
 SLOW_ADVICE = {
     "node": (
-        f"Run {command_name('health')} for throttling, NVLink and Fabric Manager. If it finds nothing, "
+        f"Run {command_name('health')} for throttling and the links between the GPUs. If it finds nothing, "
         "have the node replaced."
     ),
     "pair": f"Look at the node's rails in this report, and run {command_name('health')} for its links and PCIe.",
@@ -135,7 +139,7 @@ def _diagnose_failure(completed: CompletedTest, output: NcclTestsOutput) -> Outc
         if line := first_match(program["output"].splitlines(), *CANNOT_RUN):
             detail = line if len(completed.nodes) == 1 or line.startswith(name) else f"{name} {line}"
             return Outcome(
-                Verdict.UNKNOWN, detail, "Give the job's environment a torch and a CUDA that suit the driver."
+                Verdict.UNKNOWN, detail, "Give the job's environment a torch that suits the GPUs and their driver."
             )
     if not programs or _did_not_start(completed):
         lines = [line for __, program in programs for line in program["output"].splitlines()]

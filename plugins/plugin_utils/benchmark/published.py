@@ -13,7 +13,7 @@ RING_EFFICIENCY = 0.92
 
 
 class PublishedBandwidth(NamedTuple):
-    pattern: str  # of nvidia-smi's name, for boards of eight GPUs with NVSwitch
+    pattern: str  # of the GPU's name, for boards of eight GPUs with NVSwitch or XGMI
     one_node: float  # without NVLS, which a healthy node may have switched off
     several_nodes: float | None
 
@@ -23,6 +23,7 @@ TABLE = (
     PublishedBandwidth(r"H100.*(SXM|HBM3)", 368, 368),
     PublishedBandwidth(r"\bH200$", 368, 350),
     PublishedBandwidth(r"\bB200$", 682, 350),
+    PublishedBandwidth(r"MI3(00|25)X", 314, None),
 )
 
 

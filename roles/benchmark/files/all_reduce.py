@@ -65,7 +65,8 @@ def main(backend: str, sizes: list[int]) -> int:
 
     hosts = [""] * ranks
     dist.all_gather_object(hosts, socket.gethostname())
-    log(f"# all-reduce through torch {torch.__version__} on {backend}")
+    library = "rccl" if backend == "nccl" and torch.version.hip else backend  # a ROCm build calls RCCL "nccl"
+    log(f"# all-reduce through torch {torch.__version__} on {library}")
     log("\n".join(f"#  Rank {rank:2} on {host}" for rank, host in enumerate(hosts)))
     log(f"# {'size':>10} {'count':>12} {'type':>8} {'redop':>6} {'time':>12} {'algbw':>11} {'busbw':>11} #wrong")
     failures = 0
