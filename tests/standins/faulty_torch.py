@@ -25,7 +25,7 @@ def matmul(first, second):
     if fault == "flip always" or fault == f"flip {number}":
         result.view(torch.int32)[3, 5] ^= 1
     elif fault == "slow":
-        time.sleep(min(5 * (time.perf_counter() - began), 0.05))
+        time.sleep(min(10 * (time.perf_counter() - began), 0.05))
     elif fault == "hang" and number == 20:
         os.kill(os.getpid(), signal.SIGSTOP)
     elif fault == "crash" and number == 20:

@@ -49,7 +49,7 @@ def _vitals(device: BurnedDevice) -> tuple[Vitals | None, Vitals | None]:
 
 def _memory_errors(device: BurnedDevice, sensors: SensorReport) -> Iterator[Observation]:
     def observed(verdict: Verdict, what: str) -> Observation:
-        return Observation(device, verdict, f"{what} during the burn-in; read", _advice(verdict), sensors["ended"])
+        return Observation(device, verdict, f"{what} during the burn-in", _advice(verdict), sensors["ended"], "read")
 
     before, after = _vitals(device)
     if before and not after and not sensors["driver_error"]:
@@ -98,7 +98,7 @@ def throttling(node: BurnedNode) -> Iterator[Observation]:
             evidence = (
                 f"was throttled ({throttle['reason']}) in {throttle['samples']} of {load['samples']} samples{heat}"
             )
-            yield Observation(device, verdict, f"{evidence}; first seen", COOLING, throttle["first"])
+            yield Observation(device, verdict, evidence, COOLING, throttle["first"], "first seen")
         else:
             yield Observation(device, Verdict.PASS, f"ran{heat}, with no throttling but its power cap")
 

@@ -14,6 +14,7 @@ from .model import REPLACE, RUN_AGAIN, Observation
 
 # Signals that someone else sent. A crash gives another one.
 SENT_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+LAST_HEARD = "last heard from"
 
 
 def workers(node: BurnedNode) -> Iterator[Observation]:
@@ -44,13 +45,17 @@ def _ending(
         return Observation(device, Verdict.UNKNOWN, f"was not tested, since torch did not load: {why}", RUN_AGAIN)
     where, when = f"{output.last('phase')['name']}{partner}", output.times[-1]
     if timed_out:
-        return Observation(device, Verdict.FAIL, f"hung during {where}; last heard from", REPLACE, when)
+        return Observation(device, Verdict.FAIL, f"hung during {where}", REPLACE, when, LAST_HEARD)
     if code and code < 0:
-        evidence = f"lost its worker to signal {-code} ({signal.strsignal(-code)}) during {where}; last heard from"
+        evidence = f"lost its worker to signal {-code} ({signal.strsignal(-code)}) during {where}"
         advice = "Look in `dmesg` for the out-of-memory killer, and run the burn-in again."
-        return Observation(device, Verdict.FAIL, evidence, advice if -code in SENT_SIGNALS else REPLACE, when)
+        return Observation(
+            device, Verdict.FAIL, evidence, advice if -code in SENT_SIGNALS else REPLACE, when, LAST_HEARD
+        )
     error = last_line.removeprefix("failed: ")
-    return Observation(device, Verdict.FAIL, f'failed during {where}: "{error}"', f"{REPLACE} {SEE_LOGS}", when)
+    return Observation(
+        device, Verdict.FAIL, f'failed during {where}: "{error}"', f"{REPLACE} {SEE_LOGS}", when, LAST_HEARD
+    )
 
 
 def results(devices: Sequence[BurnedDevice]) -> Iterator[Observation]:

@@ -79,7 +79,8 @@ def _findings(check: str, observations: list[Observation]) -> Iterator[Finding]:
 
 
 def _dated(observation: Observation) -> str:
-    return f"{observation.evidence} at {utc(observation.time)}" if observation.time else observation.evidence
+    when = f"; {observation.time_label} at {utc(observation.time)}" if observation.time else ""
+    return observation.evidence + when
 
 
 def _record(node: BurnedNode, device: BurnedDevice, observations: list[Observation]) -> BurnRecord:

@@ -16,3 +16,4 @@ class Observation:
     evidence: str  # a phrase that follows the device's name
     advice: str | None = None
     time: float | None = None  # by the node's clock
+    time_label: str = "seen"  # what happened at that time

@@ -81,9 +81,9 @@ def gpu_rates(devices: Sequence[BurnedDevice], rate: Rate, thresholds: Threshold
 
 
 def cpu_speeds(devices: Sequence[BurnedDevice], thresholds: Thresholds) -> Iterator[Observation]:
-    """Other processes can slow any product on a CPU, so only its fastest one is held against its peers' usual ones."""
+    """Other processes can slow any product on a CPU, so its fastest one is compared with its peers' best windows."""
     for values in _by_peer_group([device for device in devices if not device.is_gpu], MATMUL.value):
-        typical = _typical(list(values.values()))
+        typical = _typical([max(window["tflops"] for window in peer.output.events["window"]) for peer in values])
         for device, value in values.items():
             windows = device.output.events["window"]
             best, measured = (
