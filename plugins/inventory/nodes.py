@@ -6,7 +6,7 @@ short_description: The nodes of a cluster, with their ranks, fabric addresses, G
 description:
   - Lists nodes, puts them in the group C(cluster) and probes them in parallel.
   - Sets C(node_rank), C(fabric_interface), C(fabric_address), C(fabric_kind), C(gpu_count) and C(ib_devices), except
-    where you set them yourself.
+    where you set them yourself. On a node with GPUs, C(gpu_vendor) is V(nvidia) or V(amd).
   - A node that is booting or unreachable stays in the group, with a warning.
   - For a cloud provider, sets the group variable C(muster_providers), from which the provision and teardown roles read
     the provider's settings. It holds no credentials.

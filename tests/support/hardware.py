@@ -13,11 +13,13 @@ def interface(name, *addresses, **changes):
     return {"name": name, "addresses": list(addresses), **usual, **changes}
 
 
-def adapter(name, state="ACTIVE", rate=400, layer="InfiniBand", **changes):
+def adapter(name, state="ACTIVE", rate=400, layer="InfiniBand", has_address=None, **changes):
     physical = STATES[state][1][3:] if state else None
     port = {"device": name, "number": 1, "state": state, "physical_state": physical, "link_layer": layer}
-    usual = {"model": None, "firmware": None, "interfaces": [], "device_file": "/dev/infiniband/uverbs0"}
-    return {"name": name, **usual, "device_file_usable": True, "ports": [port | {"rate_gbps": rate}], **changes}
+    port |= {"rate_gbps": rate, "has_address": has_address}
+    usual = dict.fromkeys(("model", "firmware", "driver", "pci", "gpu_switch", "node_local"))
+    usual |= {"interfaces": [], "upper_interfaces": [], "device_file": "/dev/infiniband/uverbs0"}
+    return {"name": name, **usual, "device_file_usable": True, "ports": [port], **changes}
 
 
 def rails(count=8, **odd):
@@ -28,14 +30,22 @@ def rails(count=8, **odd):
 def facts(*interfaces, adapters=(), gpus=0):
     """A healthy node, on a machine of its own."""
     gpu = {"name": "NVIDIA H100 80GB HBM3", "driver": "590.48.01", "memory_mib": 81559, "memory_used_mib": 0}
+    gpu |= {"pci": None, "compute_cap": "9.0", "partition": None}
     devices = [{"index": index, "uuid": f"GPU-{index}", "processes": [], **gpu} for index in range(gpus)]
     return {
         "hostname": "node",
         "network_stack": f"machine-{next(_machines)}",
         "login_address": None,
         "interfaces": [interface("lo", "127.0.0.1/8", "::1/128", link_type=772), *interfaces],
-        "rdma": {"devices": list(adapters), "verbs_error": None, "vendor_stack": False},
-        "gpus": {"devices": devices, "error": None, "without_driver": 0},
+        "rdma": {"devices": list(adapters), "verbs_error": None, "verbs_devices": None, "vendor_stack": False},
+        "gpus": {
+            "vendor": "nvidia" if gpus else None,
+            "devices": devices,
+            "error": None,
+            "without_driver": 0,
+            "gpudirect": "dma_buf" if gpus else None,
+        },
+        "site": {"settings": {}, "library_folders": [], "efa_plugin": None, "warning": None},
         "limits": {"memlock_bytes": -1, "memlock_exempt": False, "open_files": 1 << 20, "shared_memory_bytes": 1 << 36},
     }
 

@@ -34,6 +34,8 @@ def vitals(index):
         "fabric_state": "Completed",
         "fabric_status": "Success",
         "nvlinks_up": 18,
+        "xgmi_peers": None,
+        "recovery_action": "None",
     }
 
 
@@ -92,6 +94,9 @@ def _node_data(number, gpus, rails, health_options):
         "software": {"stack": "OFED-internal-24.10-1.1.4", "missing_tools": []} if rails else None,
         "sweeps": [],
         "gpus": gpu_detail if gpus else None,
+        "kernel_events": [],
+        "kernel_log_error": None,
+        "numa_balancing": False,
         "jobs": {},
     }
     return NodeHealthData(

@@ -40,7 +40,7 @@ def test_an_adapter_gets_the_gpu_on_its_own_pci_switch(tmp_path, monkeypatch):
     write(tmp_path, {"nvidia-smi": "#!/bin/sh\necho 00000000:1A:00.0; echo 00000000:9B:00.0\n"})
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(topology, "DEVICES", tmp_path)
-    monkeypatch.setattr(topology, "PCI", tmp_path)
+    monkeypatch.setattr(topology.pci, "DEVICES", tmp_path)
     assert [topology.nearest_gpu("mlx5_0", rail) for rail in (0, 1)] == [1, 1]
     assert [topology.nearest_gpu("mlx5_1", rail) for rail in (0, 1)] == [0, 1]
     assert topology.nearest_gpu("mlx5_0", 0, data_direct=tmp_path / "tree/a/direct") == 0

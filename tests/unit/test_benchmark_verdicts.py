@@ -253,7 +253,7 @@ def test_a_node_without_torch_does_not_cost_the_others_their_result():
 
 
 def test_a_node_whose_driver_fails_does_not_pass_as_a_cpu_node():
-    broken = {"devices": [], "error": "nvidia-smi did not answer within 20 s", "without_driver": 0}
+    broken = {"vendor": "nvidia", "devices": [], "error": "nvidia-smi did not answer within 20 s", "without_driver": 0}
     assert FakeCluster(3, rails=8, gpu_facts={"node-2": broken}).run("torch") == [("node-2", "gpu_driver", "fail")]
 
 

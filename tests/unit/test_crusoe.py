@@ -4,15 +4,12 @@ import re
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils.probe.crusoe_image import discover
-from ansible_collections.muster.cluster.plugins.module_utils.topology.placement import place_nodes
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.crusoe.api import signature
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.fleet_file import read_fleet
 from support import shared
 from support.api_server import HANG_UP
 from support.cloud_accounts import NAMES, PUBLIC_KEY
 from support.crusoe import A100, H100, KEY_ID, SECRET
-from support.hardware import adapter, facts, interface
 
 
 @pytest.fixture
@@ -168,58 +165,3 @@ def test_the_guides_own_fleet_files(account, tmp_path):
     )
     with pytest.raises(MusterError, match="Kubernetes"):
         from_fleet(account, tmp_path, on_kubernetes)
-
-
-@pytest.fixture
-def image(tmp_path):
-    (folder := tmp_path / "etc/crusoe/nccl_topo").mkdir(parents=True)
-    for name in ("a100-80gb", "h100-80gb", "h200-141gb", "b200-180gb", "b300-288gb"):
-        (folder / f"{name}-sxm-ib-cloud-hypervisor.xml").touch()
-    return tmp_path
-
-
-def node(gpu="NVIDIA H100 80GB HBM3", memory=81559, slow=0, fast=8):
-    """The Ethernet port comes first, then any slower InfiniBand ports, then the compute fabric."""
-    ports = [adapter("mlx5_0", layer="Ethernet", rate=100, interfaces=["eth0"])]
-    ports += [adapter(f"mlx5_{n}", rate=100 if n <= slow else 400) for n in range(1, 1 + slow + fast)]
-    found = facts(interface("eth0", "172.27.0.10/20", default_route=True), adapters=ports, gpus=8)
-    for device in found["gpus"]["devices"]:
-        device.update(name=gpu, memory_mib=memory)
-    return found
-
-
-@pytest.mark.parametrize(
-    ("gpu", "memory", "name"),
-    [
-        ("NVIDIA A100-SXM4-80GB", 81920, "a100-80gb"),
-        ("NVIDIA H100 80GB HBM3", 81559, "h100-80gb"),
-        ("NVIDIA H200", 143771, "h200-141gb"),
-        ("NVIDIA B200", None, "b200-180gb"),
-        ("NVIDIA B300 SXM6 AC", 275040, "b300-288gb"),
-        ("NVIDIA GB200", 189471, None),
-        ("NVIDIA A100-SXM4-40GB", 40960, None),
-        ("NVIDIA A100 80GB PCIe", 81920, None),
-    ],
-)
-def test_the_topology_file_is_found_by_the_gpu(image, gpu, memory, name):
-    found = discover(node(gpu, memory), image)
-    expected = name and f"{image}/etc/crusoe/nccl_topo/{name}-sxm-ib-cloud-hypervisor.xml"
-    assert (found["env"].get("NCCL_TOPO_FILE"), found["env"]["NCCL_IB_MERGE_VFS"]) == (expected, "0")
-    assert bool(found["warning"]) == (name is None)
-
-
-def test_of_two_topology_files_for_one_gpu_the_fabric_decides(image):
-    folder = image / "etc/crusoe/nccl_topo"
-    for fabric in ("ib", "roce"):
-        (folder / f"z9-sxm-{fabric}-cloud-hypervisor.xml").touch()
-    assert discover(node("NVIDIA Z9"), image)["env"]["NCCL_TOPO_FILE"] == f"{folder}/z9-sxm-ib-cloud-hypervisor.xml"
-
-
-def test_other_images_and_types_without_a_fabric_get_nothing(image):
-    assert discover(node(), image / "other") == discover(node(fast=0), image) == {"env": {}, "warning": None}
-
-
-@pytest.mark.parametrize(("slow", "first"), [(0, 1), (4, 5)], ids=["H100", "B200"])
-def test_the_hcas_are_those_of_crusoes_examples(slow, first):
-    [placed] = place_nodes({"a": node(slow=slow)}, {})
-    assert placed.ib_ports == [f"mlx5_{number}:1" for number in range(first, first + 8)]

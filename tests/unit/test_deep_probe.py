@@ -7,7 +7,14 @@ import sys
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.probe import rdma
-from ansible_collections.muster.cluster.plugins.module_utils.probe.deep import gpus, ports, software, sweep, xids
+from ansible_collections.muster.cluster.plugins.module_utils.probe.deep import (
+    gather,
+    nvidia,
+    ports,
+    software,
+    sweep,
+    xids,
+)
 from ansible_collections.muster.cluster.plugins.plugin_utils.inventory import payload
 from support import hardware, shared
 
@@ -45,7 +52,7 @@ def real_fields(sample):
 
 def vitals(install, cells):
     install("nvidia-smi", SMI.format(python=sys.executable, cells=cells))
-    [found], errors = gpus.read_vitals([{"index": 0, "uuid": cells["uuid"], "driver": cells["driver_version"]}], 60)
+    [found], errors = nvidia.read_vitals([{"index": 0, "uuid": cells["uuid"], "driver": cells["driver_version"]}], 60)
     return found, errors
 
 
@@ -76,18 +83,21 @@ def test_an_old_driver_is_queried_with_old_field_names_and_only_unknown_queries_
      ("l40s-unsupported", {})],
 )  # fmt: skip
 def test_real_nvlink_listings(sample, links):
-    assert gpus.read_nvlinks(shared(f"field/outputs/nvidia-smi-nvlink/{sample}.txt").read_text()) == links
+    assert nvidia.read_nvlinks(shared(f"field/outputs/nvidia-smi-nvlink/{sample}.txt").read_text()) == links
 
 
 def test_a_gpu_whose_links_are_all_down():
     message = shared("field/outputs/nvidia-smi-nvlink/all-inactive.txt").read_text()
-    assert gpus.read_nvlinks(f"GPU 2: NVIDIA A100\n{message}") == {2: 0}
+    assert nvidia.read_nvlinks(f"GPU 2: NVIDIA A100\n{message}") == {2: 0}
 
 
 def test_a_hung_driver_is_not_asked_again_but_the_kernel_log_is_read(install, tmp_path):
     install("nvidia-smi", f"#!/bin/sh\ntouch {tmp_path}/asked\n")
     install("dmesg", printing("[ 0.1] NVRM: Xid (PCI:0000:9B:00): 119, a\n[ 0.2] NVRM: Xid (PCI:0000:9B:00): 119, b\n"))
-    [xid] = gpus.gpu_detail({"devices": [], "error": "hung", "without_driver": 0}, 60)["xids"]
+    facts = hardware.facts()
+    facts["gpus"] |= {"vendor": "nvidia", "error": "hung"}
+    options = {"timeout": 60, "home": str(tmp_path), "scratch": None, "node": "a", "sweep": False}
+    [xid] = gather.deepen(facts, 0, options)["gpus"]["xids"]
     assert (xid["code"], xid["slot"], xid["count"], xid["line"][-1]) == (119, "0000:9b:00", 2, "b")
     assert xid["age"] > 0
     assert not (tmp_path / "asked").exists()

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils.common.files import read_json
 from ansible_collections.muster.cluster.plugins.module_utils.common.home import READY
 from ansible_collections.muster.cluster.plugins.module_utils.environments import indexes, uv
 from support import require
@@ -16,14 +15,7 @@ from support.workloads import commit, git
 PASSWORD = "p@ss w0rd"
 LOGIN = "me:p%40ss%20w0rd"
 
-TORCH = """
-import types
-version = types.SimpleNamespace(cuda={cuda!r})
-def init():
-    if {error!r}:
-        raise RuntimeError({error!r})
-cuda = types.SimpleNamespace(init=init)
-"""
+TORCH = "import types; version = types.SimpleNamespace(cuda=None)"
 
 
 @pytest.fixture
@@ -32,7 +24,7 @@ def node(building_node):
 
 
 def test_only_what_a_launch_imports_is_byte_compiled(node):
-    wheel(node.wheels, "torch", code=TORCH.format(cuda=None, error=""))
+    wheel(node.wheels, "torch", code=TORCH)
     node.build(venv_packages=["torch", "alpha"])
     assert {path.parts[-3] for path in node.env.glob("lib/*/site-packages/*/__pycache__/*.pyc")} == {"torch"}
 
@@ -191,37 +183,8 @@ def test_a_uv_that_is_not_the_published_one_is_refused(tmp_path, uv_wheel):
     assert not list(tmp_path.glob("tools/uv-*"))
 
 
-def with_gpus(tmp_path, monkeypatch, driver):
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {driver}; echo {driver}\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-
-
 def test_a_torch_that_does_not_import_is_refused_even_as_a_dependency(node):
     wheel(node.wheels, "torch", code="raise ImportError('libcudnn.so.9: cannot open')")
     wheel(node.wheels, "trainer", requires=["torch"])
     with pytest.raises(MusterError, match=r"does not import(.|\n)*libcudnn"):
         node.build(venv_packages=["trainer"])
-
-
-@pytest.mark.parametrize(
-    ("cuda", "error", "driver", "advice"),
-    [
-        (None, "Torch not compiled with CUDA enabled", "580.65.06", "without CUDA.*venv_torch_backend=cu130"),
-        ("13.0", "The NVIDIA driver is too old", "535.183.01", "535.183.01, is too old.*580 or later.*=cu126"),
-        ("12.8", "Error 802: system not yet initialized", "580.65.06", r"Error 802(.|\n)*fabricmanager"),
-    ],
-)
-def test_a_torch_that_cannot_use_the_gpus_is_refused(node, tmp_path, monkeypatch, cuda, error, driver, advice):
-    wheel(node.wheels, "torch", code=TORCH.format(cuda=cuda, error=error))
-    with_gpus(tmp_path, monkeypatch, driver)
-    with pytest.raises(MusterError, match=advice):
-        node.build(venv_packages=["torch"])
-    assert node.build(venv_packages=["torch"], venv_check_cuda=False)
-
-
-def test_a_torch_that_sees_the_gpus_passes(node, tmp_path, monkeypatch):
-    wheel(node.wheels, "torch", code=TORCH.format(cuda="13.0", error=""))
-    with_gpus(tmp_path, monkeypatch, "580.65.06")
-    node.build(venv_packages=["torch"])
-    assert read_json(node.env / READY)["torch"] == "1.0"

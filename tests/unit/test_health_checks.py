@@ -43,6 +43,7 @@ def _children(place, step):
 
 
 PORT, GPU = "deep/ports/mlx5_4:1", "deep/gpus/vitals/3"
+PYTHON = {"pid": 7, "name": "python", "used_mib": None}
 FAULTS = [
     ("facts/rdma/devices/4/ports/0/state", "DOWN", "ib_port_state", "fail", "mlx5_4 port 1 (cabled to leaf-4 port 3)"),
     ("facts/rdma/devices/4/ports/0/state", "INIT", "ib_port_state", "fail", "is Initializing"),
@@ -63,14 +64,13 @@ FAULTS = [
     (f"{PORT}/counters/port_rcv_errors", 50_000, "ib_error_counters", "warn", "port_rcv_errors"),
     (f"{PORT}/counters/link_error_recovery", 255, "ib_error_counters", "warn", "link_error_recovery"),
     ("facts/gpus/devices/*/driver", "550.90.07", "gpu_driver_version", "warn", "peers have 590.48.01"),
-    ("facts/gpus/devices/3/processes", [{"pid": 7, "name": "python"}], "gpu_busy", "warn", "GPU 3 is held by python"),
+    ("facts/gpus/devices/3/processes", [PYTHON], "gpu_busy", "warn", "GPU 3 is held by python"),
     ("deep/gpus/cuda_library_version", "550.90.07", "gpu_cuda_library", "fail", "libcuda is 550.90.07"),
     ("deep/gpus/cuda_library_version", "595.80", "gpu_cuda_library", "warn", "cuda-compat"),
     ("deep/gpus/cuda_library_version", None, "gpu_cuda_library", "unknown", "no libcuda.so.1"),
     ("facts/gpus/devices/3/processes", None, "gpu_busy", "unknown", "did not list processes"),
     ("facts/limits/shared_memory_bytes", None, "shm_size", "unknown", "cannot be read"),
-    ("deep/gpus/open_module", False, "gpu_direct", "warn", "nvidia_peermem"),
-    ("deep/kernel", "5.4.0-150-generic", "gpu_direct", "warn", "DMA-BUF"),
+    ("facts/gpus/gpudirect", "off", "gpu_direct", "warn", "nvidia_peermem"),
     ("deep/gpus/errors", {"xids": "Operation not permitted"}, "gpu_xid", "unknown", "--become"),
     ("deep/gpus/errors", {"nvlink": "did not answer"}, "gpu_nvlink", "unknown", "did not answer"),
     (f"{GPU}/ecc_uncorrected", 2, "gpu_ecc", "fail", "GPU 3 has 2 uncorrected"),
@@ -104,7 +104,9 @@ def test_one_fault_gives_one_alarm(path, value, check, verdict, words):
 def test_a_healthy_cluster_passes_every_check():
     nodes = cluster()
     found = {finding.check: finding.verdict for finding in judged(nodes, history(nodes))["node-0"]}
-    assert found == dict.fromkeys(options.NAMES, "pass")
+    assert found == dict.fromkeys(
+        {*options.NAMES} - {"roce_address", "efa_plugin", "gpu_xgmi", "numa_balancing"}, "pass"
+    )
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])
@@ -161,8 +163,8 @@ def test_older_nvswitch_systems_are_judged_by_the_service():
     ("changes", "expected"),
     [
         ({"deep/gpus/vitals/*/nvlinks_up": 0}, {"gpu_nvlink": "fail"}),
-        ({"deep/gpus/open_module": False, "deep/gpus/peer_memory_module": True}, {}),
-        ({"deep/gpus/open_module": False, "deep/gpus/module_version": None}, {"gpu_direct": "unknown"}),
+        ({"facts/gpus/gpudirect": "peer_memory"}, {}),
+        ({"facts/gpus/gpudirect": None}, {"gpu_direct": "unknown"}),
         ({"deep/gpus/vitals/*/fabric_state": None, "deep/gpus/fabric_manager": None}, {}),
         ({"facts/gpus/error": "GPU is lost"}, {"gpu_driver": "fail"}),
     ],
@@ -176,7 +178,7 @@ def test_gpu_faults_that_need_no_peer(changes, expected):
 
 def test_a_live_jobs_processes_do_not_warn():
     nodes = cluster(1)
-    change(nodes["node-0"], "facts/gpus/devices/*/processes", [{"pid": 7, "name": "python"}])
+    change(nodes["node-0"], "facts/gpus/devices/*/processes", [PYTHON])
     change(nodes["node-0"], "deep/jobs", {"7": "the run gpt"})
     assert ("gpu_busy", "pass", "in use by the run gpt") in [
         (finding.check, finding.verdict, finding.detail) for finding in judged(nodes)["node-0"]

@@ -17,8 +17,8 @@ MAY_IMPORT = {
 }
 # A package may import only those before it, so there is no cycle.
 ORDER = {
-    "module_utils": "common diagnosis rpc storage transfer slurm environments containers runs notify checkpoints "
-    "workloads probe topology preflight metrics watch supervisor mpi benchmark operations",
+    "module_utils": "common diagnosis rpc storage transfer slurm containers runs notify checkpoints probe topology "
+    "preflight environments workloads metrics watch supervisor mpi benchmark operations",
     "plugin_utils": "text config ansible_ext transfer setup workloads checks providers inventory provisioning "
     "reports runs shell launch benchmark",
 }

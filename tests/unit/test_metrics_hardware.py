@@ -2,11 +2,15 @@
 
 import os
 import time
+from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.metrics import hardware as sampling
-from ansible_collections.muster.cluster.plugins.module_utils.metrics.hardware import GpuSampler, PortSampler, XidWatcher
+from ansible_collections.muster.cluster.plugins.module_utils.metrics.hardware import GpuSampler, XidWatcher
+from ansible_collections.muster.cluster.plugins.module_utils.metrics.ports import PortSampler
 from support import hardware, shared
+from support.catalogue import CATALOGUE
+from support.node_files import NodeFiles, write
 
 BUSY = "97, 61440, 612.40, 64, 1980, 1980, 0x0000000000000004"
 IDLE = "0, 4, 70.10, 31, 345, 1980, 0x0000000000000001"
@@ -109,3 +113,11 @@ def test_only_an_xid_after_the_start_is_a_warning(install, before):
     install("dmesg", f"#!/bin/sh\nprintf '{before}[ 9.0] NVRM: Xid (PCI:0000:19:00): 31, pid=2\n'")
     watcher.check()
     assert "Xid (PCI:0000:19:00): 31, pid=2" in watcher.warnings["Xid 31"]
+
+
+def test_efas_own_counters_give_its_traffic_and_errors(tmp_path):
+    files = NodeFiles(replace(CATALOGUE["aws-p5"], gpus=0, nics=CATALOGUE["aws-p5"].nics[:1]), tmp_path)
+    sampler = PortSampler(tmp_path / "sys/class/infiniband")
+    write(files.port("rdmap79s0") / "hw_counters", {"tx_bytes": 125_000_000_000, "rx_drops": 3})
+    row = sampler.sample(time.monotonic() + 1000)
+    assert (row["sent_gbps"], row["errors"]) == ([pytest.approx(1, 0.05)], [3])

@@ -77,7 +77,7 @@ def test_a_missing_subnet_manager_and_a_dead_link_get_different_advice():
 
 def test_rdma_faults_block_only_gpu_jobs_across_nodes_with_adapters():
     down = [adapter("mlx5_0", "DOWN")]
-    assert verdicts(node(0, down)) == {(0, "ib_port_state"): "warn"}
+    assert verdicts(node(0, [adapter("mlx5_0", "INIT")])) == {(0, "ib_port_state"): "warn"}
     assert verdicts(node(0, rails(1), gpus=0), node(1, down, gpus=0)) == {(1, "ib_port_state"): "warn"}
     assert verdicts(node(0), node(1, [])) == {(1, "ib_device_count"): "warn"}
     assert verdicts(node(0), node(1, rails(7))) == {(1, "ib_device_count"): "fail"}
@@ -165,8 +165,8 @@ def test_gpus_that_are_not_there():
 
 def test_a_busy_gpu_fails_only_a_job_that_wants_it_alone():
     busy = node(0)
-    busy["gpus"]["devices"][0]["processes"] = [{"pid": 5, "name": "/usr/bin/nvidia-cuda-mps-server"}]
-    busy["gpus"]["devices"][5]["processes"] = [{"pid": 4242, "name": "python"}]
+    busy["gpus"]["devices"][0]["processes"] = [{"pid": 5, "name": "/usr/bin/nvidia-cuda-mps-server", "used_mib": 900}]
+    busy["gpus"]["devices"][5]["processes"] = [{"pid": 4242, "name": "python", "used_mib": 522}]
     finding = findings(busy)[0, "gpu_busy"]
     assert (finding.verdict, finding.detail) == ("fail", "GPU 5 is held by python (pid 4242)")
     assert verdicts(busy, allow_busy=True) == verdicts(busy, gpus=[0, 1]) == {}

@@ -8,10 +8,18 @@ import sys
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.probe import network, rdma
-from ansible_collections.muster.cluster.plugins.module_utils.probe.deep import gather, gpus, neighbours, software, sweep
+from ansible_collections.muster.cluster.plugins.module_utils.probe import nvidia as quick_nvidia
+from ansible_collections.muster.cluster.plugins.module_utils.probe.deep import (
+    gather,
+    neighbours,
+    nvidia,
+    software,
+    sweep,
+)
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.ports import port_details
 from ansible_collections.muster.cluster.plugins.module_utils.probe.deep.xids import read_xids
 from support import hardware
+from support.node_files import write
 
 
 @pytest.fixture
@@ -27,12 +35,6 @@ def install(tmp_path, monkeypatch):
     software._loader_cache.cache_clear()
     yield put
     software._loader_cache.cache_clear()
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{text}\n")
 
 
 def devices(driver="570.1"):
@@ -57,7 +59,7 @@ def test_an_adapter_its_device_file_and_its_counters(tmp_path, monkeypatch):
 
 def test_a_verbs_library_that_does_not_load_is_reported(tmp_path):
     (tmp_path / "libibverbs.so.1").write_text("not a library")
-    code = f"from {rdma.__name__} import _verbs_error; print(_verbs_error())"
+    code = f"from {rdma.__name__} import verbs_devices; print(verbs_devices())"
     env = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run([sys.executable, "-c", code], env=os.environ | env, capture_output=True, text=True)
     assert f"{tmp_path}/libibverbs.so.1" in result.stdout, result.stderr
@@ -75,11 +77,12 @@ def test_gpu_vitals_are_matched_by_uuid_and_a_failed_query_loses_only_its_fields
             "*ecc.mode*": "GPU-b, 00000000:2F:00.0, Disabled, [N/A], [N/A], Yes, 8, 90\n"
             "GPU-a, 00000000:1E:00.0, Enabled, 12, 3, [N/A], 16, 35\n",
             "*clocks_event_reasons*": "GPU-a, 0x0000000000000044\nGPU-b, [Not Supported]\n",
+            "*recovery_action*": "GPU-a, Reset\n",
             "*remapped-rows*": "GPU-a, 1, 0\n",
             "nvlink*": "GPU 0: Test (UUID: GPU-a)\n\t Link 0: 25 GB/s\n\t Link 1: <inactive>\n",
         },
     )
-    (first, second), errors = gpus.read_vitals(devices(), 60)
+    (first, second), errors = nvidia.read_vitals(devices(), 60)
     assert first == {
         "index": 0,
         "slot": "0000:1e:00",
@@ -95,6 +98,8 @@ def test_gpu_vitals_are_matched_by_uuid_and_a_failed_query_loses_only_its_fields
         "fabric_state": None,
         "fabric_status": None,
         "nvlinks_up": 1,
+        "xgmi_peers": None,
+        "recovery_action": "Reset",
     }
     expected = {"ecc_enabled": False, "ecc_corrected": None, "retirement_pending": True, "slowdown_reasons": None}
     assert second.items() >= {"pcie_width": 8, "nvlinks_up": None, **expected}.items()
@@ -103,28 +108,31 @@ def test_gpu_vitals_are_matched_by_uuid_and_a_failed_query_loses_only_its_fields
 
 def test_a_driver_before_535_is_asked_for_throttle_reasons(install):
     install("nvidia-smi", {"*clocks_throttle_reasons*": "GPU-a, 0x8\nGPU-b, 0x0\n"})
-    vitals, errors = gpus.read_vitals(devices("525.60"), 60)
+    vitals, errors = nvidia.read_vitals(devices("525.60"), 60)
     assert [gpu["slowdown_reasons"] for gpu in vitals] == [8, 0]
     assert sorted(errors) == ["basics", "fabric", "nvlink", "rows"]
 
 
-def test_nvlinks_that_are_up_inactive_or_absent():
+def test_nvlinks_that_are_up_asleep_inactive_or_absent():
     listing = (
-        "GPU 0: Test\n\t Link 0: 50 GB/s\n\t Link 1: 50 GB/s\n\t Link 2: 0 GB/s\n"
+        "GPU 0: Test\n\t Link 0: 50 GB/s\n\t Link 1: 50 GB/s\n\t Link 2: 0 GB/s\n\t Link 3: Sleep\n"
         "GPU 1: Test\nNo status, as all links are inActive\n"
         "GPU 10: A card without NVLink\n"
     )
-    assert gpus.read_nvlinks(listing) == {0: 2, 1: 0}
+    assert nvidia.read_nvlinks(listing) == {0: 3, 1: 0}
 
 
 def test_the_versions_of_the_kernel_module_and_of_libcuda(install, tmp_path, monkeypatch):
     write(tmp_path, {"version": "NVRM version: Test Open Kernel Module for x86_64  571.2.03  Release\nGCC 12.3.0 "})
     (tmp_path / "libcuda.so.1").symlink_to("libcuda.so.569.8")
-    monkeypatch.setattr(gpus, "MODULE_VERSION", tmp_path / "version")
+    monkeypatch.setattr(quick_nvidia, "MODULE_VERSION", tmp_path / "version")
     install("ldconfig", {"-p": f"2 libs\n\tlibcuda.so.1 (libc6,x86-64) => {tmp_path}/libcuda.so.1\n"})
     install("dmesg", {})
     install("journalctl", {})
-    detail = gpus.gpu_detail({"devices": [], "error": None, "without_driver": 1}, 60)
+    facts = hardware.facts()
+    facts["gpus"] |= {"vendor": "nvidia", "without_driver": 1}
+    options = {"timeout": 60, "home": str(tmp_path), "scratch": None, "node": "a", "sweep": False}
+    detail = gather.deepen(facts, 0, options)["gpus"]
     assert (detail["module_version"], detail["open_module"]) == ("571.2.03", True)
     assert (detail["cuda_library_version"], detail["errors"]) == ("569.8", {"xids": "Unknown query"})
 

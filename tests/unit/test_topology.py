@@ -5,7 +5,7 @@ from ansible_collections.muster.cluster.plugins.module_utils.common.errors impor
 from ansible_collections.muster.cluster.plugins.module_utils.topology.placement import place_nodes
 from hypothesis import given
 from hypothesis import strategies as st
-from support.hardware import adapter, facts, interface, rails
+from support.hardware import facts, interface, rails
 
 
 def cloud_node(number, *more, **options):
@@ -25,11 +25,6 @@ def pair(make):
 
 def links(nodes, variables=None):
     return [(node.fabric_interface, node.fabric_address) for node in place_nodes(nodes, variables or {})]
-
-
-def devices(*nodes):
-    cluster = {f"n{number}": cloud_node(number, adapters=adapters) for number, adapters in enumerate(nodes, 1)}
-    return [node.ib_devices for node in place_nodes(cluster, {})]
 
 
 def test_the_guides_cluster():
@@ -179,31 +174,3 @@ def test_node_rank_is_a_sort_key(ranks, order):
         pair(cloud_node) | {"c": cloud_node(3)}, {name: {"node_rank": rank} for name, rank in ranks.items()}
     )
     assert [(node.node_rank, node.name) for node in nodes] == list(enumerate(order))
-
-
-BOND = adapter("mlx5_bond_0", rate=200, layer="Ethernet")
-ROCE = [adapter(f"roce{index}", layer="Ethernet") for index in range(4)]
-BONDED_RAILS = [adapter(f"mlx5_bond_{index}", layer="Ethernet") for index in range(4)]
-
-
-@pytest.mark.parametrize(
-    ("compute", "others"),
-    [
-        (rails(12), [BOND]),
-        (rails(), [adapter("storage", rate=200), adapter("spare", state="DOWN", rate=10)]),
-        (rails(), [adapter("front", layer="Ethernet")]),
-        (rails(1), ROCE),
-        (ROCE, [adapter("storage", rate=200), adapter("slow", rate=100, layer="Ethernet")]),
-        (ROCE, [adapter("front", layer="Ethernet", interfaces=["eth0"])]),
-        (BONDED_RAILS, []),
-        ([], [BOND]),
-        ([], [*rails(2, mlx5_0={"state": "INIT"}, mlx5_1={"state": "INIT"}), adapter("front", layer="Ethernet")]),
-    ],
-)
-def test_ib_devices_holds_the_compute_fabric_alone(compute, others):
-    assert devices(others + compute, others + compute) == [[device["name"] for device in compute]] * 2
-
-
-def test_a_rail_that_is_down_is_left_out_and_one_that_is_slow_stays():
-    found = devices(rails(3), rails(3, mlx5_1={"state": "DOWN"}), rails(3, mlx5_2={"rate": 200}))
-    assert found[1:] == [["mlx5_0", "mlx5_2"], ["mlx5_0", "mlx5_1", "mlx5_2"]]

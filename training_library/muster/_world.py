@@ -51,7 +51,7 @@ def init(*, timeout: float | None = None) -> torch.device:
     """Select this worker's device, form the default process group unless there is one, and return the device.
 
     A single process gets a group of one, so that DDP and DistributedSampler need no second path. `timeout` is the
-    seconds that a collective may take; the default is PyTorch's.
+    seconds that a collective may take; the default is PyTorch's. It raises if the run has GPUs and torch sees none.
     """
     _refuse_to_train_alone()
     import torch
@@ -63,8 +63,8 @@ def init(*, timeout: float | None = None) -> torch.device:
         torch.cuda.set_device(own)
     if dist.is_initialized():
         return own
-    if not on_gpu and os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1"):
-        warn(f"rank {rank()} on {node()} was given GPUs that torch {torch.__version__} cannot use. It runs on the CPU.")
+    if not on_gpu:
+        _refuse_to_leave_gpus_idle(torch.__version__)
     options: dict[str, Any] = {"device_id": own} if on_gpu else {}
     if timeout is not None:
         options["timeout"] = timedelta(seconds=timeout)
@@ -93,6 +93,16 @@ def _refuse_to_train_alone() -> None:
         for name, remedy in _COPIES.items():
             if (copies := int(os.environ.get(name) or 1)) > 1:
                 raise _unset("RANK", f"{name} is {copies}, so each copy of this script would train alone. {remedy}")
+
+
+def _refuse_to_leave_gpus_idle(version: str) -> None:
+    """A script may hide the GPUs on purpose. Outside Muster, only CUDA_VISIBLE_DEVICES shows that it has any."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    problem = f"rank {rank()} on {node()} was given GPUs that torch {version} cannot use."
+    if os.environ.get("MUSTER_ON_GPUS") and visible not in ("", "-1"):
+        raise RuntimeError(f"{problem} Install a build that fits them or, to train on CPUs, set gpu_count=0.")
+    if visible not in (None, "", "-1"):
+        warn(f"{problem} It runs on the CPU.")
 
 
 def _unset(name: str, advice: str) -> RuntimeError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..metrics.hardware import THROTTLE_REASONS, TIMEOUT, GpuSample, GpuSampler
-from ..probe import gpus, kernel
+from ..probe import gpus, kernel, nvidia
 from ..probe.deep.facts import GpuDetail, Vitals, Xid
 from ..probe.deep.gpus import gpu_detail
 from ..probe.deep.software import start
@@ -114,7 +114,7 @@ def _by_index(detail: GpuDetail | None) -> dict[int, Vitals]:
 
 def _nvidia_serials() -> dict[str, str]:
     """By UUID. GeForce cards have none."""
-    output = start("nvidia-smi", "--query-gpu=uuid,serial", gpus.FORMAT, timeout=TIMEOUT).result()[1]
+    output = start("nvidia-smi", "--query-gpu=uuid,serial", nvidia.FORMAT, timeout=TIMEOUT).result()[1]
     rows = (line.partition(", ") for line in output.splitlines())
     return {uuid: serial.strip() for uuid, __, serial in rows if serial.strip().isalnum()}
 

@@ -9,7 +9,6 @@ from typing import TypedDict
 
 from ..common.home import Home, is_ready
 from ..common.run_model import is_live
-from ..probe.crusoe_image import discover
 from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs.status import read_statuses
@@ -20,7 +19,6 @@ from .runner import free_port
 
 class BenchmarkFacts(TypedDict):
     probe: Facts
-    image_env: dict[str, str]
     live_runs: list[str]
     benchmarking: bool
     has_perftest: bool
@@ -32,10 +30,8 @@ class BenchmarkFacts(TypedDict):
 
 def gather_facts(home: Home, environment: Path) -> BenchmarkFacts:
     python = environment / "bin" / "python"
-    facts = probe()
     return {
-        "probe": facts,
-        "image_env": discover(facts)["env"],
+        "probe": probe(),
         "live_runs": sorted(name for name, status in read_statuses(home).items() if is_live(status)),
         "benchmarking": is_benchmarking(home),
         "has_perftest": all(map(shutil.which, (BANDWIDTH, LATENCY))),

@@ -53,6 +53,7 @@ class NodeConfig(TypedDict):
     build: NcclTestsBuild | None
     gpus: int
     env: dict[str, str]
+    library_folders: list[str]  # of NCCL's plugins
     bw_args: list[str]
     lat_args: list[str]
     timeout: float  # for one program

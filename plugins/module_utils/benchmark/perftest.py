@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ..probe import kernel
-from ..probe.gpus import has_peer_memory
+from ..probe.nvidia import has_peer_memory
 from ..probe.programs import Program
 from . import topology
 from .data_direct import data_direct_device

@@ -69,6 +69,9 @@ class TestRunner:
             "NCCL_DEBUG_FILE": str(self.folder / "nccl-%p.log"),  # on stdout, its lines would break into the table
             ROUND_VARIABLE: str(round_folder),
         }
+        if folders := self.config["library_folders"]:
+            own = {**os.environ, **self.env}.get("LD_LIBRARY_PATH")
+            self.env["LD_LIBRARY_PATH"] = ":".join(filter(None, [own, *folders]))
         self.results: list[ProgramResult] = []
         self._started = 0
 

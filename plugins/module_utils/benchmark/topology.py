@@ -6,8 +6,7 @@ import ipaddress
 import os
 from pathlib import Path
 
-from ..probe import kernel
-from ..probe.gpus import PCI
+from ..probe import kernel, pci
 from ..probe.programs import Program
 from ..probe.rdma import DEVICES
 
@@ -43,7 +42,7 @@ def nearest_gpu(device: str, rail: int, data_direct: Path | None = None) -> int:
     __, listing = Program(["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"], 30).result()
     adapter = (data_direct or DEVICES / device / "device").resolve()
     # nvidia-smi pads the PCI domain to eight digits, and sysfs to four.
-    paths = [(PCI / slot.lower()[-12:]).resolve() for slot in listing.split() if slot.count(":") == 2]
+    paths = [(pci.DEVICES / slot.lower()[-12:]).resolve() for slot in listing.split() if slot.count(":") == 2]
     shared = [len(Path(os.path.commonpath([adapter, path])).parts) for path in paths]
     nearest = [index for index, depth in enumerate(shared) if depth == max(shared)]
     return nearest[rail % len(nearest)] if nearest else 0

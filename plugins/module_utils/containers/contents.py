@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import shutil
 import subprocess
 import sys
 
+from ..common.torch_proof import SCRIPT, proof_environment
+from ..common.verbs import verbs_devices
 from .model import ImageContents
 
 GPU_TIMEOUT = 300
 
-_COUNT_GPUS = """
-import json
-try:
-    import torch
-    torch.cuda.init()
-    found = [torch.cuda.device_count(), None]
-except Exception as error:
-    found = [0, " ".join(str(error).split()) or repr(error)]
-print("\\n" + json.dumps(found))
-"""
 # It prints the version without importing torch, which takes seconds.
 _FIND_TORCH = """
 import importlib.metadata, importlib.util
@@ -37,9 +28,10 @@ def inspect_image(python: str | None, programs: list[str], count_gpus: bool, lis
     torch = _last_line(python, _FIND_TORCH) or None
     gpus, gpu_error = None, None
     if torch and count_gpus:
-        answer = _last_line(python, _COUNT_GPUS)
-        gpus, gpu_error = json.loads(answer) if answer.startswith("[") else (0, "it crashed or hung")
-    devices, verbs_error = _verbs_devices() if list_verbs else ([], None)
+        answer = _last_line(python, SCRIPT, "gpus")
+        proof = json.loads(answer) if answer.startswith("{") else None
+        gpus, gpu_error = (proof["gpus"], proof["error"]) if proof else (0, "it crashed or hung")
+    devices, verbs_error = verbs_devices() if list_verbs else ([], None)
     return {
         "programs": list(filter(shutil.which, programs)),
         "torch": torch,
@@ -50,12 +42,11 @@ def inspect_image(python: str | None, programs: list[str], count_gpus: bool, lis
     }
 
 
-def _last_line(python: str, script: str) -> str:
-    variables = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+def _last_line(python: str, script: str, *arguments: str) -> str:
     try:
         done = subprocess.run(
-            [python, "-c", script],
-            env=variables,
+            [python, "-c", script, *arguments],
+            env=proof_environment(),
             capture_output=True,
             errors="replace",
             timeout=GPU_TIMEOUT,
@@ -64,17 +55,3 @@ def _last_line(python: str, script: str) -> str:
     except subprocess.SubprocessError:
         return ""
     return done.stdout.strip().rpartition("\n")[2]
-
-
-def _verbs_devices() -> tuple[list[str], str | None]:
-    """List the devices as NCCL does. One is missing if the image has no provider library that fits its driver."""
-    try:
-        verbs = ctypes.CDLL("libibverbs.so.1")
-    except OSError as error:
-        return [], str(error)
-    verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
-    verbs.ibv_get_device_name.restype = ctypes.c_char_p
-    count = ctypes.c_int()
-    devices = verbs.ibv_get_device_list(ctypes.byref(count))
-    found = [ctypes.c_void_p(devices[index]) for index in range(count.value if devices else 0)]
-    return [verbs.ibv_get_device_name(device).decode() for device in found], None

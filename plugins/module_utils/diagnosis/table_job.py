@@ -83,6 +83,7 @@ RULES = (
         "that supports them on every node, with venv_packages.",
         patterns=r"""
             no kernel image is available for execution
+            was given GPUs that torch \S+ cannot use\. Install
             Mismatched NCCL version detected
             NCCL version mismatch with remote peer
             hipErrorNoBinaryForGpu

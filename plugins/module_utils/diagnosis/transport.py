@@ -1,4 +1,4 @@
-"""Detect the network transport that NCCL chose (InfiniBand, RoCE or sockets) from its INFO lines."""
+"""Detect the network transport that NCCL or RCCL chose (InfiniBand, RoCE or sockets) from its INFO lines."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from . import stream
 _NEEDLES = (
     *(b"Using network", b"Using internal Network", b"via NET/", b": Using [", b"NCCL version", b" nNodes "),
     *(b"rovider is", b"libibverbs", b"No device found", b"Unable to open device", b"ibv_", b"NCCL_IB_", b"NCCL_NET"),
-    b"NET/OFI",
+    *(b"NET/OFI", b"RCCL version"),
 )
 _MAX_NAMES = 64
 
@@ -20,7 +20,7 @@ _MAX_NAMES = 64
 _CHOSEN = r"(?:^|NCCL INFO )Using (?:network (?:plugin )?|internal Network )(\w[\w .+-]{0,60})"
 _CONNECTED = r"(?:Channel|Ring) \d.{0,80} via NET/(\w[\w .+-]{0,60})/\d+(?:\(\d+\))?(/GDRDMA)?"
 _PORT = r"(\w[\w.+-]{0,80}):\d[\d:]{0,12}/(IB|RoCE)\b"
-_VERBS = r"IB|IBext(_v\d+)?|gIB(_v\d+)?"
+_VERBS = r"IB|IB-CAST|IBext(_v\d+)?|gIB(_v\d+)?"
 _FABRIC = r"(AWS )?Libfabric|OFI"
 _PLUGINS = r"UCX.*|FasTrak.*|GPUDirectTCPX.*|TCPX.*"
 
@@ -37,6 +37,10 @@ _REASONS = (
         _NO_VERBS,
     ),
     (
+        r"libibverbs: Warning: Driver \w+ does not support the kernel ABI",
+        "The verbs provider does not fit the adapter's kernel driver. Install the vendor's, of the same version.",
+    ),
+    (
         r"Unable to open device|Call to ibv_(?:open_device|get_device_list) failed",
         "NCCL could not open the RDMA devices. Check that the job may read and write /dev/infiniband.",
     ),
@@ -46,7 +50,8 @@ _REASONS = (
     ),
     (
         r"NET/IB ?: No device found",
-        "NCCL found no active RDMA port. Run the health playbook, and check the devices in NCCL_IB_HCA.",
+        "NCCL found no active RDMA port. Run the health playbook, and check the devices in NCCL_IB_HCA. "
+        "On AWS's EFA, this means that NCCL did not load the plugin aws-ofi-nccl.",
     ),
     (
         # Printed for each name tried, so it is harmless when the next one loads. The misspelling is NCCL's.
@@ -107,7 +112,7 @@ class TransportReader:
                 self._ports.update(re.findall(_PORT, line))
         elif found := re.search(r"Selected [Pp]rovider is (\w+)", line):
             self._provider = found[1]
-        elif found := re.search(r"NCCL version (\d+\.\d+\.\d+)", line):
+        elif found := re.search(r"[NR]CCL version (?:: )?(\d+\.\d+\.\d+)", line):
             self._version = found[1]
         elif found := re.search(r"NCCL INFO comm .* nNodes (\d{1,7})", line):
             self._nodes = max(self._nodes or 0, int(found[1]))

@@ -11,12 +11,13 @@ from typing import Any, TypedDict
 
 from ..common.errors import MusterError
 from ..common.home import READY, Home
+from ..probe.facts import Gpus
 from .folders import build_once
 from .indexes import Indexes, machine_indexes, merged, secrets_of, usable_here, uv_variables
 from .install import EnvironmentSpec, Installer
 from .url_credentials import Logins, git_environment, masking, netrc_in_memory
 from .uv import VERSION, pinned_uv
-from .verify_torch import verify_torch
+from .verify_torch import verify_torch, working_gpus
 from .versions import installed_versions, node_kind
 
 
@@ -43,7 +44,9 @@ def ensure_environment(
 
     def build() -> dict[str, Any]:
         uv = pinned_uv(home.root / "tools", sources)
-        packages = _install(uv, home, folder, request, merged(sources), logins, pins["by_kind"] if pins else {}, kind)
+        by_kind = pins["by_kind"] if pins else {}
+        gpus = working_gpus(check_cuda and kind is Installer)  # an image brings its own torch
+        packages = _install(uv, home, folder, request, merged(sources), logins, by_kind, kind, gpus)
         return {"uv": VERSION, "torch": verify_torch(python, check_cuda), "packages": packages}
 
     if pins and pins["rebuild"]:
@@ -64,6 +67,7 @@ def _install(
     logins: Logins,
     pins: dict[str, list[str]],
     kind: type[Installer],
+    gpus: Gpus | None,
 ) -> list[str]:
     """Create the environment and return its packages, as `name==version`."""
     with tempfile.TemporaryDirectory(dir=folder.parent / ".locks") as name, netrc_in_memory(logins) as netrc:
@@ -74,7 +78,10 @@ def _install(
         env = git_environment(logins, {**_uv_environment(home), **uv_variables(indexes, workdir), **netrc})
         installer = kind(uv, folder, workdir, env, request, indexes["no_index"])
         installer.create()
-        if not request["sync_options"] and (versions := pins.get(node_kind(folder))):
+        versions = [] if request["sync_options"] else pins.get(node_kind(folder), [])
+        if gpus:
+            installer.choose_torch(gpus, versions)
+        if versions:
             try:
                 return installer.install(versions)
             except MusterError:  # an index may have dropped one of them. The controller warns of the difference.

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import os
 import re
+import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypedDict
 
 from ..common.errors import MusterError
+from ..probe.facts import Gpus
 from .folders import output_of
+from .torch_builds import cuda_release, fitting_builds, misfit
+from .verify_torch import SKIP
 
 # Where a locked project's files lie. It is deep, so that a lock can name a wheel in a folder above the project.
 LOCKED_PROJECT = "locked/1/2/3"
@@ -50,6 +57,7 @@ class Installer:
         self, uv: Path, folder: Path, workdir: Path, env: dict[str, str], request: EnvironmentSpec, no_index: bool
     ) -> None:
         self._uv, self._folder, self._workdir, self._request = uv, folder, workdir, request
+        self._torch_backend = request["torch_backend"]
         self._env = {**env, "UV_PROJECT_ENVIRONMENT": str(folder)}
         self._pip_install = ["pip", "install", "--quiet", f"--python={folder}", *(["--no-index"] if no_index else [])]
 
@@ -57,6 +65,48 @@ class Installer:
         wanted = self._request["python"] or sys.executable
         command = ["venv", "--quiet", "--clear", "--no-project", "--python", wanted, str(self._folder)]
         self._run(f"uv found no Python {wanted} (from venv_python, or else the project)", command)
+
+    def choose_torch(self, gpus: Gpus, pins: list[str]) -> None:
+        """Resolve without downloading. If that torch cannot run here, take a build of it that can, or raise."""
+        self._torch_backend = self._request["torch_backend"]
+        last = [name for name in self._request["no_build_isolation"] if name != "*"]
+        planned = self._planned(pins, last) or self._planned([], last)
+        torch = next((package for package in planned if package.startswith("torch==")), "")
+        release = cuda_release(planned)
+        is_plain = bool(torch) and "+" not in torch  # a local version, such as +cu121, comes from the user's index
+        problem = misfit(release, gpus) if release and torch else None
+        if not (problem or (is_plain and not release and os.uname().machine == "aarch64")):  # no CUDA there before 2.11
+            return
+        builds, is_locked = fitting_builds(gpus), bool(self._request["sync_options"])
+        if is_plain and not (is_locked or self._torch_backend):
+            for versions, build in itertools.product(([torch], []), builds):  # the same version, if it has a build
+                self._torch_backend = build
+                if self._planned(versions, last):
+                    return
+            self._torch_backend = ""
+            advice = (
+                f"PyTorch's own index gave no build that fits ({', '.join(builds) or 'none does'}). "
+                "Let the node reach that index, or use another version of torch."
+            )
+        elif not builds:
+            advice = "Upgrade the driver, or use launch_venv."
+        elif is_locked:
+            advice = f"uv.lock chooses that build. Lock one from PyTorch's index {builds[0]}."
+        else:
+            advice = (
+                f"Take that build out of your index settings or requirements, or set venv_torch_backend={builds[0]}."
+            )
+        if problem:  # otherwise nothing is proved against the build yet
+            raise MusterError(f"{torch.replace('==', ' ')} {problem}, so it was not installed. {advice} {SKIP}")
+
+    def _planned(self, pins: list[str], without: list[str]) -> list[str]:
+        """Return what uv would install, as `name==version`, or nothing if it cannot resolve that."""
+        __, arguments = next(self._commands(pins, without), ("", []))
+        command = [str(self._uv), *(word for word in arguments if word != "--quiet"), "--dry-run"]
+        result = subprocess.run(
+            command, cwd=self._workdir, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+        return [] if result.returncode else re.findall(r"(?m)^ \+ (\S+==\S+)", result.stderr.decode(errors="replace"))
 
     def install(self, pins: list[str]) -> list[str]:
         """Return the packages, as `name==version`. Those that build against the environment are installed last."""
@@ -108,11 +158,16 @@ class Installer:
             raise
 
     def _install(self, pins: list[str], without: list[str], options: list[str], env: dict[str, str]) -> None:
+        for failure, arguments in self._commands(pins, without):
+            self._run(failure, [*arguments, *options], env)
+
+    def _commands(self, pins: list[str], without: list[str]) -> Iterator[tuple[str, list[str]]]:
+        """Yield each of uv's commands with the message for its failure. The second reads what the first installed."""
         failure, request = "uv could not install the packages", self._request
         if request["sync_options"]:
             sync = ["sync", "--quiet", "--frozen", "--inexact", f"--python={self._folder / 'bin' / 'python'}"]
             sync += [f"--project={LOCKED_PROJECT}", *(f"--no-install-package={name}" for name in without)]
-            self._run(f"{failure} of uv.lock", [*sync, *request["sync_options"], *options], env)
+            yield f"{failure} of uv.lock", [*sync, *request["sync_options"]]
         lists = [
             f"--requirements={name}" for name in ("requirements.txt", "pyproject.toml") if name in request["files"]
         ]
@@ -122,12 +177,12 @@ class Installer:
             pins = self._packages()
         (self._workdir / "pins.txt").write_text("\n".join(pins))
         (self._workdir / "excludes.txt").write_text("\n".join([*without, *request["projects"]]))
-        options = [*options, "--constraints=pins.txt", "--excludes=excludes.txt"]
+        options = ["--constraints=pins.txt", "--excludes=excludes.txt"]
         if "constraints.txt" in request["files"]:
             options.append("--constraints=constraints.txt")
-        if request["torch_backend"]:
-            options.append(f"--torch-backend={request['torch_backend']}")
-        self._run(failure, [*self._pip_install, *lists, *options], env)
+        if self._torch_backend:
+            options.append(f"--torch-backend={self._torch_backend}")
+        yield failure, [*self._pip_install, *lists, *options]
 
     def _packages(self) -> list[str]:
         command = ["pip", "list", f"--python={self._folder}", "--format=freeze"]

@@ -3,80 +3,52 @@
 from __future__ import annotations
 
 import json
-import os
-import subprocess
 from pathlib import Path
-from typing import TypedDict
 
 from ..common.errors import MusterError
+from ..common.torch_proof import SCRIPT, Torch, proof_environment
+from ..probe.facts import Gpus
+from ..probe.gpus import gpus
 from .folders import output_of
+from .torch_builds import fitting_builds, misfit
 
-# The oldest driver for each major release of CUDA, and a build of torch for that release.
-CUDA_RELEASES = {13: (580, "cu130"), 12: (525, "cu126"), 11: (450, "cu118")}
-
-TORCH_CHECK_SCRIPT = """
-import importlib.util, json, sys
-found = None
-if importlib.util.find_spec("torch"):
-    import torch
-    try:  # uv compiles nothing, so this leaves the bytecode that every launch needs
-        import torch.distributed.run
-    except Exception:
-        pass
-    found = {"version": torch.__version__, "cuda": torch.version.cuda, "error": None}
-    if sys.argv[1]:
-        try:
-            torch.cuda.init()
-        except Exception as error:
-            found["error"] = str(error).strip() or repr(error)
-print("\\n" + json.dumps(found))
-"""
+TIMEOUT = 60
+SKIP = "To skip this check, set venv_check_cuda=false."
 
 
-class Torch(TypedDict):
-    version: str
-    cuda: str | None  # the release that it was built for
-    error: str | None  # why CUDA did not start
+def working_gpus(check_cuda: bool) -> Gpus | None:
+    """None if there is no GPU to check. The preflight reports a driver that does not work."""
+    found = gpus(TIMEOUT) if check_cuda else None
+    return found if found and found["devices"] and not found["error"] else None
 
 
 def verify_torch(python: Path, check_cuda: bool) -> str | None:
     """Return torch's version, or None if it is not installed. Raise if it does not work here."""
-    driver = _driver_version() if check_cuda else ""
-    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-    answer = output_of(
-        [python, "-I", "-c", TORCH_CHECK_SCRIPT, driver], "torch was installed but does not import", env=env
-    )
+    found = working_gpus(check_cuda)
+    command = [str(python), "-I", "-c", SCRIPT, *(["gpus"] if found else [])]
+    answer = output_of(command, "torch was installed but does not import", env=proof_environment())
     torch: Torch | None = json.loads(answer.splitlines()[-1])
-    if torch and torch["error"]:
-        raise MusterError(f"{_cuda_advice(torch, driver)} To skip this check, set venv_check_cuda=false.")
+    if found and torch and torch["error"]:
+        raise MusterError(f"{_advice(torch, found)} {SKIP}")
     return torch["version"] if torch else None
 
 
-def _driver_version() -> str:
-    """Return the NVIDIA driver's version, or "" if there is no working GPU. The health checks report that case."""
-    try:
-        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.partition("\n")[0]
-    except (OSError, subprocess.SubprocessError):
-        return ""
-
-
-def _cuda_advice(torch: Torch, driver: str) -> str:
-    installed = int(driver.partition(".")[0])
-    builds = [build for oldest, build in CUDA_RELEASES.values() if oldest <= installed]
+def _advice(torch: Torch, found: Gpus) -> str:
+    builds, name, gpu = fitting_builds(found), f"torch {torch['version']}", found["devices"][0]
     choose = f"set venv_torch_backend={builds[0]}" if builds else "use launch_venv"
-    if not torch["cuda"]:
+    is_amd = found["vendor"] == "amd"
+    if torch["cuda"]:
+        major, minor = map(int, torch["cuda"].split(".")[:2])
+        if problem := misfit((major, minor), found):
+            return f"{name} {problem}. To get a build that fits, {choose}."
+    elif not (is_amd and torch["hip"]):
         return (
-            f"This node has GPUs, but torch {torch['version']} is a build without CUDA. "
+            f"This node has GPUs, but {name} is a build without {'ROCm' if is_amd else 'CUDA'}. "
             f"Take it out of your index settings or requirements, or {choose}."
         )
-    needed, __ = CUDA_RELEASES.get(int(torch["cuda"].partition(".")[0]), (0, ""))
-    if installed < needed or "too old" in str(torch["error"]):
-        return (
-            f"The driver, {driver}, is too old for torch {torch['version']}, which is built for CUDA {torch['cuda']}. "
-            f"Upgrade the driver{f' to {needed} or later' if installed < needed else ''}, or {choose}."
-        )
-    return (
-        f"torch {torch['version']} cannot use this node's GPUs (driver {driver}): {torch['error']}\n"
-        "Look at nvidia-smi and, on a node with NVSwitch, at the nvidia-fabricmanager service."
-    )
+    failure = f"{name} cannot use this node's GPUs ({gpu['name']}, driver {gpu['driver']}): {torch['error']}\n"
+    if any(words in str(torch["error"]) for words in ("no kernel image", "invalid device function", "too old")):
+        return f"{failure}This build does not fit them. Use another version of torch, or {choose}."
+    if is_amd:
+        return f"{failure}Look at `amd-smi list` and `dmesg`. The amdgpu driver may be too old for this ROCm."
+    return f"{failure}Look at nvidia-smi and, on a node with NVSwitch, at the nvidia-fabricmanager service."

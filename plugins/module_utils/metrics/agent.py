@@ -20,7 +20,8 @@ from .reader import MetricsReader, Reading
 from .rows import Row, RowMerger
 
 if TYPE_CHECKING:
-    from .hardware import GpuSampler, IdleTimer, PortSampler, XidWatcher
+    from .hardware import GpuSampler, IdleTimer, XidWatcher
+    from .ports import PortSampler
 
 READ_INTERVAL, YOUNG_READS = 3, 30  # a young attempt is read every second
 # Node 0 gets at most so many messages a second from all nodes, with readings and with samples.
@@ -176,7 +177,8 @@ class MetricsAgent:
         on_gpus = self._spec["run"]["on_gpus"]
         if not (on_gpus or RDMA_DEVICES.exists()):
             return False
-        from .hardware import GpuSampler, IdleTimer, PortSampler, XidWatcher  # here, off the path of a launch
+        from .hardware import GpuSampler, IdleTimer, XidWatcher  # here, to keep them off the path of a launch
+        from .ports import PortSampler
 
         if on_gpus and not self._xids:
             self._xids = XidWatcher()

@@ -1,18 +1,18 @@
-"""Sample a node's GPUs, RDMA ports and kernel log, and notice what is wrong with them."""
+"""Sample a node's GPUs and kernel log, and notice what is wrong with them."""
 
 from __future__ import annotations
 
 import os
 import re
-import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from ..common import processes
 from ..common.units import duration
-from ..probe import gpus, kernel, rdma
-from ..probe.deep.gpus import RENAMED_IN
+from ..probe import amd, gpus, kernel, nvidia
+from ..probe.deep import amd as amd_sensors
+from ..probe.deep.nvidia import RENAMED_IN
 from ..probe.deep.software import start
 from ..probe.deep.xids import kernel_log, read_xids
 from .rows import Row, rounded
@@ -38,9 +38,6 @@ THROTTLE_REASONS = {
 IDLE_USE, IDLE_SECONDS = 1, 300
 BUSY_USE = 50  # an idle GPU lowers its clock by design
 LOW_AMONG_PEERS, LOW_OF_MAXIMUM = 0.8, 0.6
-# Each read queries the adapter's firmware, so only these are read.
-ERROR_COUNTERS = ("symbol_error", "port_rcv_errors", "link_error_recovery", "local_link_integrity_errors")
-BITS_PER_COUNT = 32  # port_xmit_data and port_rcv_data count words of four bytes
 
 
 class GpuSample(NamedTuple):
@@ -54,12 +51,13 @@ class GpuSample(NamedTuple):
 
 
 class GpuSampler:
-    """Each `sample` runs nvidia-smi once, and leaves what it found in `notes` and `warnings`."""
+    """Each `sample` runs nvidia-smi once, or reads AMD's files, and leaves what it found in `notes` and `warnings`."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._indices: dict[str, int] = {}  # by UUID
         self._query = ""
+        self._amd_devices = [node.device for node in amd.usable_nodes()]
         self._visible: set[int] | None = None
         self._idle_since: dict[int, float] = {}
         self._is_stuck = False
@@ -77,6 +75,8 @@ class GpuSampler:
         return {"gpus": list(found), **columns} if found else {}
 
     def read(self) -> dict[int, GpuSample]:
+        if self._amd_devices:
+            return dict(enumerate(map(_amd_sample, self._amd_devices)))
         if self._is_stuck:  # asking a hung driver again would only leave more stuck processes
             return {}
         if not self._query:
@@ -90,7 +90,7 @@ class GpuSampler:
                 "_event_", "_throttle_" if is_old else "_event_"
             )
         # The supervisor reaps every child, so the exit code is not reliable.
-        output = start("nvidia-smi", self._query, gpus.FORMAT, timeout=TIMEOUT).result()[1]
+        output = start("nvidia-smi", self._query, nvidia.FORMAT, timeout=TIMEOUT).result()[1]
         self._check_answer(output)
         found = {}
         for line in output.splitlines():
@@ -138,6 +138,21 @@ class IdleTimer:
         return next((index for index, since in self._low_since.items() if now - since >= self._seconds), None)
 
 
+def _amd_sample(device: Path) -> GpuSample:
+    used = kernel.number(device / "mem_info_vram_used")
+    microwatts = amd_sensors.sensor(device, "power1_input", "power1_average")
+    hertz = amd_sensors.sensor(device, "freq1_input")
+    return GpuSample(
+        use=kernel.number(device / "gpu_busy_percent"),
+        memory_mib=None if used is None else used >> 20,
+        power_w=None if microwatts is None else microwatts / 1e6,
+        temperature_c=amd_sensors.temperature(device),
+        clock_mhz=None if hertz is None else hertz / 1e6,
+        max_clock_mhz=None,
+        reasons=0,
+    )
+
+
 def _decimal(cell: str) -> float | None:
     return float(cell) if re.fullmatch(r"\d+(\.\d+)?", cell) else None
 
@@ -163,83 +178,6 @@ def _gpu_notes(found: dict[int, GpuSample]) -> list[str]:
         elif clock and clock < LOW_OF_MAXIMUM * (gpu.max_clock_mhz or 0):
             notes.append(f"GPU {index} runs at {clock:g} of {gpu.max_clock_mhz:g} MHz")
     return notes
-
-
-class PortSample(NamedTuple):
-    is_active: bool
-    counters: dict[str, int | None]
-
-
-class PortSampler:
-    """Samples the RDMA ports that were active when it was made."""
-
-    def __init__(self, root: Path = rdma.DEVICES) -> None:
-        ports = (port for adapter in rdma.adapters(root) for port in adapter["ports"] if port["state"] == "ACTIVE")
-        self._folders = {
-            f"{port['device']}:{port['number']}": root / port["device"] / "ports" / str(port["number"])
-            for port in ports
-        }
-        self._last, self._last_time = self._read(), time.monotonic()
-        self._errors: Counter[str] = Counter()
-        self._downs: Counter[str] = Counter()
-        self._uncounted: set[str] = set()  # seen down, while link_downed has not yet risen
-        self.notes: list[str] = []
-        self.warnings: dict[str, str] = {}
-
-    @property
-    def has_ports(self) -> bool:
-        return bool(self._folders)
-
-    def _read(self) -> dict[str, PortSample]:
-        names = ("port_xmit_data", "port_rcv_data", "link_downed", *ERROR_COUNTERS)
-        return {
-            port: PortSample(
-                is_active=(kernel.text(folder / "state") or "").endswith("ACTIVE"),
-                counters={name: kernel.number(folder / "counters" / name) for name in names},
-            )
-            for port, folder in self._folders.items()
-        }
-
-    def sample(self, now: float) -> Row:
-        if not self._folders:
-            return {}
-        before, seconds = self._last, max(now - self._last_time, 0.001)
-        self._last, self._last_time = self._read(), now
-        row: Row = {"ports": list(self._folders), "sent_gbps": [], "received_gbps": [], "errors": []}
-        for port, sample in self._last.items():
-            rises = {name: _rise(before[port].counters[name], count) for name, count in sample.counters.items()}
-            for key, name in (("sent_gbps", "port_xmit_data"), ("received_gbps", "port_rcv_data")):
-                words = rises[name]
-                row[key].append(None if words is None else rounded(round(words * BITS_PER_COUNT / seconds / 1e9, 3), 3))
-            row["errors"].append(sum(rises[name] or 0 for name in ERROR_COUNTERS))
-            self._errors[port] += row["errors"][-1]
-            self._count_downs(port, rises["link_downed"] or 0, before[port].is_active and not sample.is_active)
-        self.notes = [
-            f"{port} has had {count} link errors in this run" for port, count in self._errors.items() if count
-        ]
-        downs = [f"{port} went down {_times(count)}" for port, count in self._downs.items() if count]
-        self.notes += downs
-        if downs:
-            self.warnings["link"] = f"The link of {', and '.join(downs[:4])} in this run. Have its cable checked."
-        return row
-
-    def _count_downs(self, port: str, counted: int, has_gone_down: bool) -> None:
-        """RoCE ports may lack the counter, and a short outage between two samples shows only in the counter."""
-        if counted:
-            self._downs[port] += counted - (port in self._uncounted and not has_gone_down)
-            self._uncounted.discard(port)
-        elif has_gone_down:
-            self._downs[port] += 1
-            self._uncounted.add(port)
-
-
-def _rise(before: int | None, after: int | None) -> int | None:
-    """None if a counter is missing or was reset."""
-    return None if before is None or after is None or after < before else after - before
-
-
-def _times(count: int) -> str:
-    return "once" if count == 1 else f"{count} times"
 
 
 class XidWatcher:

@@ -13,7 +13,6 @@ from ..common.ports import free_ports
 from ..common.run_model import NodeStatus, Run, is_live
 from ..environments.versions import Versions, ready_versions
 from ..mpi.installs import find_mpi
-from ..probe.crusoe_image import Image, discover
 from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs import state
@@ -62,7 +61,6 @@ class LiveRun(TypedDict):
 
 class LaunchFacts(TypedDict):
     hardware: Facts
-    image: Image
     paths: Paths
     live: dict[str, str]  # the working folders of live runs, by name, with this name's on other nodes of a shared home
     live_runs: dict[str, LiveRun]  # this node's, by name
@@ -82,15 +80,13 @@ def gather(home: Home, request: dict[str, Any]) -> LaunchFacts:
     name = request["name"]
     environment = home.environment(request)
     present = set(os.listdir(home.sources)) if home.sources.is_dir() else set()
-    facts = probe()
     statuses = read_statuses(home)
     live_runs = {run: _live_run(status, run == name) for run, status in statuses.items() if is_live(status)}
     live = {run: statuses[run]["state"]["workdir"] for run in live_runs}
     if workdir := state.live_elsewhere(home, name):
         live[name] = workdir
     return {
-        "hardware": facts,
-        "image": discover(facts),
+        "hardware": probe(),
         "paths": {
             "run": str(home.run_folder(name)),
             "workdir": str(node_path(request["workdir"]) if request["workdir"] else home.work / name),

@@ -11,7 +11,7 @@ from ..common.run_model import StoredEnum
 from ..probe.deep.facts import Deep
 from ..probe.facts import Facts
 from ..topology.placement import NodePlacement
-from ..topology.rails import Rail, all_ports, find_rails, port_name
+from ..topology.rails import Rail
 from .node_data import NodeHealthData
 
 Value = TypeVar("Value", bound=Hashable)
@@ -53,12 +53,16 @@ class CheckedNode:
 
     placement: NodePlacement
     facts: Facts
-    rails: list[Rail]  # the user's `ib_devices`, or else all ports of the compute fabric, including faulty ones
     gpu_indices: list[int] | None  # those that the job will use; None for the first `gpu_count`
     # Only health checks get the remaining fields.
     expected: Mapping[str, Any] = field(default_factory=dict)  # thresholds and expectations, by check
     cables: Mapping[str, str] = field(default_factory=dict)  # the switch port at the far end, by port
     collected: NodeHealthData | None = None
+
+    @property
+    def rails(self) -> list[Rail]:
+        """The ports of the job's fabric, with the faulty ones."""
+        return self.placement.fabric.rails
 
     @property
     def health_data(self) -> NodeHealthData:
@@ -82,11 +86,7 @@ class Cluster:
         stop_command: str = "muster stop",
     ) -> None:
         self.stop_command = stop_command  # as the user would type it
-        rails = find_rails({node.name: facts[node.name] for node in nodes})
-        self.nodes = [
-            CheckedNode(node, facts[node.name], _rails(node, facts[node.name], rails[node.name]), gpus.get(node.name))
-            for node in nodes
-        ]
+        self.nodes = [CheckedNode(node, facts[node.name], gpus.get(node.name)) for node in nodes]
         self._tallies: dict[Callable[[CheckedNode], Any], Counter[Any]] = {}
         self._most_common: dict[Callable[[CheckedNode], Any], Any] = {}
         self._summaries: dict[Callable[[Cluster], Any], Any] = {}
@@ -131,11 +131,3 @@ class Check:
     rdma: bool = False  # a failure affects only jobs that use the RDMA fabric
     stops_launch: bool = True  # false if a job can still run, though more slowly
     nccl_only: bool = False  # skipped for jobs on CPUs
-
-
-def _rails(placement: NodePlacement, facts: Facts, detected: list[Rail]) -> list[Rail]:
-    if "ib_devices" not in placement.overridden:
-        return detected
-    known = {port_name(rail.port): rail for rail in detected}
-    chosen = [port for port in all_ports(facts) if port_name(port) in placement.ib_ports]
-    return [known.get(port_name(port)) or Rail(port, None) for port in chosen]

@@ -31,7 +31,7 @@ class HealthOptions:
     required: frozenset[str]  # checks that the user named; they are reported even if they do not apply
     expected: dict[str, Any]  # thresholds and expectations, by check
     xids: dict[int, str]
-    pkey_index: int = 0  # the entry of a port's pkey table that jobs use
+    job_env: dict[str, str]  # NCCL's variables in muster_env
 
 
 @dataclass(frozen=True)

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from ..common.names import counted, listed
 from ..probe.facts import UNLIMITED, Port
-from ..topology.rails import all_ports, is_active, port_name
+from ..topology.rails import INFINIBAND, UNCONFIGURED, all_ports, is_active, port_name
 from ..topology.subnets import candidates
 from .model import CheckedNode, Cluster, Outcome, Verdict
 
 MIB = 1 << 20
 MEMLOCK_TOO_LOW = 64 * MIB  # the distributions' defaults are 64 KiB, 8 MiB and 64 MiB
 MEMLOCK_ENOUGH_GIB = 4
+MANY_PORTS = 4  # a single machine with fewer ports without a link has an adapter that it does not need
 
 WORKAROUND = "To go on without it, leave the node out with --limit, or list the ports to use in ib_devices."
 
 
 def devices(node: CheckedNode, cluster: Cluster) -> Outcome:
     placement, present = node.placement, [device["name"] for device in node.facts["rdma"]["devices"]]
+    if placement.fabric.is_off:
+        return Outcome(Verdict.PASS, placement.fabric.reason)
     if "ib_devices" in placement.overridden:
         rail_ports = {port_name(rail.port) for rail in node.rails}
         if absent := [name for name in placement.ib_ports if name not in rail_ports]:
             detail = f"ib_devices asks for {listed(absent)}, but the node has {listed(present, 12) or 'no RDMA device'}"
             return Outcome(Verdict.FAIL, detail, "Correct ib_devices for this host, or leave it out.")
-        if not placement.ib_ports:
-            return Outcome(Verdict.PASS, "ib_devices is empty, so RDMA is not checked")
     most_common = 0 if "ib_devices" in placement.overridden else cluster.most_common(_rail_count) or 0
     if len(node.rails) < (wanted := node.expected.get("ib_device_count", most_common)):
         source = "you expect" if "ib_device_count" in node.expected else "peers have"
@@ -40,13 +41,13 @@ def devices(node: CheckedNode, cluster: Cluster) -> Outcome:
 
 def port_state(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if not node.rails:
-        return None
+        return _unused_ports(node, cluster)
     ports = [rail.port for rail in node.rails]
     if faulty := [port for port in ports if port["state"] and not is_active(port)]:
         detail = listed((f"{describe_port(port, node)} is {_state(port)}" for port in faulty), 8)
         if (most := max(cluster.count_by(_active_count))) > _active_count(node):
             detail += f"; peers have {counted(most, 'active port')}"
-        if all(port["state"] in ("INIT", "ARMED") for port in faulty):
+        if all(port["state"] in UNCONFIGURED for port in faulty):
             repair = "The link is up, but no subnet manager has configured it: start opensm, or ask the provider."
         else:
             repair = "Have the cable, the transceiver and the switch port checked."
@@ -54,7 +55,36 @@ def port_state(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         return Outcome(Verdict.FAIL, detail, f"{repair} {workaround}")
     if unread := [port for port in ports if not port["state"]]:
         return _unreadable("state", unread)
-    return Outcome(Verdict.PASS, f"{counted(len(ports), 'port')} active")
+    return _unused_ports(node, cluster) or Outcome(Verdict.PASS, f"{counted(len(ports), 'port')} active")
+
+
+def _unused_ports(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Warn of ports that work on no node, where they look like the compute fabric or one of its rails."""
+    fabric = node.placement.fabric
+    if fabric.is_off or "ib_devices" in node.placement.overridden:
+        return None
+    unused = [port for port in fabric.detected.ports if port.name in fabric.detected.left_out and not port.node_local]
+    unlinked = [port.name for port in unused if not port.linked and (port.kind == INFINIBAND or port.gpu_switch)]
+    if len(unlinked) > len(fabric.detected.taken) and (len(cluster.nodes) > 1 or len(unlinked) >= MANY_PORTS):
+        instead = listed(fabric.ports, 3) or "TCP"
+        return Outcome(
+            Verdict.WARN,
+            f"no node has a link on {listed(unlinked, 8)}, so jobs across nodes use {instead}",
+            "If you rented a fabric, have its cables and switches checked. If not, set ib_devices to [].",
+        )
+    served = {port.gpu_switch for port in fabric.detected.taken}
+    if len(served) > 1 and None not in served:
+        alone = [port.name for port in unused if port.gpu_switch and port.gpu_switch not in served]
+        if 0 < len(alone) < len(served):
+            return Outcome(
+                Verdict.WARN,
+                listed(
+                    (f"{name} is the only port beside its GPU, but {fabric.detected.left_out[name]}" for name in alone),
+                    4,
+                ),
+                "Have its cable and switch checked. If it is a spare, list the other ports in ib_devices.",
+            )
+    return None
 
 
 def link_rate(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -86,6 +116,17 @@ def verbs_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             Verdict.FAIL,
             f"the verbs library does not load, so NCCL would use TCP: {error}",
             "Install libibverbs1 and ibverbs-providers. The role muster.cluster.ofed does so with ofed_install=true.",
+        )
+    known, used = node.facts["rdma"]["verbs_devices"], node.placement.ib_devices
+    openable = (device for device in node.facts["rdma"]["devices"] if device["device_file_usable"])
+    if known is not None and (
+        unlisted := [device["name"] for device in openable if device["name"] in used and device["name"] not in known]
+    ):
+        return Outcome(
+            Verdict.FAIL,
+            f"the verbs library loads but does not list {listed(unlisted, 8)}, so NCCL would not use that",
+            "`ibv_devices` on the node says why. Install ibverbs-providers or, for an adapter of Broadcom or AMD, the "
+            "vendor's provider library of the same version as its kernel driver.",
         )
     return Outcome(Verdict.PASS, "libibverbs loads")
 

@@ -27,6 +27,10 @@ class HostOverrides:
     ib_devices: list[str] | None = None  # each `device` or `device:port`
     inventory_address: str | None = None  # the inventory plugin's choice, made for the whole cluster
 
+    @property
+    def names_network(self) -> bool:
+        return bool(self.fabric_interface or self.fabric_address or self.fabric_kind)
+
 
 def set_by_user(variables: Mapping[str, Any]) -> dict[str, Any]:
     probed = variables.get(PROBED) or {}

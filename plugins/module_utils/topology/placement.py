@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..common.errors import MusterError
 from ..common.names import natural_key
 from ..probe.facts import Facts
+from .fabric import FabricChoice, choose_fabrics
+from .nccl_settings import JOB, Settings, matches, settings_of
 from .overrides import PARSERS, PROBED, HostOverrides, read_overrides, set_by_user
-from .rails import choose_nccl_ib_hca, find_rails
-from .subnets import LOOPBACK, choose_links
+from .subnets import LOOPBACK, NodeAddress, choose_links
 
 # The host variables that `place_nodes` reads.
 HOST_VARIABLES = (*PARSERS, PROBED)
@@ -27,43 +29,64 @@ class NodePlacement:
     fabric_address: str
     fabric_kind: str
     gpu_count: int
-    ib_devices: list[str]
-    ib_ports: list[str]  # the value of NCCL_IB_HCA, from `choose_nccl_ib_hca`
+    gpu_vendor: str | None
+    fabric: FabricChoice
+    settings: Settings  # NCCL's, from the job and the site
+    socket_environment: dict[str, str]
     overridden: tuple[str, ...] = ()  # the variables that the user set
 
     @property
+    def ib_ports(self) -> list[str]:
+        return self.fabric.ports
+
+    @property
+    def ib_devices(self) -> list[str]:
+        return list(dict.fromkeys(port.partition(":")[0] for port in self.ib_ports))
+
+    @property
+    def expects_rdma(self) -> bool:
+        """Whether plain TCP to other nodes would be a fault. Google's TCPXO is a fast network without RDMA devices."""
+        has_tcpxo = "NCCL_FASTRAK_IFNAME" in self.settings and not self.fabric.is_off
+        return has_tcpxo or (bool(self.ib_ports) and self.fabric.is_certain)
+
+    @property
+    def site_settings(self) -> Settings:
+        return {name: setting for name, setting in self.settings.items() if setting["source"] != JOB}
+
+    @property
     def network_environment(self) -> dict[str, str]:
-        """Return the NCCL and gloo variables. A leading = means exact match; otherwise mlx5_1 also matches mlx5_10."""
-        return {
-            "NCCL_SOCKET_IFNAME": f"={self.fabric_interface}",
-            "NCCL_SOCKET_FAMILY": "AF_INET6" if ":" in self.fabric_address else "AF_INET",
-            **({"NCCL_IB_HCA": f"={','.join(self.ib_ports)}"} if self.ib_ports else {}),
-            "GLOO_SOCKET_IFNAME": self.fabric_interface,
-        }
+        """Return the variables to export: the site's that a job would not inherit, and Muster's own."""
+        site = {name: setting["value"] for name, setting in self.settings.items() if not setting["inherited"]}
+        return {**site, **self.socket_environment, **self.fabric.environment}
 
 
 def place_nodes(
-    facts: dict[str, Facts], given: dict[str, dict[str, Any]], *, need_network: bool = True
+    facts: dict[str, Facts],
+    given: dict[str, dict[str, Any]],
+    job_env: Mapping[str, Mapping[str, str]] | None = None,
+    *,
+    need_network: bool = True,
 ) -> list[NodePlacement]:
     """Return the nodes' placements in rank order. Ranks are consecutive from 0.
 
     `given` holds each host's variables. The user's values win, and the inventory plugin's are recomputed because they
-    may be stale. If the nodes share no network, raise, or use loopback when `need_network` is false.
+    may be stale. `job_env` holds the environment that the user gives the job on each host. If the nodes share no
+    network, raise, or use loopback when `need_network` is false.
     """
     overrides = {name: read_overrides(name, given.get(name, {})) for name in sorted(facts, key=natural_key)}
     facts = {name: facts[name] for name in overrides}
+    settings = {name: settings_of(facts[name], (job_env or {}).get(name, {})) for name in facts}
+    fabrics = choose_fabrics(facts, {name: override.ib_devices for name, override in overrides.items()}, settings)
     try:
-        links = choose_links(facts, overrides)
+        links = choose_links(facts, overrides, settings)
     except MusterError:
         if need_network:
             raise
         links = dict.fromkeys(facts, LOOPBACK)
-    rails = find_rails(facts)
     keys = rank_keys(overrides)
     nodes = []
     for rank, name in enumerate(sorted(overrides, key=keys.__getitem__)):
         override, link = overrides[name], links[name]
-        ports = choose_nccl_ib_hca(facts[name], rails[name], override.ib_devices)
         nodes.append(
             NodePlacement(
                 name=name,
@@ -72,12 +95,31 @@ def place_nodes(
                 fabric_address=str(link.address),
                 fabric_kind=override.fabric_kind or link.kind,
                 gpu_count=len(facts[name]["gpus"]["devices"]) if override.gpu_count is None else override.gpu_count,
-                ib_devices=list(dict.fromkeys(port.partition(":")[0] for port in ports)),
-                ib_ports=ports,
+                gpu_vendor=facts[name]["gpus"]["vendor"],
+                fabric=fabrics[name],
+                settings=settings[name],
+                socket_environment=_socket_environment(facts[name], link, override, settings[name]),
                 overridden=tuple(set_by_user(given.get(name, {}))),
             )
         )
     return nodes
+
+
+def _socket_environment(facts: Facts, link: NodeAddress, override: HostOverrides, settings: Settings) -> dict[str, str]:
+    """Give NCCL and gloo the chosen interface, unless the site names one that the node has and the user names none."""
+    nccl = {
+        "NCCL_SOCKET_IFNAME": f"={link.interface}",
+        "NCCL_SOCKET_FAMILY": "AF_INET6" if link.address.version == 6 else "AF_INET",
+    }
+    gloo = {"GLOO_SOCKET_IFNAME": link.interface}
+    site = {name: setting["value"] for name, setting in settings.items() if not override.names_network}
+    present = [interface["name"] for interface in facts["interfaces"] if interface["up"] and interface["addresses"]]
+    if "NCCL_SOCKET_FAMILY" in site:
+        del nccl["NCCL_SOCKET_FAMILY"]
+    if "NCCL_SOCKET_IFNAME" in site and any(matches(site["NCCL_SOCKET_IFNAME"], name) for name in present):
+        nccl = {}
+    has_gloo = set(site.get("GLOO_SOCKET_IFNAME", "").split(",")) <= set(present)
+    return nccl if has_gloo else nccl | gloo
 
 
 def rank_keys(overrides: dict[str, HostOverrides]) -> dict[str, int]:

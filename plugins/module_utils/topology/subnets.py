@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import re
 from collections import defaultdict
@@ -10,10 +11,12 @@ from typing import Union
 
 from ..common.errors import MusterError
 from ..common.names import listed, natural_key
-from ..probe.facts import Facts, Interface
+from ..probe.facts import Facts, Interface, Port
+from .nccl_settings import Settings, matches
 from .overrides import Address, HostOverrides
 
 ETHERNET, IPOIB = 1, 32
+MANY_RAILS = 4  # from this number on, RoCE adapters are a network of their own
 
 # Tunnels such as WireGuard have their own link types. These interfaces look like Ethernet, so they are recognised by
 # name or driver. A plain veth is not excluded, because it is the uplink of a node that is a container.
@@ -36,14 +39,34 @@ class NodeAddress:
     speed_mbps: int | None = None
     bridge: bool = False
     management: bool = False
+    default_route: bool = False
+    roce_rail: bool = False
 
 
 LOOPBACK = NodeAddress("lo", ipaddress.ip_address("127.0.0.1"), ipaddress.ip_network("127.0.0.0/8"))
 
 
-def choose_links(facts: dict[str, Facts], overrides: dict[str, HostOverrides]) -> dict[str, NodeAddress]:
-    """Choose one address for each node. All are in one subnet, unless the user has set one for every node."""
+def choose_links(
+    facts: dict[str, Facts], overrides: dict[str, HostOverrides], settings: dict[str, Settings]
+) -> dict[str, NodeAddress]:
+    """Choose one address for each node, among those of its NCCL_SOCKET_IFNAME if the nodes can meet there."""
     options = {name: _allowed_addresses(name, facts[name], overrides[name]) for name in facts}
+    patterns = {
+        name: settings[name]["NCCL_SOCKET_IFNAME"]["value"]
+        for name in facts
+        if "NCCL_SOCKET_IFNAME" in settings[name] and not overrides[name].names_network
+    }
+    preferred = {name: [link for link in options[name] if matches(patterns[name], link.interface)] for name in patterns}
+    if preferred and all(preferred.values()):
+        with contextlib.suppress(MusterError):
+            return _choose(facts, options | preferred, overrides)
+    return _choose(facts, options, overrides)
+
+
+def _choose(
+    facts: dict[str, Facts], options: dict[str, list[NodeAddress]], overrides: dict[str, HostOverrides]
+) -> dict[str, NodeAddress]:
+    """Prefer a subnet that all nodes share. Otherwise use the user's addresses, or those of the default routes."""
     subnets: dict[Network, dict[str, NodeAddress]] = defaultdict(dict)
     for name, links in options.items():
         for link in links:
@@ -55,6 +78,9 @@ def choose_links(facts: dict[str, Facts], overrides: dict[str, HostOverrides]) -
         return _routed(options, facts)
     if _one_machine(facts) and not any(options.values()):
         return dict.fromkeys(facts, LOOPBACK)
+    gateways = {name: [link for link in links if link.default_route] for name, links in options.items()}
+    with contextlib.suppress(MusterError):  # as on Google Cloud, where each address is a /32
+        return _routed(gateways, facts)
     raise MusterError(_no_shared_subnet_message(options, subnets, facts))
 
 
@@ -78,6 +104,8 @@ def _is_ethernet_or_ipoib(interface: Interface) -> bool:
 def _links(interface: Interface, facts: Facts) -> list[NodeAddress]:
     addresses = [ipaddress.ip_interface(text) for text in interface["addresses"]]
     carries_login = any(str(address.ip) == facts["login_address"] for address in addresses)
+    roce = [device for device in facts["rdma"]["devices"] if any(map(_is_roce, device["ports"]))]
+    is_rail = len(roce) >= MANY_RAILS and any(interface["name"] in device["interfaces"] for device in roce)
     return [
         NodeAddress(
             interface["name"],
@@ -87,10 +115,16 @@ def _links(interface: Interface, facts: Facts) -> list[NodeAddress]:
             speed_mbps=interface["speed_mbps"],
             bridge=interface["driver_kind"] == "bridge",
             management=interface["default_route"] or carries_login,
+            default_route=interface["default_route"],
+            roce_rail=is_rail and not (interface["default_route"] or carries_login),
         )
         for address in addresses
         if not address.ip.is_link_local
     ]
+
+
+def _is_roce(port: Port) -> bool:
+    return port["link_layer"] == "Ethernet"
 
 
 def _allowed_addresses(name: str, facts: Facts, override: HostOverrides) -> list[NodeAddress]:
@@ -156,6 +190,7 @@ def _best(shared: list[dict[str, NodeAddress]], overrides: dict[str, HostOverrid
             any(link.kind != "ipoib" for link in links.values()),
             # Under --limit, a few nodes may share a subnet that the whole cluster does not.
             any(str(link.address) != overrides[name].inventory_address for name, link in links.items()),
+            any(link.roce_rail for link in links.values()),  # a provider may pass only RDMA there
             any(link.bridge for link in links.values()),
             -min(link.speed_mbps or 0 for link in links.values()) if speeds_known else 0,
             any(link.management for link in links.values()),
@@ -168,7 +203,7 @@ def _best(shared: list[dict[str, NodeAddress]], overrides: dict[str, HostOverrid
 
 
 def _routed(options: dict[str, list[NodeAddress]], facts: dict[str, Facts]) -> dict[str, NodeAddress]:
-    """Use the user's addresses although they are in different subnets, assuming that routers connect them."""
+    """Use these addresses although they are in different subnets, assuming that routers connect them."""
     problem: str | None = "some have only IPv4 and others only IPv6"
     for version in (4, 6):
         links = {name: link for name in options for link in reversed(options[name]) if link.address.version == version}

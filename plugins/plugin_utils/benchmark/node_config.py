@@ -12,7 +12,7 @@ BURN_SCRIPT = SCRIPT.with_name("burn.py")
 
 def node_config(node: BenchmarkNode, options: BenchmarkOptions, node_count: int) -> NodeConfig:
     # A job gets the same network settings, so it will see the same bandwidth.
-    env = node.placement.network_environment | node.facts["image_env"] | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    env = node.placement.network_environment | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return {
         "python": node.facts["python"],
         "script": SCRIPT.read_text(),
@@ -20,6 +20,7 @@ def node_config(node: BenchmarkNode, options: BenchmarkOptions, node_count: int)
         "build": node.build,
         "gpus": node.gpu_count,
         "env": env | options.env,
+        "library_folders": node.facts["probe"]["site"]["library_folders"],
         "bw_args": options.bw_args,
         "lat_args": options.lat_args,
         "timeout": options.timeout,

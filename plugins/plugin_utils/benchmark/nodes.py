@@ -10,7 +10,7 @@ from ...module_utils.benchmark.model import NcclTestsBuild, Participant, TestKin
 from ...module_utils.preflight import gpus
 from ...module_utils.preflight.model import Cluster, Outcome
 from ...module_utils.topology.placement import NodePlacement, place_nodes
-from ...module_utils.topology.rails import Rail, port_name
+from ...module_utils.topology.rails import EFA, Rail, port_name
 
 
 class HardwareClass(NamedTuple):
@@ -44,6 +44,10 @@ class BenchmarkNode:
         return devices[0]["name"] if devices and self.gpu_count else ""
 
     @property
+    def has_efa(self) -> bool:
+        return self.placement.fabric.kind == EFA
+
+    @property
     def hardware(self) -> HardwareClass:
         return HardwareClass(self.gpu_name, self.gpu_count, has_rails=bool(self.rails))
 
@@ -59,10 +63,14 @@ class BenchmarkNode:
 
 
 def build_nodes(
-    facts: dict[str, BenchmarkFacts], host_vars: dict[str, dict[str, Any]], *, need_network: bool = True
+    facts: dict[str, BenchmarkFacts],
+    host_vars: dict[str, dict[str, Any]],
+    env: dict[str, dict[str, str]] | None = None,
+    *,
+    need_network: bool = True,
 ) -> dict[str, BenchmarkNode]:
     probed = {name: node_facts["probe"] for name, node_facts in facts.items()}
-    cluster = Cluster(probed, place_nodes(probed, host_vars, need_network=need_network) if probed else [], {})
+    cluster = Cluster(probed, place_nodes(probed, host_vars, env, need_network=need_network) if probed else [], {})
     layouts = Counter(tuple(port_name(rail.port) for rail in checked.rails) for checked in cluster.nodes)
     common_layout = max(layouts, key=lambda layout: (layouts[layout], len(layout)), default=())
     nodes = {}

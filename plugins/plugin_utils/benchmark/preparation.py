@@ -32,7 +32,8 @@ def check_nodes(action: NodeAction, state: BenchmarkState) -> None:
     options, facts = state.options.all(), state.facts.all()
     shared = shared_options(options)
     _refuse_if_busy({host: facts[host] for host in facts if not options[host].allow_busy})
-    nodes = build_nodes(facts, state.host_variables.all(), need_network=set(shared.tests) != {"burn"})
+    env = {host: each.env for host, each in options.items()}
+    nodes = build_nodes(facts, state.host_variables.all(), env, need_network=set(shared.tests) != {"burn"})
     for host, node in nodes.items():
         state.nodes[host] = node
     state.scheduler = BenchmarkScheduler(nodes, shared)

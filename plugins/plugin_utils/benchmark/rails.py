@@ -27,6 +27,10 @@ CHECK_PCIE = "The link is healthy. Check the PCIe width of the GPU and the adapt
 CHECK_GPUDIRECT = "Load nvidia-peermem, or use a driver and a perftest with DMA-BUF. Without it NCCL is slower."
 CHECK_COMMON = "No single link explains it. Look at what all share: switches, PCIe settings, MTU, benchmark_bw_args."
 CHECK_LATENCY = "That is normal for RoCE across several switches. If it is here, raise benchmark_thresholds.latency_us."
+# EFA has no reliable connections, and one flow does not fill a device.
+NOT_ON_EFA = Outcome(
+    Verdict.UNKNOWN, "perftest is not run on EFA", "The all-reduce across nodes measures that network."
+)
 _ALL_RAILS = "all rails"
 _NO_RESULT = Outcome(Verdict.UNKNOWN, "not measured", SEE_LOGS)
 
@@ -76,7 +80,7 @@ class RailResults:
             bandwidth, latency = judge_pairs(self.bandwidth[index]), judge_pairs(self.latency[index])
             best_bandwidth, best_latency = _best_by_node(self.bandwidth[index]), _best_by_node(self.latency[index])
             for name, node in self._nodes.items():
-                if not (rail := node.rails.get(index)):
+                if not (rail := node.rails.get(index)) or node.has_efa:
                     continue
                 outcomes = {BANDWIDTH: bandwidth.get(name) or _untested(node, rail)}
                 if name in latency and (

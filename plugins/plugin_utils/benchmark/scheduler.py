@@ -19,7 +19,7 @@ from .all_reduce import AllReduceResults, scope
 from .burn.judge import judge_burn, why_not_burned
 from .nodes import BenchmarkNode, group_by_hardware
 from .options import BenchmarkOptions
-from .rails import RailResults, is_usable, link_gbps
+from .rails import NOT_ON_EFA, RailResults, is_usable, link_gbps
 from .verdicts import CompletedTest, JudgedTest, judge_group, judge_pairs, pair_results
 
 ALL_REDUCE_CHECKS: dict[str, TestKind] = {
@@ -80,6 +80,7 @@ class BenchmarkScheduler:
                 findings[measurement["node"]] += port_findings
                 measurements["rails"].append(measurement)
             add(BANDWIDTH, self._missing_rails())
+            add(BANDWIDTH, {node.name: NOT_ON_EFA for node in self._reachable() if node.has_efa})
         if "burn" in self.options.tests:
             burned, measurements["burn"] = judge_burn(
                 self.completed["burn"], self._reachable(), self.options.thresholds
@@ -170,7 +171,7 @@ class BenchmarkScheduler:
         names = defaultdict(list)
         for node in self._reachable():
             for index, rail in node.rails.items():
-                if is_usable(rail) and "perftest" not in node.unavailable:
+                if is_usable(rail) and "perftest" not in node.unavailable and not node.has_efa:
                     names[index].append(node.name)
         return dict(sorted(names.items()))
 

@@ -8,10 +8,11 @@ from ...module_utils.preflight.rdma import describe_port
 from ...module_utils.probe.deep.facts import PortDetail
 from ...module_utils.probe.deep.ports import KEYS_READ
 from ...module_utils.probe.facts import Port
+from ...module_utils.topology.nccl_settings import describe
 from ...module_utils.topology.rails import is_active, port_name
 from ...module_utils.topology.subnets import IPOIB
 from ..text.names import listed
-from .pcie import PcieLink, check_widths, widest
+from .pcie import ExpectedWidths, PcieLink, check_widths, widest
 from .versions import Version
 
 FULL_MEMBER, PARTITION = 0x8000, 0x7FFF
@@ -60,10 +61,10 @@ def firmware(node: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 
 def partition_key(node: CheckedNode, cluster: Cluster) -> Outcome | None:
-    """Check the partition key (pkey) that NCCL uses on each port: the first, or NCCL_IB_PKEY of muster_env."""
+    """Check the partition key (pkey) that NCCL uses on each port: the first, or the one that NCCL_IB_PKEY names."""
     if not (tables := _key_tables(node)):
         return None
-    index = node.health_data.options.pkey_index
+    index = _pkey_index(node)
     if not 0 <= index < KEYS_READ:
         detail = f"NCCL_IB_PKEY is {index}, and only the first {KEYS_READ} keys are read"
         return Outcome(Verdict.UNKNOWN, detail, "NCCL_IB_PKEY must be an index in the port's table, and not a key.")
@@ -75,7 +76,7 @@ def partition_key(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     ]
     if isolated:
         advice = "Nodes in different partitions cannot exchange data. Have the provider put them all in one."
-        advice += f" Check NCCL_IB_PKEY={index} in muster_env too." if index else ""
+        advice += f" Check {describe(node.placement.settings, 'NCCL_IB_PKEY')} too." if index else ""
         majority, count = holders.most_common(1)[0]
         return Outcome(Verdict.FAIL, f"{listed(isolated, 3)}; {count} of {nodes} nodes are in {majority:#06x}", advice)
     for port, key, keys in tables:
@@ -108,6 +109,13 @@ def ipoib_mtu(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome(Verdict.PASS, f"MTU {listed(_mtu_values(node) or ())}")
 
 
+def _pkey_index(node: CheckedNode) -> int:
+    try:
+        return int(node.placement.settings["NCCL_IB_PKEY"]["value"], 0)
+    except (KeyError, ValueError):  # NCCL also falls back to its default
+        return 0
+
+
 def _details(node: CheckedNode) -> Iterator[tuple[Port, PortDetail]]:
     return ((rail.port, node.deep["ports"][port_name(rail.port)]) for rail in node.rails)
 
@@ -135,11 +143,11 @@ def _common_firmware(cluster: Cluster) -> dict[Hashable, Version | None]:
 
 def _key_tables(node: CheckedNode) -> list[tuple[Port, int, list[int]]]:
     """Return each active port with the key in use and its pkey table. The subnet manager gives other ports none."""
-    index = node.health_data.options.pkey_index
+    index = _pkey_index(node)
     return [
         (port, dict(enumerate(keys)).get(index) or 0, [key or 0 for key in keys])
         for port, detail in _details(node)
-        if is_active(port) and port["link_layer"] != "Ethernet"
+        if is_active(port) and port["link_layer"] not in ("Ethernet", "Unknown")
         if (keys := detail["partition_keys"]) and keys[0] is not None
     ]
 
@@ -155,7 +163,7 @@ def _pcie_links(node: CheckedNode) -> list[PcieLink]:
     return [PcieLink(device, board, width) for device, (board, width) in widths.items() if width]
 
 
-def _widest(cluster: Cluster) -> dict[Hashable, int]:
+def _widest(cluster: Cluster) -> ExpectedWidths:
     return widest(lanes for node in cluster.nodes for lanes in _pcie_links(node))
 
 

@@ -1,4 +1,4 @@
-"""Check how much the InfiniBand error counters grew since the last report. Totals are not judged."""
+"""Check how much the ports' error counters grew since the last report. Totals are not judged."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,12 +7,13 @@ from ...module_utils.common.units import duration
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ...module_utils.preflight.rdma import describe_port
 from ...module_utils.probe.facts import Port
-from ...module_utils.topology.rails import all_ports, is_active, port_name
+from ...module_utils.topology.rails import EFA, all_ports, is_active, port_name
 from ..text.names import counted, listed
 
 HOUR = 3600
 FLAPS = "link_downed"
 CABLE = "Have the cable cleaned and reseated. If errors continue, replace the cable, then try another switch port."
+REPORT_EFA = "Check that the security group allows all traffic within itself. If errors continue, replace the instance."
 
 
 class CounterLimit(NamedTuple):
@@ -22,7 +23,7 @@ class CounterLimit(NamedTuple):
     ceiling: int | None = None  # the value at which the counter saturates
 
 
-# The rates are those of NVIDIA's NVSentinel.
+# The first eight rates are those of NVIDIA's NVSentinel.
 COUNTER_LIMITS = {
     "symbol_error": CounterLimit(120, Verdict.FAIL, ceiling=0xFFFF),
     "local_link_integrity_errors": CounterLimit(0, Verdict.FAIL),
@@ -32,6 +33,15 @@ COUNTER_LIMITS = {
     "port_xmit_discards": CounterLimit(100 * HOUR, Verdict.WARN, 1, 0xFFFF),
     "local_ack_timeout_err": CounterLimit(HOUR, Verdict.WARN, 1),
     "rnr_nak_retry_err": CounterLimit(0, Verdict.WARN),  # a slow receiver also causes these, so they only warn
+    # Broadcom's adapters. AMD counts the first four as critical.
+    **dict.fromkeys(
+        ("unrecoverable_err", "res_tx_pci_err", "res_rx_pci_err", "res_mem_err"), CounterLimit(0, Verdict.FAIL)
+    ),
+    # These also grow when another node fails or a job is killed, so they only warn: Broadcom's, AMD's and EFA's.
+    **dict.fromkeys(("max_retry_exceeded", "req_tx_retry_excd_err"), CounterLimit(0, Verdict.WARN)),
+    **dict.fromkeys(("unresponsive_remote_events", "impaired_remote_conn_events"), CounterLimit(0, Verdict.WARN)),
+    **dict.fromkeys(("rdma_read_wr_err", "rdma_write_wr_err"), CounterLimit(0, Verdict.WARN)),
+    **dict.fromkeys(("tx_rdma_ack_timeout", "retrans_timeout_events", "rx_drops"), CounterLimit(HOUR, Verdict.WARN, 1)),
 }
 
 
@@ -48,7 +58,7 @@ def flaps(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     # A rail that is down or slow on every node looks like a spare. Only the previous report shows otherwise.
     lost = {name for name, port in earlier["ports"].items() if port["in_use"]}
     lost -= {port_name(rail.port) for rail in node.rails}
-    if lost and "ib_devices" not in node.placement.overridden:
+    if lost and "ib_devices" not in node.placement.overridden and not node.placement.fabric.is_off:
         ports = {port_name(port): port for port in all_ports(node.facts)}
         changes = [f"{name} is {_describe_change(ports.get(name))}" for name in sorted(lost)]
         return Outcome(
@@ -71,7 +81,8 @@ def errors(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             excess[rule.verdict].append(f"{describe_port(port, node)} gained {gain} {name}")
     if problems := [*excess[Verdict.FAIL], *excess[Verdict.WARN]]:
         detail = f"{listed(problems, 4)} in the {duration(_elapsed(node))} since the last report"
-        return Outcome(Verdict.FAIL if excess[Verdict.FAIL] else Verdict.WARN, detail, CABLE)
+        advice = REPORT_EFA if node.placement.fabric.kind == EFA else CABLE
+        return Outcome(Verdict.FAIL if excess[Verdict.FAIL] else Verdict.WARN, detail, advice)
     if unread:
         advice = "Virtual functions often have none. Ask the provider for the switch's counters."
         return Outcome(

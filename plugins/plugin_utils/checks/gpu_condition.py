@@ -1,4 +1,4 @@
-"""Check each GPU's memory errors, NVLinks, PCIe width and throttling."""
+"""Check each GPU's memory errors, NVLink or XGMI links, PCIe width and throttling."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -7,9 +7,10 @@ from ...module_utils.preflight import gpus
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
 from ...module_utils.probe.deep.facts import Vitals
 from ..text.names import counted, listed
-from .pcie import PcieLink, check_widths, widest
+from .pcie import ExpectedWidths, PcieLink, check_widths, widest
 
-RESET = "Reset the GPU with `nvidia-smi -r`, or reboot."
+RESET = {"nvidia": "Reset the GPU with `nvidia-smi -r`, or reboot.", "amd": "Reboot the node."}
+FULL_MESH = ("gfx942", "gfx950")  # on a board of eight, each of these GPUs has a link to every other
 # NVML's clock event reasons. Idle, power cap and user-set clocks are not faults.
 SLOWDOWNS: dict[int, tuple[Verdict, str]] = {
     0x40: (Verdict.FAIL, "its hardware's heat protection"),
@@ -30,11 +31,12 @@ def count(node: CheckedNode, cluster: Cluster) -> Outcome | None:
         source = "you expect" if "gpu_count" in node.expected else "peers have"
         return Outcome(
             Verdict.FAIL,
-            f"the node has {counted(len(gpu_facts['devices']), 'NVIDIA GPU')}; {source} {wanted}",
-            "Look for Xid 79 in `dmesg` and power-cycle the node. If it was built so, set gpu_count for this host.",
+            f"the node has {gpus.counted_gpus(len(gpu_facts['devices']), node)}; {source} {wanted}",
+            f"Look for {gpus.lost_gpu_sign(node)} in `dmesg` and power-cycle the node. "
+            "If it was built so, set gpu_count for this host.",
         )
     if gpu_facts["devices"] and not overridden:
-        return Outcome(Verdict.PASS, f"the node has {counted(len(gpu_facts['devices']), 'NVIDIA GPU')}")
+        return Outcome(Verdict.PASS, f"the node has {gpus.counted_gpus(len(gpu_facts['devices']), node)}")
     return gpus.count(node, cluster)
 
 
@@ -59,7 +61,7 @@ def busy(node: CheckedNode, cluster: Cluster) -> Outcome | None:
 def ecc(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     devices = vitals(node)
     if bad := [f"GPU {gpu['index']} has {errors}" for gpu in devices if (errors := gpu["ecc_uncorrected"])]:
-        advice = f"{RESET} If errors return, have it replaced."
+        advice = f"{_reset_advice(node)} If errors return, have it replaced."
         return Outcome(Verdict.FAIL, f"{listed(bad, 16)} uncorrected memory errors since the driver was loaded", advice)
     limit = node.expected["gpu_ecc"]
     if worn := [f"GPU {gpu['index']} has {errors}" for gpu in devices if (errors := gpu["ecc_corrected"] or 0) > limit]:
@@ -80,7 +82,8 @@ def remapped_rows(node: CheckedNode, cluster: Cluster) -> Outcome | None:
             Verdict.FAIL, f"GPU {listed(failed, 8)} could not remap a bad memory row", "Have the GPU replaced."
         )
     if pending := [gpu["index"] for gpu in devices if gpu["remap_pending"] or gpu["retirement_pending"]]:
-        return Outcome(Verdict.FAIL, f"GPU {listed(pending, 8)} has bad memory that stays in use until a reset", RESET)
+        detail = f"GPU {listed(pending, 8)} has bad memory that stays in use until a reset"
+        return Outcome(Verdict.FAIL, detail, _reset_advice(node))
     if devices and all(gpu["remap_pending"] is False or gpu["retirement_pending"] is False for gpu in devices):
         return Outcome(Verdict.PASS, "no bad memory is in use")
     return query_error(node, "rows")
@@ -104,7 +107,7 @@ def nvlink(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if problem := query_error(node, "nvlink"):
         return problem
     links = {gpu["index"]: gpu["nvlinks_up"] or 0 for gpu in vitals(node)}
-    if not links or not (detail := node.deep["gpus"]):
+    if not links or not (detail := node.deep["gpus"]) or node.facts["gpus"]["vendor"] == "amd":
         return None
     wanted = node.expected.get("gpu_nvlink", cluster.cached(_common_nvlink_counts).get(_gpu_layout(node)) or 0)
     advice = "Check Fabric Manager and reboot. If links stay down, have the node replaced."
@@ -116,6 +119,30 @@ def nvlink(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if detail["switches"] and len(links) > 1 and "gpu_nvlink" not in node.expected:
         return Outcome(Verdict.FAIL, "the node has NVSwitches, but no NVLink is up", advice)
     return None
+
+
+def xgmi(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Compare the number of GPUs that each AMD GPU has a link to with its peers' and with a full board's."""
+    if not (peers := {gpu["index"]: gpu["xgmi_peers"] for gpu in vitals(node) if gpu["xgmi_peers"] is not None}):
+        return None
+    devices = node.facts["gpus"]["devices"]
+    is_board = len({gpu["pci"] for gpu in devices}) == 8 and devices[0]["compute_cap"] in FULL_MESH
+    wanted = 7 if is_board else cluster.cached(_common_xgmi_counts).get(_gpu_layout(node)) or 0
+    if short := [f"GPU {index} has XGMI links to {counted(n, 'GPU')}" for index, n in peers.items() if n < wanted]:
+        advice = "Look at `amd-smi xgmi -l` and power-cycle the node. If links stay down, have it replaced."
+        return Outcome(Verdict.FAIL, f"{listed(short, 4)}; it should have {wanted}", advice)
+    return Outcome(Verdict.PASS, f"each GPU has XGMI links to {counted(wanted, 'other')}") if wanted else None
+
+
+def recovery_action(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    """Report what NVIDIA's driver asks for. Unlike an Xid, the request ends when the GPU has been reset."""
+    if not (actions := {gpu["index"]: action for gpu in vitals(node) if (action := gpu["recovery_action"])}):
+        return None
+    if not (asked := {index: action for index, action in actions.items() if action != "None"}):
+        return Outcome(Verdict.PASS, "the driver asks for no reset")
+    detail = listed((f"the driver asks for {action!r} on GPU {index}" for index, action in asked.items()), 4)
+    advice = "Reboot the node." if any("Reboot" in action for action in asked.values()) else _reset_advice(node)
+    return Outcome(Verdict.FAIL, detail, f"{advice} If the request returns, have the node replaced.")
 
 
 def pcie_width(node: CheckedNode, cluster: Cluster) -> Outcome | None:
@@ -136,6 +163,10 @@ def query_error(node: CheckedNode, query: str) -> Outcome | None:
     return None
 
 
+def _reset_advice(node: CheckedNode) -> str:
+    return RESET[node.facts["gpus"]["vendor"] or "nvidia"]
+
+
 def _model(node: CheckedNode) -> str | None:
     return next((gpu["name"] for gpu in node.facts["gpus"]["devices"]), None)
 
@@ -152,6 +183,10 @@ def _common_nvlink_counts(cluster: Cluster) -> dict[Hashable, int | None]:
     return most_common_by_kind((_gpu_layout(node), gpu["nvlinks_up"]) for node in cluster.nodes for gpu in vitals(node))
 
 
+def _common_xgmi_counts(cluster: Cluster) -> dict[Hashable, int | None]:
+    return most_common_by_kind((_gpu_layout(node), gpu["xgmi_peers"]) for node in cluster.nodes for gpu in vitals(node))
+
+
 def _has_ecc(node: CheckedNode) -> bool:
     return any(gpu["ecc_enabled"] for gpu in vitals(node))
 
@@ -161,5 +196,5 @@ def _pcie_links(node: CheckedNode) -> list[PcieLink]:
     return [PcieLink(f"GPU {gpu['index']}", model, gpu["pcie_width"]) for gpu in vitals(node) if gpu["pcie_width"]]
 
 
-def _widest(cluster: Cluster) -> dict[Hashable, int]:
+def _widest(cluster: Cluster) -> ExpectedWidths:
     return widest(lanes for node in cluster.nodes for lanes in _pcie_links(node))

@@ -1,11 +1,10 @@
-"""Check the NVIDIA driver, libcuda, GPUDirect RDMA and Fabric Manager."""
+"""Check the driver's version, libcuda and Fabric Manager."""
 
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ..text.names import listed
 from .gpu_condition import vitals
 from .versions import Version
 
-DMA_BUF_SINCE = (5, 12)
 RESTART_MANAGER = (
     "CUDA fails with error 802 until it runs. Start nvidia-fabricmanager, whose version must equal the driver's. "
     "In a virtual machine it may be the provider's to start."
@@ -41,21 +40,6 @@ def cuda_library(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome(
         Verdict.FAIL, detail, "Reboot the node. If they still differ, reinstall the driver or remove cuda-compat."
     )
-
-
-def gpu_direct(node: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not (gpus := node.deep["gpus"]) or not node.rails or not node.facts["gpus"]["devices"]:
-        return None
-    if gpus["peer_memory_module"]:
-        return Outcome(Verdict.PASS, "the peer memory module is loaded")
-    if gpus["open_module"] and Version.of(node.deep["kernel"]).numbers >= DMA_BUF_SINCE:
-        return Outcome(Verdict.PASS, "the open kernel module and this kernel support DMA-BUF")
-    advice = "Without either, traffic is copied through host memory. Run `modprobe nvidia_peermem`."
-    if not gpus["module_version"]:
-        return Outcome(
-            Verdict.UNKNOWN, "no nvidia_peermem, and /proc/driver/nvidia does not show DMA-BUF support", advice
-        )
-    return Outcome(Verdict.WARN, "nvidia_peermem is not loaded, and this driver and kernel lack DMA-BUF", advice)
 
 
 def fabric_manager(node: CheckedNode, cluster: Cluster) -> Outcome | None:

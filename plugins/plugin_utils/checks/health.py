@@ -42,10 +42,11 @@ def place(data_by_node: dict[str, NodeHealthData]) -> tuple[list[NodePlacement],
     """Place the nodes. If they share no network, also return the error message."""
     facts = {name: data.facts for name, data in data_by_node.items()}
     given = {name: data.given for name, data in data_by_node.items()}
+    env = {name: data.options.job_env for name, data in data_by_node.items()}
     try:
-        return place_nodes(facts, given) if facts else [], None
+        return place_nodes(facts, given, env) if facts else [], None
     except MusterError as error:
-        return place_nodes(facts, given, need_network=False), str(error)
+        return place_nodes(facts, given, env, need_network=False), str(error)
 
 
 def run_health_checks(cluster: Cluster, unreachable: dict[str, str]) -> dict[str, list[Finding]]:

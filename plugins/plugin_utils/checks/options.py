@@ -9,6 +9,7 @@ from typing import Any
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.preflight.node_data import HealthOptions
+from ...module_utils.probe.shell import is_network_variable
 from ..config import parsing
 from ..config.settings import Settings, options
 from ..text.names import listed
@@ -40,14 +41,9 @@ def read_health_options(settings: Settings) -> HealthOptions:
     wanted = {name: value for name, value in defaults.items() if value is not None} | wanted
     required = checks & {*selected, *(name for name, value in wanted.items() if value != defaults.get(name))}
     xids = _xids(settings["health_xids"])
-    return HealthOptions(frozenset(checks), frozenset(required), wanted, xids, _pkey_index(settings))
-
-
-def _pkey_index(settings: Settings) -> int:
-    try:
-        return int(str((settings.get("muster_env") or {}).get("NCCL_IB_PKEY", 0)), 0)
-    except ValueError:  # NCCL also falls back to its default
-        return 0
+    env = parsing.environment("muster_env", settings.get("muster_env") or {})
+    job_env = {name: value for name, value in env.items() if is_network_variable(name)}
+    return HealthOptions(frozenset(checks), frozenset(required), wanted, xids, job_env)
 
 
 def _matching(variable: str, patterns: list[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Check free disk space and clock skew."""
+"""Check free disk space, NUMA balancing and clock skew."""
 
 import statistics
 
@@ -24,6 +24,15 @@ def disk_space(node: CheckedNode, cluster: Cluster) -> Outcome:
             f"Free some with {command_name('clean')}, or put muster_home and muster_scratch on a larger disk.",
         )
     return Outcome(Verdict.PASS, f"at least {enough:g} GiB is free")
+
+
+def numa_balancing(node: CheckedNode, cluster: Cluster) -> Outcome | None:
+    if node.facts["gpus"]["vendor"] != "amd" or node.deep["numa_balancing"] is None:
+        return None
+    if node.deep["numa_balancing"]:
+        detail = "automatic NUMA balancing is on, which slows AMD's GPUs and can stall them"
+        return Outcome(Verdict.WARN, detail, "Run `sysctl kernel.numa_balancing=0`.")
+    return Outcome(Verdict.PASS, "automatic NUMA balancing is off")
 
 
 def clock_skew(node: CheckedNode, cluster: Cluster) -> Outcome | None:

@@ -31,7 +31,7 @@ RECOVERY_ACTION = 154
 CODES = {
     "replace": (54,),
     "reboot": (79, 151, 168),
-    "reset": (48, 62, 64, 74, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158, *LINK_ERRORS, RECOVERY_ACTION),
+    "reset": (46, 48, 62, 64, 74, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158, *LINK_ERRORS, RECOVERY_ACTION),
     "ignore": (13, 31, 43, 45),  # application errors, and the clean-up after them
 }
 TABLE = {code: name for name, codes in CODES.items() for code in codes}
@@ -39,11 +39,10 @@ MILD = re.compile(r"\bNon-?fatal\b| to 0x0 ", re.IGNORECASE)
 
 
 def xids(node: CheckedNode, cluster: Cluster) -> Outcome | None:
-    if not (gpus := node.deep["gpus"]):
+    if not (gpus := node.deep["gpus"]) or node.facts["gpus"]["vendor"] == "amd":
         return None
     if reason := gpus["errors"].get("xids"):
-        advice = "Run with --become, or add the login to the group adm or systemd-journal."
-        return Outcome(Verdict.UNKNOWN, f"the kernel log cannot be read: {reason}", advice)
+        return unreadable_log(reason)
     order = list(CLASSES)
     classified = sorted(((_class(xid, node), xid) for xid in gpus["xids"]), key=lambda pair: order.index(pair[0]))
     if not (serious := [(name, xid) for name, xid in classified if name != "ignore"]):
@@ -57,6 +56,11 @@ def xids(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     name, first = serious[0]
     when = "" if first["age"] is None else f", {duration(first['age'])} ago"
     return Outcome(CLASSES[name].verdict, f'{listed(descriptions, 4)}: "{first["line"]}"{when}', CLASSES[name].advice)
+
+
+def unreadable_log(reason: str) -> Outcome:
+    advice = "Run with --become, or add the login to the group adm or systemd-journal."
+    return Outcome(Verdict.UNKNOWN, f"the kernel log cannot be read: {reason}", advice)
 
 
 def _class(xid: Xid, node: CheckedNode) -> str:

@@ -41,6 +41,7 @@ def compute_host_variables(
         nodes = place_nodes(facts, given, need_network=False)
     for node in nodes:
         values[node.name] |= {name: getattr(node, name) for name in names}
+        values[node.name] |= {"gpu_vendor": node.gpu_vendor} if node.gpu_vendor else {}
     return values, warnings
 
 

@@ -67,6 +67,7 @@ def render(plan: Plan, assignment: NodeAssignment) -> dict[str, str]:
         "env": job.env,
         "settings": job.settings,
         "image": assignment.image,
+        "library_folders": [],
         **plan.backend.template_values(assignment),
     }
     if job.container:  # the host's MPI is not in it

@@ -1,23 +1,43 @@
 """Judge what a node's container offers, before any node starts."""
 
-from ...module_utils.common.errors import MusterError
-from ...module_utils.containers.model import ImageContents
-from ...module_utils.probe.facts import Facts
+from pathlib import PurePosixPath
+
+from ...module_utils.common.errors import MusterError, not_none
+from ...module_utils.containers.model import ImageContents, Mount
+from ...module_utils.probe.facts import Facts, Site
 from ..text.names import counted, listed
 from .model import NodeAssignment, Plan, ProbedHost
 
 
-def facts_for_preflight(probed: ProbedHost) -> Facts:
-    """The host's facts, without the faults that do not reach into a container."""
+def facts_for_job(probed: ProbedHost) -> Facts:
+    """The host's facts, without the faults and the network plugins that do not reach into a container."""
     facts = probed.facts["hardware"]
     if not probed.runtime:
         return facts
     exempt = facts["limits"]["memlock_exempt"] or probed.runtime["sets_memlock"]
     return {
         **facts,
-        "rdma": {**facts["rdma"], "verbs_error": None},
+        "rdma": {**facts["rdma"], "verbs_error": None, "verbs_devices": None},
         "limits": {**facts["limits"], "memlock_exempt": exempt},
+        "site": _site_in_container(facts["site"], not_none(probed.job.container)["mounts"]),
     }
+
+
+def _site_in_container(site: Site, mounts: list[Mount]) -> Site:
+    """Settings that name a plugin would stop NCCL where its folder is not mounted. The image may have its own."""
+    mounted = [mount["source"] for mount in mounts if mount["target"] in (None, mount["source"])]
+    hidden = [
+        folder for folder in site["library_folders"] if not any(map(PurePosixPath(folder).is_relative_to, mounted))
+    ]
+    has_efa_plugin, site = bool(site["efa_plugin"]), {**site, "efa_plugin": site["efa_plugin"] or "left to the image"}
+    if not hidden:
+        return site
+    warning = (
+        f"The host's NCCL plugin and its settings are not used in the container. "
+        f"If the image has none of its own, add {listed(hidden)} to launch_mounts, or a folder above."
+    )
+    inherited = {name: setting for name, setting in site["settings"].items() if setting["inherited"]}
+    return {**site, "settings": inherited, "library_folders": [], "warning": None if has_efa_plugin else warning}
 
 
 def needed_programs(assignment: NodeAssignment) -> list[str]:
@@ -34,9 +54,9 @@ def check_contents(plan: Plan, assignment: NodeAssignment, contents: ImageConten
     if contents["gpus"] is not None and contents["gpus"] < needed:
         error = f": {contents['gpu_error'].rstrip('.')[:400]}" if contents["gpu_error"] else ""
         raise MusterError(
-            f"torch {contents['torch']} in {image} sees {contents['gpus']} of the {counted(needed, 'GPU')} "
+            f"torch {contents['torch']} in {image} can use {contents['gpus']} of the {counted(needed, 'GPU')} "
             f"that the job needs{error}. "
-            "Use an image whose CUDA fits the node's driver, or set venv_check_cuda=false."
+            "Use an image whose torch fits the node's GPUs and driver, or set venv_check_cuda=false."
         )
     devices = assignment.node.ib_devices if assignment.node else []
     if not (unlisted := [device for device in devices if device not in contents["verbs_devices"]]):

@@ -78,8 +78,8 @@ def _add_packages(action: NodeAction, assignment: NodeAssignment, home: dict[str
 
 def _needs(plan: Plan, assignment: NodeAssignment) -> ImageNeeds:
     job, facts = assignment.probed.job, assignment.probed.facts
-    paths, variables = facts["paths"], facts["image"]["env"] | job.env
-    folders = [paths["workdir"]]
+    paths, variables = facts["paths"], not_none(assignment.node).network_environment | job.env
+    folders, gpus = [paths["workdir"]], facts["hardware"]["gpus"]
     if job.script and job.script[0].startswith("~/"):
         folders.append(str(PurePosixPath(paths["login_home"], job.script[0][2:]).parent))
     return {
@@ -87,7 +87,7 @@ def _needs(plan: Plan, assignment: NodeAssignment) -> ImageNeeds:
         "run_folder": paths["run"],
         "folders": folders,
         "variables": {name: variables[name] for name in PATH_VARIABLES if name in variables},
-        "nvidia": assignment.gpu_count > 0 and bool(facts["hardware"]["gpus"]["devices"]),
+        "nvidia": assignment.gpu_count > 0 and gpus["vendor"] == "nvidia" and bool(gpus["devices"]),
         "grace": plan.policy["grace"],
         "inspect": {
             "python": f"{paths['environment']}/bin/python" if job.settings["launch_venv"] else None,

@@ -5,6 +5,7 @@ from ..text.tables import table
 from . import commands
 from .description import command_line
 from .model import NodeAssignment, Plan, ProbedHost
+from .network import describe_ports
 
 MAX_SHOWN = 4
 
@@ -48,6 +49,7 @@ def details(plan: Plan, assignments: list[NodeAssignment]) -> str:
         if (node := assignment.node)
     ]:
         parts.append(table(("RANK", "NODE", "WORKERS", "INTERFACE", "ADDRESS", "RDMA", "TO SET UP"), rows))
+        parts += describe_ports([assignment.node for assignment in assignments if assignment.node])
     for assignment in assignments[:MAX_SHOWN]:
         for name, text in reversed(commands.render(plan, assignment).items()):
             if name != "prepare.sh":

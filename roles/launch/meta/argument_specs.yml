@@ -151,7 +151,7 @@ argument_specs:
         description: A shell line that node 0 runs at the end, with C(MUSTER_STATE) and C(MUSTER_CAUSE).
         type: str
       launch_require_rdma:
-        description: Stop a job whose NCCL chose sockets. By default on for two or more nodes that all have RDMA devices.
+        description: Stop a job whose NCCL chose sockets. By default on for two or more nodes that all have an RDMA fabric.
         type: bool
       launch_grace:
         description: The time from SIGTERM to SIGKILL after a failure.

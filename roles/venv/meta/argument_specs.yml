@@ -35,7 +35,9 @@ argument_specs:
           nodes. uv downloads a version that a node lacks. By default the node's own Python is used.
         type: raw
       venv_torch_backend:
-        description: Take torch from PyTorch's own index, for this backend, such as C(cu126) or C(cpu).
+        description: >-
+          Take torch from PyTorch's own index, for this backend, such as C(cu126), C(rocm7.2) or C(cpu). By default a
+          node does so only where PyPI's build cannot run on its GPUs.
         type: str
       venv_controller_index:
         description: Pass the controller's pip and uv index settings on to the nodes.

@@ -50,6 +50,8 @@ class Vitals(TypedDict):
     fabric_state: str | None
     fabric_status: str | None
     nvlinks_up: int | None
+    xgmi_peers: int | None  # the other AMD GPUs that it has a link to
+    recovery_action: str | None  # what NVIDIA's driver asks for, such as "None", "Reset" or "Reboot"
 
 
 class Xid(TypedDict):
@@ -63,9 +65,22 @@ class Xid(TypedDict):
     line: str  # the latest
 
 
+class KernelEvent(TypedDict):
+    """The kernel log's entries of one kind for one device, other than Xids."""
+
+    kind: str  # a key of `kernel_events.PATTERNS`
+    slot: str | None
+    count: int
+    age: float | None  # of the latest, in seconds
+    line: str  # the latest
+    recovered: bool  # the driver has since logged a successful reset
+
+
 class GpuDetail(TypedDict):
+    """On AMD's GPUs only `vitals` has values."""
+
     vitals: list[Vitals]
-    errors: dict[str, str]  # why a query failed, by its name in `gpus.QUERIES`, or "xids"
+    errors: dict[str, str]  # why a query failed, by its name in `nvidia.QUERIES`, or "xids"
     xids: list[Xid]
     module_version: str | None
     open_module: bool
@@ -90,4 +105,7 @@ class Deep(TypedDict):
     software: Software | None  # only where there are RDMA devices
     sweeps: list[Sweep]
     gpus: GpuDetail | None  # None if no GPU was detected
+    kernel_events: list[KernelEvent]
+    kernel_log_error: str | None  # why the log cannot be read; it is tried only where there are GPUs or adapters
+    numa_balancing: bool | None
     jobs: dict[str, str]  # the live run or Slurm job that owns a GPU process, by process id

@@ -13,9 +13,11 @@ from .. import kernel, rdma
 from ..facts import Facts
 from .facts import Deep, Disk
 from .gpus import gpu_detail
+from .kernel_events import read_events
 from .ports import port_details
-from .software import rdma_software
+from .software import one_line, rdma_software
 from .sweep import sweeps
+from .xids import kernel_log
 
 
 def deepen(facts: Facts, began: float, params: dict[str, Any]) -> Deep:
@@ -23,6 +25,8 @@ def deepen(facts: Facts, began: float, params: dict[str, Any]) -> Deep:
     timeout, adapters = params["timeout"], facts["rdma"]["devices"]
     home = Home(params["home"] or "~", params["scratch"], params["node"] or facts["hostname"])
     ports = port_details(rdma.DEVICES, adapters)
+    readable, log = kernel_log(timeout) if facts["gpus"]["vendor"] or adapters else (True, "")
+    balancing = kernel.number(Path("/proc/sys/kernel/numa_balancing"))
     return {
         "boot_id": kernel.text(Path("/proc/sys/kernel/random/boot_id")),
         "kernel": os.uname().release,
@@ -30,7 +34,10 @@ def deepen(facts: Facts, began: float, params: dict[str, Any]) -> Deep:
         "ports": ports,
         "software": rdma_software(timeout) if adapters else None,
         "sweeps": sweeps(adapters, ports, timeout) if params["sweep"] else [],
-        "gpus": gpu_detail(facts["gpus"], timeout),
+        "gpus": gpu_detail(facts["gpus"], timeout, (readable, log)),
+        "kernel_events": read_events(log) if readable else [],
+        "kernel_log_error": None if readable else one_line(log),
+        "numa_balancing": None if balancing is None else balancing > 0,
         "jobs": _jobs(facts, home),
         "clock": [began, time.time()],
     }

@@ -1,123 +1,22 @@
-"""Query nvidia-smi and the kernel for GPU health: ECC, remapped rows, throttling, NVLink and driver versions."""
+"""Read the health of a node's GPUs, whichever vendor made them."""
 
 from __future__ import annotations
 
-import re
-from pathlib import Path
-
-from .. import kernel
-from ..facts import Gpu, Gpus
-from ..gpus import FORMAT, has_peer_memory, nvidia_devices
-from .facts import GpuDetail, Vitals
-from .software import library_version, start
+from ..facts import Gpus
+from . import amd, nvidia
+from .facts import GpuDetail
+from .software import one_line
 from .xids import kernel_log, read_xids
 
-# An unknown field fails the whole query, so newer fields are queried separately.
-QUERIES = {
-    "basics": (
-        "--query-gpu=uuid",
-        "pci.bus_id",
-        "ecc.mode.current",
-        "ecc.errors.corrected.volatile.total",
-        "ecc.errors.uncorrected.volatile.total",
-        "retired_pages.pending",
-        "pcie.link.width.current",
-        "temperature.gpu",
-    ),
-    "slowdown": ("--query-gpu=uuid", "clocks_event_reasons.active"),
-    "fabric": ("--query-gpu=uuid", "fabric.state", "fabric.status"),
-    "rows": ("--query-remapped-rows=gpu_uuid", "remapped_rows.pending", "remapped_rows.failure"),
-}
-RENAMED_IN = 535  # earlier drivers say clocks_throttle_reasons
-BOOLEANS: dict[str | None, bool] = {"Yes": True, "Enabled": True, "1": True, "No": False, "Disabled": False, "0": False}
-BRIDGE = "0x0680"  # the PCI class of an NVSwitch
-MODULE_VERSION = Path("/proc/driver/nvidia/version")
 
-
-def gpu_detail(gpus: Gpus, timeout: float) -> GpuDetail | None:
-    if not (gpus["devices"] or gpus["error"] or gpus["without_driver"]):
+def gpu_detail(gpus: Gpus, timeout: float, log: tuple[bool, str] | None = None) -> GpuDetail | None:
+    """`log` is the result of `kernel_log`, if the caller has it already. Returns None on a node without GPUs."""
+    if not gpus["vendor"]:
         return None
-    # Querying a hung driver again would only leave more stuck processes.
-    vitals, errors = ([], {}) if gpus["error"] or not gpus["devices"] else read_vitals(gpus["devices"], timeout)
-    readable, log = kernel_log(timeout)
-    if not readable:
-        errors["xids"] = _reason(log)
-    banner = (kernel.text(MODULE_VERSION) or "").partition("\n")[0]
-    version = re.search(r"\s(\d+(\.\d+)+)\s", banner)
-    switches = nvidia_devices(BRIDGE)
-    service = start("systemctl", "is-active", "nvidia-fabricmanager", timeout=timeout) if switches else None
-    return {
-        "vitals": vitals,
-        "errors": errors,
-        "xids": read_xids(log) if readable else [],
-        "module_version": version[1] if version else None,
-        "open_module": "Open Kernel Module" in banner,
-        "cuda_library_version": library_version("libcuda.so.1", timeout),
-        "peer_memory_module": has_peer_memory(),
-        "switches": switches,
-        "fabric_manager": _reason(service.result()[1]) if service else None,
-    }
-
-
-def read_vitals(devices: list[Gpu], timeout: float) -> tuple[list[Vitals], dict[str, str]]:
-    old = (kernel.whole_number(devices[0]["driver"].partition(".")[0]) or RENAMED_IN) < RENAMED_IN
-    wording = "_throttle_" if old else "_event_"
-    programs = {
-        name: start("nvidia-smi", ",".join(fields).replace("_event_", wording), FORMAT, timeout=timeout)
-        for name, fields in QUERIES.items()
-    }
-    nvlink = start("nvidia-smi", "nvlink", "--status", timeout=timeout)
-    rows: dict[str, dict[str, str | None]] = {gpu["uuid"]: {} for gpu in devices}
-    errors = {}
-    for name, program in programs.items():
-        output = program.result()[1]
-        lines = ([cell.strip() for cell in line.split(",")] for line in output.splitlines())
-        answers = {cells[0]: cells[1:] for cells in lines if cells[0] in rows and len(cells) == len(QUERIES[name])}
-        for uuid, cells in answers.items():
-            rows[uuid].update(zip(QUERIES[name][1:], map(_value, cells)))
-        if len(answers) < len(rows):
-            errors[name] = f"it answered for only {len(answers)} of {len(rows)} GPUs" if answers else _reason(output)
-    succeeded, output = nvlink.result()
-    links = read_nvlinks(output)
-    if not (succeeded or links):
-        errors["nvlink"] = _reason(output)
-    return [_vitals(gpu["index"], rows[gpu["uuid"]], links.get(gpu["index"])) for gpu in devices], errors
-
-
-def read_nvlinks(output: str) -> dict[int, int]:
-    """Count the active NVLinks by GPU index, leaving out GPUs that have no NVLink."""
-    parts = re.split(r"^GPU (\d+):.*", output, flags=re.MULTILINE)[1:]
-    return {
-        int(index): len(re.findall(r"Link \d+: [1-9]", body))
-        for index, body in zip(parts[::2], parts[1::2])
-        if re.search(r"Link \d+:|all links are inactive", body, re.IGNORECASE)
-    }
-
-
-def _vitals(index: int, row: dict[str, str | None], nvlinks: int | None) -> Vitals:
-    bus = re.search(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}(?=\.)", (row.get("pci.bus_id") or "").lower())
-    reasons = re.fullmatch("0x[0-9a-fA-F]+", row.get("clocks_event_reasons.active") or "")
-    return {
-        "index": index,
-        "slot": bus[0] if bus else None,
-        "ecc_enabled": BOOLEANS.get(row.get("ecc.mode.current")),
-        "ecc_corrected": kernel.whole_number(row.get("ecc.errors.corrected.volatile.total")),
-        "ecc_uncorrected": kernel.whole_number(row.get("ecc.errors.uncorrected.volatile.total")),
-        "retirement_pending": BOOLEANS.get(row.get("retired_pages.pending")),
-        "remap_pending": BOOLEANS.get(row.get("remapped_rows.pending")),
-        "remap_failed": BOOLEANS.get(row.get("remapped_rows.failure")),
-        "pcie_width": kernel.whole_number(row.get("pcie.link.width.current")),
-        "temperature": kernel.whole_number(row.get("temperature.gpu")),
-        "slowdown_reasons": int(reasons[0], 16) if reasons else None,
-        "fabric_state": row.get("fabric.state"),
-        "fabric_status": row.get("fabric.status"),
-        "nvlinks_up": nvlinks,
-    }
-
-
-def _value(cell: str) -> str | None:
-    return None if cell.strip("[]") in ("", "N/A", "Not Supported") else cell
-
-
-def _reason(output: str) -> str:
-    return " ".join(output.split())[:200] or "it printed nothing"
+    detail = amd.gpu_detail() if gpus["vendor"] == "amd" else nvidia.gpu_detail(gpus, timeout)
+    readable, text = log or kernel_log(timeout)
+    if readable:
+        detail["xids"] = read_xids(text)
+    else:
+        detail["errors"]["xids"] = one_line(text)
+    return detail

@@ -21,21 +21,39 @@ COUNTERS = (
     "hw_counters/local_ack_timeout_err",
     "hw_counters/rnr_nak_retry_err",
 )
+DRIVER_COUNTERS = {
+    "efa": (
+        "rx_drops",
+        "retrans_timeout_events",
+        "unresponsive_remote_events",
+        "impaired_remote_conn_events",
+        "rdma_read_wr_err",
+        "rdma_write_wr_err",
+    ),
+    "bnxt_en": ("unrecoverable_err", "res_tx_pci_err", "res_rx_pci_err", "res_mem_err", "max_retry_exceeded"),
+    "ionic": ("req_tx_retry_excd_err", "tx_rdma_ack_timeout"),
+}
 KEYS_READ = 8  # of 128, which a subnet manager fills from the start
 MAX_PCIE_WIDTH = 32
 
 
 def port_details(root: Path, adapters: list[Adapter]) -> dict[str, PortDetail]:
     return {
-        f"{port['device']}:{port['number']}": _detail(root / port["device"], port["number"])
+        f"{port['device']}:{port['number']}": _detail(root / port["device"], port["number"], _counter_files(adapter))
         for adapter in adapters
         for port in adapter["ports"]
     }
 
 
-def _detail(device: Path, number: int) -> PortDetail:
+def _counter_files(adapter: Adapter) -> list[str]:
+    if adapter["node_local"]:  # reading those of an NVSwitch's port fills the kernel log with errors
+        return []
+    return [*COUNTERS, *(f"hw_counters/{name}" for name in DRIVER_COUNTERS.get(adapter["driver"] or "", ()))]
+
+
+def _detail(device: Path, number: int, counter_files: list[str]) -> PortDetail:
     folder = device / "ports" / str(number)
-    counters = {name.partition("/")[2]: kernel.number(folder / name) for name in COUNTERS}
+    counters = {name.partition("/")[2]: kernel.number(folder / name) for name in counter_files}
     guid = (kernel.text(folder / "gids" / "0") or "").replace(":", "")[16:]
     width = kernel.number(device / "device" / "current_link_width")
     return {

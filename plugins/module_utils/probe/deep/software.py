@@ -45,3 +45,8 @@ def _stack(timeout: float) -> str | None:
     # rdma-core appends its own version to the library's: 1.14.44.0 is release 44.0.
     release = (library_version("libibverbs.so.1", timeout) or "").split(".")[2:]
     return f"rdma-core {'.'.join(release)}" if release else None
+
+
+def one_line(output: str) -> str:
+    """Shorten a program's output for a message."""
+    return " ".join(output.split())[:200] or "it printed nothing"

@@ -21,9 +21,9 @@ def sweeps(adapters: list[Adapter], details: dict[str, PortDetail], timeout: flo
     """Sweep each subnet once, since rails may be separate subnets. Return nothing where sweeps are not permitted."""
     results: list[Sweep] = []
     deadline = time.monotonic() + timeout
-    for port in (port for adapter in adapters for port in adapter["ports"]):
+    for port in (port for adapter in adapters if not adapter["node_local"] for port in adapter["ports"]):
         guid = details[f"{port['device']}:{port['number']}"]["guid"]
-        if not guid or port["link_layer"] == "Ethernet" or port["physical_state"] != "LinkUp":
+        if not guid or port["link_layer"] != "InfiniBand" or port["physical_state"] != "LinkUp":
             continue
         if (remaining := deadline - time.monotonic()) > 0 and not any(guid in sweep["adapters"] for sweep in results):
             where = ("--Ca", port["device"], "--Port", str(port["number"]))

@@ -29,16 +29,20 @@ def kernel_log(timeout: float) -> tuple[bool, str]:
     return succeeded, output
 
 
+def age_at(log: str, position: int) -> float | None:
+    """Return how many seconds ago the line at this position was logged."""
+    stamp = STAMP.match(log, log.rfind("\n", 0, position) + 1)
+    return max(time.monotonic() - float(stamp[1]), 0) if stamp else None
+
+
 def read_xids(log: str) -> list[Xid]:
     xids: dict[tuple[object, ...], Xid] = {}
-    now = time.monotonic()
 
     def record(match: re.Match[str], code: int, switch: bool = False) -> None:
         line, slot = " ".join(match[0].split())[:240], match["slot"].lower()
-        stamp = STAMP.match(log, log.rfind("\n", 0, match.start()) + 1)
         key = (slot, code, switch, "Fatal" in line)  # a harmless report must not hide a fatal one of the same code
         count = xids[key]["count"] + 1 if key in xids else 1
-        age = max(now - float(stamp[1]), 0) if stamp else None
+        age = age_at(log, match.start())
         xids[key] = {"code": code, "switch": switch, "slot": slot, "count": count, "age": age, "line": line}
 
     for match in REPORT.finditer(log):

@@ -1,6 +1,6 @@
 """The SSH backend: rank the hosts, choose their addresses and run the preflight checks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ....module_utils.common.errors import MusterError, not_none
@@ -12,11 +12,12 @@ from ...ansible_ext.front_end import command_name
 from ...runs.follow import follow
 from ...text.names import counted, listed
 from .. import validation
-from ..image_checks import facts_for_preflight
+from ..image_checks import facts_for_job
 from ..images import needs_refresh
 from ..job import Job
 from ..launchers import Launcher
 from ..model import NodeAssignment, Plan, PlannedLaunch, ProbedHost, new_run, policy_of
+from ..network import on_one_network, spread_rdma_off
 from ..other_runs import awaited_runs, will_free_nodes
 from .base import Backend
 
@@ -44,8 +45,9 @@ class SshBackend(Backend):
 
     @classmethod
     def plan(cls, name: str, hosts: dict[str, ProbedHost]) -> PlannedLaunch:
-        facts = {host: probed.facts["hardware"] for host, probed in hosts.items()}
-        nodes = place_nodes(facts, {host: probed.host_variables for host, probed in hosts.items()})
+        facts = {host: facts_for_job(probed) for host, probed in hosts.items()}
+        given = {host: probed.host_variables for host, probed in hosts.items()}
+        nodes = spread_rdma_off(place_nodes(facts, given, {host: probed.job.env for host, probed in hosts.items()}))
         head, job = nodes[0], hosts[nodes[0].name].job
         assignments = _assign(nodes, hosts, job.settings["launch_spares"])
         working = [assignment for assignment in assignments if not assignment.spare]
@@ -55,6 +57,10 @@ class SshBackend(Backend):
             raise MusterError(f"{what} needs the same number of workers on every node. Set launch_nproc_per_node.")
         awaited, will_be_free = awaited_runs(name, hosts), will_free_nodes(name, hosts)
         warnings = _check_nodes(job, nodes, assignments, will_be_free)
+        if assignments[0].gpu_count:
+            nodes, more_warnings = on_one_network(nodes)
+            assignments = [replace(each, node=node) for each, node in zip(assignments, nodes, strict=True)]
+            warnings += more_warnings
         for line, count in {each for probed in hosts.values() for each in probed.job.shell_lines(len(working))}:
             validation.check_command(line, count, under_slurm=False)
 
@@ -63,7 +69,7 @@ class SshBackend(Backend):
             raise MusterError(f"launch_port {port} is not free on {head.name}. Leave it out to get a free one.")
         policy = policy_of(job)
         if policy["require_rdma"] is None:
-            policy["require_rdma"] = len(working) > 1 and all(node.ib_devices for node in nodes[: len(working)])
+            policy["require_rdma"] = len(working) > 1 and all(node.expects_rdma for node in nodes[: len(working)])
         world_size = sum(assignment.workers for assignment in working)
         run = new_run(
             name,
@@ -95,7 +101,7 @@ class SshBackend(Backend):
         return f"rendezvous at {plan.head} ({self.address}, {self.fabric_kind})"
 
     def template_values(self, assignment: NodeAssignment) -> dict[str, Any]:
-        return {"node": assignment.node, "image_env": assignment.probed.facts["image"]["env"]}
+        return {"node": assignment.node, "library_folders": facts_for_job(assignment.probed)["site"]["library_folders"]}
 
     def spec(self, assignment: NodeAssignment) -> BackendSpec:
         node, live = not_none(assignment.node), assignment.probed.facts["live_runs"]
@@ -129,8 +135,9 @@ def _check_nodes(
     warnings = _check_duplicate_machines(assignments)
     if job.settings["launch_preflight"]:
         warnings += _preflight(nodes, assignments, will_be_free or job.settings["launch_allow_busy_gpus"])
-    hosts = [assignment.probed for assignment in assignments if "NCCL_TOPO_FILE" not in assignment.probed.job.env]
-    return warnings + sorted(filter(None, {probed.facts["image"]["warning"] for probed in hosts}))
+    sites = {facts_for_job(each.probed)["site"]["warning"] for each in assignments if each.gpu_count}
+    is_answered = "NCCL_TOPO_FILE" in job.env
+    return warnings + sorted(text for text in sites if text and not (is_answered and "NCCL_TOPO_FILE" in text))
 
 
 def _assign(nodes: list[NodePlacement], hosts: dict[str, ProbedHost], spares: int) -> list[NodeAssignment]:
@@ -198,7 +205,7 @@ def _check_mpi(assignments: list[NodeAssignment], head: NodePlacement, launcher:
 
 def _preflight(nodes: list[NodePlacement], assignments: list[NodeAssignment], allow_busy_gpus: bool) -> list[str]:
     findings = preflight(
-        {assignment.host: facts_for_preflight(assignment.probed) for assignment in assignments},
+        {assignment.host: facts_for_job(assignment.probed) for assignment in assignments},
         nodes,
         {assignment.host: assignment.gpus for assignment in assignments},
         allow_busy_gpus,
