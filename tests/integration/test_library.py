@@ -121,9 +121,9 @@ def test_all_workers_wait_for_all_nodes_and_share_a_failure(lab, tmp_path, torch
 
 
 @pytest.mark.parametrize(("hidden", "raises"), [({}, True), ({"CUDA_VISIBLE_DEVICES": ""}, False)])
-def test_a_run_with_gpus_that_torch_cannot_use_does_not_train_on_cpus(torch_python, hidden, raises):
-    command = [torch_python, "-c", "import muster; muster.init()"]
+def test_a_run_with_gpus_that_torch_cannot_use_does_not_train_on_cpus(torch_env, hidden, raises):
+    command = [torch_env / "bin/python", "-c", "import muster; muster.init()"]
     result = subprocess.run(command, env=ENV | {"MUSTER_ON_GPUS": "1"} | hidden, capture_output=True, text=True)
     assert (result.returncode != 0, "was given GPUs that torch" in result.stderr) == (raises, raises)
     if raises:
-        assert diagnose(result.stderr.splitlines())["cause"] == "wrong_build"
+        assert diagnose(result.stderr.splitlines())["id"] == "wrong_build"
