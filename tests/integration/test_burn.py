@@ -9,7 +9,7 @@ from support import eventually, hardware
 from support.benchmarks import assert_nothing_is_left, benchmark
 from support.burn import faulty_torch, plant
 
-UTC = r" at 20\d\d-\d\d-\d\d \d\d:\d\d:\d\d UTC$"
+UTC = r"; seen at 20\d\d-\d\d-\d\d \d\d:\d\d:\d\d UTC$"
 
 
 @pytest.fixture
