@@ -4,12 +4,15 @@ import os
 import re
 import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.filter.nccl_tests import nccl_tests
 from ansible_collections.muster.cluster.plugins.module_utils.common.home import READY
 from support import eventually, hardware, require
 from support.benchmarks import STANDINS, assert_nothing_is_left, benchmark, give_rails
+from support.catalogue import CATALOGUE
+from support.node_files import NodeFiles
 from support.stage import PLAIN
 
 PERFTEST = {"benchmark_tests": ["perftest"]}
@@ -84,6 +87,21 @@ def test_data_direct_is_used_where_the_adapter_and_perftest_have_it(make_lab):
     assert run.findings("fail", "warn", "unknown") == []
     assert (direct(run, "node-0"), direct(run, "node-1")) == ({"mlx5_1"}, set())
     assert direct(benchmark(lab, benchmark_env={"NCCL_IB_DATA_DIRECT": 0}, **PERFTEST), "node-0") == set()
+
+
+@pytest.mark.slow
+def test_on_amd_each_rail_is_tested_in_the_memory_of_its_own_gpu(make_lab, tmp_path):
+    lab = make_lab(hosts=2)
+    kind = CATALOGUE["mi300x-broadcom"]
+    for number, host in enumerate(lab.hosts):
+        give_rails(host, hardware.rails(1), options=["--use_cuda=", "--use_rocm=", "--use_rocm_dmabuf"])
+        NodeFiles(replace(kind, nics=kind.nics[5:7]), tmp_path / host.name, number).mount_on(host)
+
+    run = benchmark(lab, benchmark_tests=["perftest", "nccl_tests"])
+
+    assert run.findings("fail", "warn", "unknown") == []
+    used = re.findall(r"-d (\w+) .* --use_rocm=(\d) --use_rocm_dmabuf", run.log("node-0"))
+    assert set(used) == {("bnxt_re5", "5"), ("bnxt_re6", "6")}
 
 
 def test_a_server_that_hangs_is_ended_and_no_link_is_blamed(make_lab):

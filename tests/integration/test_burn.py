@@ -3,11 +3,14 @@
 import os
 import re
 import signal
+from dataclasses import replace
 
 import pytest
 from support import eventually, hardware
-from support.benchmarks import assert_nothing_is_left, benchmark
+from support.benchmarks import Benchmark, assert_nothing_is_left, benchmark
 from support.burn import faulty_torch, plant
+from support.catalogue import CATALOGUE
+from support.node_files import NodeFiles, write
 
 UTC = r"; seen at 20\d\d-\d\d-\d\d \d\d:\d\d:\d\d UTC$"
 
@@ -97,6 +100,30 @@ def test_gpus_that_hang_or_crash_are_named_with_their_serials_and_the_others_fin
     assert [bool(record["peer_copy_rate"]) for record in records] == [False, True, False, True]
     assert (records[1]["power_w"], records[1]["throttle_reasons"]) == (612.4, ["power cap"])
     assert_nothing_is_left(lab)
+
+
+@pytest.mark.slow
+def test_the_errors_that_an_amd_gpu_has_under_load_are_named_with_its_serial(make_lab, burn, tmp_path):
+    lab = make_lab(hosts=1)
+    files = NodeFiles(replace(CATALOGUE["mi300x-broadcom"], gpus=2, nics=()), tmp_path)
+    for index, folder in enumerate(files.gpu_folders):
+        write(folder, {"serial_number": f"69235100{index}", "ras/umc_err_count": "ue: 0\nce: 40"})
+    files.log("[2.0] amdgpu 0000:13:00.0: amdgpu: GPU reset begin!")  # before the burn-in
+    files.mount_on(lab.hosts[0])
+    faults = with_faults(lab, {"slots": ["0000:23:00", "0000:13:00"], "cuda:0": "flip 20"})
+    play = lab.start_playbook("benchmark", burn | faults | {"benchmark_thresholds": {"peers": 0}})
+    eventually(lambda: workers(lab.hosts[0]), "the workers")
+
+    write(files.gpu_folders[1], {"ras/umc_err_count": "ue: 1\nce: 40"})
+    files.log("[9.0] amdgpu 0000:23:00.0: amdgpu: 1 uncorrectable hardware errors detected in umc block")
+
+    run = Benchmark(play.wait(timeout=300), play.log.read_text(), lab.dir / "runs/benchmark")
+    details = [detail for _, _, detail in run.findings("fail", "warn")]
+    assert all(detail.startswith("GPU 1 (serial 692351001, PCI 0000:23:00.0, ") for detail in details), details
+    for detail, words in zip(details, ("different bits", "1 uncorrected ECC error", "in umc block"), strict=True):
+        assert words in detail
+    healthy = run.report["measurements"]["burn"][1]
+    assert (healthy["serial"], healthy["power_w"], healthy["throttle_reasons"]) == ("692351000", 139, None)
 
 
 @pytest.mark.parametrize(

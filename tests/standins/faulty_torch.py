@@ -1,6 +1,7 @@
 """A sitecustomize that plants faults in real torch, and makes its CPU stand in for GPUs.
 
-~/faults.json maps a device, such as "cpu" or "cuda:1", to a fault of the worker that loads it.
+~/faults.json maps a device, such as "cpu" or "cuda:1", to a fault of the worker that loads it. On AMD its
+key "slots" lists the devices' PCI addresses.
 """
 
 import itertools
@@ -13,8 +14,8 @@ import time
 import torch
 
 with open(os.path.expanduser("~/faults.json")) as file:
-    device = sys.orig_argv[-2]
-    fault = json.load(file).get(device) if "load" in sys.orig_argv else None
+    faults, device = json.load(file), sys.orig_argv[-2]
+fault = faults.get(device) if "load" in sys.orig_argv else None
 real_matmul, real_xor, real_device, real_dumps = torch.matmul, torch.bitwise_xor, torch.device, json.dumps
 products, writes = itertools.count(1), itertools.count(1)
 
@@ -45,7 +46,8 @@ def bitwise_xor(*arguments, out):
 def dumps(value):
     """Give the worker the identity that torch reads from a GPU."""
     if value.get("event") == "device" and device != "cpu":
-        value |= {"uuid": device.partition(":")[2], "units": 1, "renumbered": False}
+        index, slots = device.partition(":")[2], faults.get("slots")
+        value |= {"units": 1, "renumbered": bool(slots)} | ({"slot": slots[int(index)]} if slots else {"uuid": index})
     return real_dumps(value)
 
 

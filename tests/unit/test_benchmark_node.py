@@ -37,13 +37,12 @@ def test_an_adapter_gets_the_gpu_on_its_own_pci_switch(tmp_path, monkeypatch):
     for link, target in places.items():
         (tmp_path / link).parent.mkdir(exist_ok=True)
         (tmp_path / link).symlink_to(tmp_path / "tree" / target)
-    write(tmp_path, {"nvidia-smi": "#!/bin/sh\necho 00000000:1A:00.0; echo 00000000:9B:00.0\n"})
-    monkeypatch.setenv("PATH", str(tmp_path))
+    gpus = ["0000:1a:00.0", "0000:9b:00.0"]
     monkeypatch.setattr(topology, "DEVICES", tmp_path)
     monkeypatch.setattr(topology.pci, "DEVICES", tmp_path)
-    assert [topology.nearest_gpu("mlx5_0", rail) for rail in (0, 1)] == [1, 1]
-    assert [topology.nearest_gpu("mlx5_1", rail) for rail in (0, 1)] == [0, 1]
-    assert topology.nearest_gpu("mlx5_0", 0, data_direct=tmp_path / "tree/a/direct") == 0
+    assert [topology.nearest_gpu("mlx5_0", rail, gpus) for rail in (0, 1)] == [1, 1]
+    assert [topology.nearest_gpu("mlx5_1", rail, gpus) for rail in (0, 1)] == [0, 1]
+    assert topology.nearest_gpu("mlx5_0", 0, gpus, data_direct=tmp_path / "tree/a/direct") == 0
 
 
 def test_hpcx_is_found_off_the_path_and_gets_its_libraries(tmp_path, monkeypatch):

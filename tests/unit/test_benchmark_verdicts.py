@@ -235,7 +235,9 @@ def amd_cluster(faults=None, **usual):
 
 
 def test_amd_nodes_have_a_figure_of_their_own_and_a_torch_without_their_kernels_accuses_no_link():
-    assert amd_cluster(torch=300).run("torch") == []
+    healthy = amd_cluster(torch=300)
+    assert healthy.run("torch", "nccl_tests") == []
+    assert {test["kind"] for tests in healthy.rounds for test in tests} == {"torch"}  # nccl-tests needs CUDA
     assert ("node-0", "torch_node", "fail") in amd_cluster(torch=250).run("torch")
     unsuited = amd_cluster({("node-1", "torch"): "RuntimeError: HIP error: invalid device function"}, torch=300)
     assert {(node, verdict) for node, _, verdict in unsuited.run("torch")} == {("node-1", "unknown")}

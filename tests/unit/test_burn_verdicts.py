@@ -98,7 +98,7 @@ class Burn:
             programs += [program("peers", [*copies, ("done", {})])] * bool(copies)
         if self.gpus:
             sensors = {"gpus": list(itertools.starmap(readings, enumerate(gpus))), "xids": [], "unreadable": {}}
-            sensors |= {"driver_error": None, "ended": TIME, **own.get("sensors", {})}
+            sensors |= {"driver_error": None, "ended": TIME, "kernel_events": [], **own.get("sensors", {})}
             programs.append(program("sensors", [], json.dumps(sensors)))
         return {"test_id": test["id"], "node_error": own.get("error"), "connection_error": None, "programs": programs}
 
@@ -231,6 +231,12 @@ def test_a_gpu_that_reports_no_throttle_reasons_does_not_pass_that_check():
     burn = Burn(nodes=1, gpus=1, model=MI300X | {"bits": None})
     assert "burn_throttling" not in [finding.check for finding in burn.findings["node-0"]]
     assert burn.measurements["burn"][0]["throttle_reasons"] is None
+
+
+def test_a_gpu_with_ecc_whose_counts_cannot_be_read_does_not_pass():
+    unread = {(0, 0): {"after": {"ecc_uncorrected": None}}}
+    assert Burn(unread, model=MI300X).problems == [("node-0", "burn_errors", "unknown")]
+    assert Burn(unread, model=L40S | {"name": "NVIDIA GeForce RTX 4090"}).problems == []
 
 
 def test_a_cpu_that_others_slow_down_is_not_accused_while_any_product_is_fast():

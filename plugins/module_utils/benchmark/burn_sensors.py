@@ -5,14 +5,16 @@ from __future__ import annotations
 import statistics
 import time
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import TypedDict
 
 from ..metrics.hardware import THROTTLE_REASONS, TIMEOUT, GpuSample, GpuSampler
-from ..probe import gpus, kernel, nvidia
-from ..probe.deep.facts import GpuDetail, Vitals, Xid
+from ..probe import gpus, kernel, nvidia, pci
+from ..probe.deep.facts import GpuDetail, KernelEvent, Vitals, Xid
 from ..probe.deep.gpus import gpu_detail
+from ..probe.deep.kernel_events import read_events
 from ..probe.deep.software import start
+from ..probe.deep.xids import kernel_log
+from ..probe.facts import Gpu
 
 POWER_CAP = 0x04  # every healthy GPU reaches it under this load
 REASONS = {**THROTTLE_REASONS, POWER_CAP: "power cap"}
@@ -46,6 +48,7 @@ class GpuReadings(TypedDict):
 class SensorReport(TypedDict):
     gpus: list[GpuReadings]
     xids: list[Xid]  # those that were logged during the burn-in
+    kernel_events: list[KernelEvent]  # the same for other faults, such as all of AMD's
     unreadable: dict[str, str]  # why, by the name of the deep probe's query
     driver_error: str | None  # of a driver that worked before the burn-in
     ended: float
@@ -55,10 +58,10 @@ class BurnSensors:
     """Its methods, and making one, block while nvidia-smi runs."""
 
     def __init__(self) -> None:
-        listing = gpus.gpus(TIMEOUT)
+        listing, log = gpus.gpus(TIMEOUT), kernel_log(TIMEOUT)
         self._devices = listing["devices"]
-        self._before = gpu_detail(listing, TIMEOUT)
-        self._serials = _nvidia_serials()
+        self._before, self._events = gpu_detail(listing, TIMEOUT, log), read_events(log[1])
+        self._serials = _amd_serials(self._devices) if listing["vendor"] == "amd" else _nvidia_serials()
         self._sampler = GpuSampler(len(self._devices))
         self._samples: dict[int, list[tuple[float, GpuSample]]] = defaultdict(list)
 
@@ -67,21 +70,20 @@ class BurnSensors:
             self._samples[index].append((time.time(), sample))
 
     def finish(self) -> SensorReport:
-        listing = gpus.gpus(TIMEOUT)
-        detail = gpu_detail(listing, TIMEOUT)
+        listing, log = gpus.gpus(TIMEOUT), kernel_log(TIMEOUT)
+        detail = gpu_detail(listing, TIMEOUT, log)
         before, after = _by_index(self._before), _by_index(detail)
         # The indices shift when a GPU is lost.
         index_now = {gpu["uuid"]: gpu["index"] for gpu in listing["devices"]}
         readings: list[GpuReadings] = []
         for gpu in self._devices:
             index, uuid = gpu["index"], gpu["uuid"]
-            slot = before[index]["slot"] if index in before else None
             readings.append(
                 {
                     "index": index,
                     "uuid": uuid,
-                    "slot": slot,
-                    "serial": self._serials.get(uuid) or _amd_serial(slot),
+                    "slot": before[index]["slot"] if index in before else None,
+                    "serial": self._serials.get(uuid),
                     "before": before.get(index),
                     "after": after.get(index_now.get(uuid, -1)),
                     "load": _summarise(self._samples[index], before.get(index)),
@@ -92,6 +94,7 @@ class BurnSensors:
         return {
             "gpus": readings,
             "xids": new_xids(self._before["xids"], detail["xids"]) if can_compare and self._before and detail else [],
+            "kernel_events": new_events(self._events, read_events(log[1])) if can_compare else [],
             "unreadable": unreadable,
             "driver_error": listing["error"],
             "ended": time.time(),
@@ -108,6 +111,11 @@ def new_xids(before: list[Xid], after: list[Xid]) -> list[Xid]:
     return [xid for xid in after if counts[xid["slot"], xid["code"], xid["switch"]] > 0 or xid["line"] not in old_lines]
 
 
+def new_events(before: list[KernelEvent], after: list[KernelEvent]) -> list[KernelEvent]:
+    old = {(event["kind"], event["slot"], event["line"]): event["count"] for event in before}
+    return [event for event in after if event["count"] > old.get((event["kind"], event["slot"], event["line"]), 0)]
+
+
 def _by_index(detail: GpuDetail | None) -> dict[int, Vitals]:
     return {vitals["index"]: vitals for vitals in detail["vitals"]} if detail else {}
 
@@ -119,8 +127,9 @@ def _nvidia_serials() -> dict[str, str]:
     return {uuid: serial.strip() for uuid, __, serial in rows if serial.strip().isalnum()}
 
 
-def _amd_serial(slot: str | None) -> str | None:
-    return kernel.text(Path(f"/sys/bus/pci/devices/{slot}.0/serial_number")) or None
+def _amd_serials(devices: list[Gpu]) -> dict[str, str]:
+    serials = {gpu["uuid"]: kernel.text(pci.DEVICES / str(gpu["pci"]) / "serial_number") for gpu in devices}
+    return {uuid: serial for uuid, serial in serials.items() if serial}
 
 
 def _summarise(samples: list[tuple[float, GpuSample]], vitals: Vitals | None) -> LoadReadings | None:

@@ -52,6 +52,8 @@ class NodeConfig(TypedDict):
     backend: str
     build: NcclTestsBuild | None
     gpus: int
+    gpu_vendor: str | None
+    gpu_addresses: list[str | None]  # on the PCI bus, by index
     env: dict[str, str]
     library_folders: list[str]  # of NCCL's plugins
     bw_args: list[str]

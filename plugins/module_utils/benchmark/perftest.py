@@ -24,14 +24,14 @@ TCP_LISTEN = "0A"  # the state in /proc/net/tcp
 
 class PerftestFeatures(TypedDict):
     ipv6: bool
-    cuda: bool
+    gpu_memory: bool
     gids: dict[str, int]
 
 
 async def run_perftest(runner: TestRunner) -> None:
     pair = _PerftestPair(runner)
     await pair.negotiate()
-    gbps = await pair.measure_both_directions(GPU_MODE) if pair.use_cuda else None
+    gbps = await pair.measure_both_directions(GPU_MODE) if pair.use_gpu_memory else None
     # A test in host memory tells a bad link from a slow or missing path between the GPU and the adapter.
     if gbps is None or gbps < runner.test["enough_gbps"]:
         gbps = await pair.measure_both_directions(HOST_MODE)
@@ -45,18 +45,19 @@ class _PerftestPair:
         self._device, __, self._port = runner.test["ports"][runner.group.index].partition(":")
         self._help = Program([BANDWIDTH, "--help"], 60).result()[1]  # Debian 12's build then exits with 1
         self._common_args = ["-d", self._device, "-i", self._port, "-F"]
+        self._gpu_option = "--use_rocm" if runner.config["gpu_vendor"] == "amd" else "--use_cuda"
         self._use_relay = False
-        self.use_cuda = False
+        self.use_gpu_memory = False
 
     async def negotiate(self) -> None:
         """Choose the options that both ends support."""
         local: PerftestFeatures = {
             "ipv6": "--ipv6-addr" in self._help,
-            "cuda": "--use_cuda=" in self._help and self._runner.config["gpus"] > 0,
+            "gpu_memory": f"{self._gpu_option}=" in self._help and self._runner.config["gpus"] > 0,
             "gids": topology.roce_gids(self._device, self._port),
         }
         ends: list[PerftestFeatures] = await self._group.all_gather(local)
-        self.use_cuda = all(end["cuda"] for end in ends)
+        self.use_gpu_memory = all(end["gpu_memory"] for end in ends)
         if kinds := [kind for kind in topology.GID_KINDS if all(kind in end["gids"] for end in ends)]:
             self._common_args += ["-x", str(local["gids"][kinds[0]])]
         if ":" in self._group.leader["address"]:
@@ -112,12 +113,14 @@ class _PerftestPair:
 
     def _gpu_arguments(self) -> list[str]:
         """Take the path to GPU memory that NCCL would. perftest accepts these options only in this order."""
-        is_off = {**os.environ, **self._runner.env}.get("NCCL_IB_DATA_DIRECT") == "0"
+        option, config = self._gpu_option, self._runner.config
+        is_off = option != "--use_cuda" or {**os.environ, **self._runner.env}.get("NCCL_IB_DATA_DIRECT") == "0"
         direct = data_direct_device(self._device) if "--use_data_direct" in self._help and not is_off else None
-        argv = [f"--use_cuda={topology.nearest_gpu(self._device, self._runner.test['rail'] or 0, direct)}"]
+        gpu = topology.nearest_gpu(self._device, self._runner.test["rail"] or 0, config["gpu_addresses"], direct)
         if direct:
-            return [*argv, "--use_cuda_dmabuf", "--use_data_direct"]
-        return [*argv, "--use_cuda_dmabuf"] if "--use_cuda_dmabuf" in self._help and not has_peer_memory() else argv
+            return [f"{option}={gpu}", f"{option}_dmabuf", "--use_data_direct"]
+        use_dmabuf = f"{option}_dmabuf" in self._help and not has_peer_memory()
+        return [f"{option}={gpu}", *([f"{option}_dmabuf"] if use_dmabuf else [])]
 
 
 def _is_listening(port: int) -> bool:

@@ -7,7 +7,6 @@ import os
 from pathlib import Path
 
 from ..probe import kernel, pci
-from ..probe.programs import Program
 from ..probe.rdma import DEVICES
 
 GID_KINDS = ("ipv4", "ipv6", "link-local")  # in order of preference
@@ -37,12 +36,10 @@ def local_cpus(device: str) -> set[int]:
     return {cpu for cpu in os.sched_getaffinity(0) if mask >> cpu & 1}
 
 
-def nearest_gpu(device: str, rail: int, data_direct: Path | None = None) -> int:
+def nearest_gpu(device: str, rail: int, gpu_addresses: list[str | None], data_direct: Path | None = None) -> int:
     """The GPU that shares most of its PCI path with the adapter. Ties, as in a VM, are spread over the rails."""
-    __, listing = Program(["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader"], 30).result()
     adapter = (data_direct or DEVICES / device / "device").resolve()
-    # nvidia-smi pads the PCI domain to eight digits, and sysfs to four.
-    paths = [(pci.DEVICES / slot.lower()[-12:]).resolve() for slot in listing.split() if slot.count(":") == 2]
+    paths = [(pci.DEVICES / (address or "")).resolve() for address in gpu_addresses]
     shared = [len(Path(os.path.commonpath([adapter, path])).parts) for path in paths]
     nearest = [index for index, depth in enumerate(shared) if depth == max(shared)]
     return nearest[rail % len(nearest)] if nearest else 0

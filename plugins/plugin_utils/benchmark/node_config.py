@@ -19,6 +19,8 @@ def node_config(node: BenchmarkNode, options: BenchmarkOptions, node_count: int)
         "backend": "nccl" if node.gpu_count else "gloo",
         "build": node.build,
         "gpus": node.gpu_count,
+        "gpu_vendor": node.facts["probe"]["gpus"]["vendor"],
+        "gpu_addresses": [gpu["pci"] for gpu in node.facts["probe"]["gpus"]["devices"]],
         "env": env | options.env,
         "library_folders": node.facts["probe"]["site"]["library_folders"],
         "bw_args": options.bw_args,

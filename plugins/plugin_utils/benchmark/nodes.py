@@ -44,6 +44,10 @@ class BenchmarkNode:
         return devices[0]["name"] if devices and self.gpu_count else ""
 
     @property
+    def has_cuda(self) -> bool:
+        return self.gpu_count > 0 and self.facts["probe"]["gpus"]["vendor"] != "amd"
+
+    @property
     def has_efa(self) -> bool:
         return self.placement.fabric.kind == EFA
 

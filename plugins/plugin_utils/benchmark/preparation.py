@@ -45,7 +45,7 @@ def set_up_node(action: NodeAction, state: BenchmarkState) -> bool:
         return False
     node, settings = state.nodes[action.host], action.settings(*ROLES)
     home, changed = action.home_args(settings), False
-    needs_nccl_tests = "nccl_tests" in settings["benchmark_tests"] and node.gpu_count > 0
+    needs_nccl_tests = "nccl_tests" in settings["benchmark_tests"] and node.has_cuda
     needs_environment = needs_nccl_tests or {"torch", "burn"} & {*settings["benchmark_tests"]}  # NCCL comes with torch
     if not node.facts["has_perftest"]:
         node.unavailable["perftest"] = "ib_write_bw or ib_write_lat is not installed"

@@ -139,12 +139,11 @@ class BenchmarkScheduler:
 
     def _applies(self, check: str, node: BenchmarkNode) -> bool:
         kind = ALL_REDUCE_CHECKS[check]
-        if kind not in self.options.tests:
+        if kind not in self.options.tests or (kind == "nccl_tests" and not node.has_cuda):
             return False
         if scope(check) == "node":
             return node.gpu_count >= 2
-        has_peers = len({*self.nodes, *self.lost}) > 1
-        return has_peers and (kind == "torch" or node.gpu_count > 0)
+        return len({*self.nodes, *self.lost}) > 1
 
     def _reachable(self) -> list[BenchmarkNode]:
         return [node for node in self.nodes.values() if node.name not in self.lost]

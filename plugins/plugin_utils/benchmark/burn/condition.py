@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from ....module_utils.benchmark.burn_sensors import POWER_CAP, SensorReport
 from ....module_utils.common.units import figure
 from ....module_utils.preflight.model import Verdict
-from ....module_utils.probe.deep.facts import Vitals, Xid
+from ....module_utils.probe.deep.facts import KernelEvent, Vitals, Xid
 from ...checks import xids
+from ...checks.kernel_log import GPU_FAULTS
 from ...text.names import counted
 from .devices import BurnedDevice, BurnedNode
 from .model import REPLACE, Observation
 
-REPORT = "No data was harmed. Send the provider report.html."
+REPORT = "The GPU is still usable. Send the provider report.html."
 COOLING = "Send the provider report.html, and have the node's cooling and power checked."
 HARDWARE_PROTECTION = 0x40 | 0x80  # NVML's bits for the hardware's thermal slowdown and the power brake
 CLEAN_UP_XID = 45  # logged when a worker is killed
@@ -32,7 +33,7 @@ def errors(node: BurnedNode) -> Iterator[Observation]:
             evidence = f'is on a node whose NVSwitch logged "{xid["line"]}"'
             yield Observation(suspect, verdict, evidence, _advice(verdict), _time_of(xid, sensors))
     for device in node.devices:
-        found = [*_memory_errors(device, sensors), *_xids(device, sensors)]
+        found = [*_memory_errors(device, sensors), *_xids(device, sensors), *_kernel_events(device, sensors)]
         yield from found or [_no_errors(device, sensors)]
 
 
@@ -74,6 +75,13 @@ def _xids(device: BurnedDevice, sensors: SensorReport) -> Iterator[Observation]:
             yield Observation(device, verdict, f'logged "{xid["line"]}"', advice, _time_of(xid, sensors))
 
 
+def _kernel_events(device: BurnedDevice, sensors: SensorReport) -> Iterator[Observation]:
+    for event in sensors["kernel_events"]:
+        if (fault := GPU_FAULTS.get(event["kind"])) and f"{event['slot']}.0" == device.pci:
+            evidence = f'{fault.what}: "{event["line"]}"'
+            yield Observation(device, fault.verdict, evidence, _advice(fault.verdict), _time_of(event, sensors))
+
+
 def _no_errors(device: BurnedDevice, sensors: SensorReport) -> Observation:
     before, after = _vitals(device)
     if reason := sensors["unreadable"].get("xids"):
@@ -81,10 +89,12 @@ def _no_errors(device: BurnedDevice, sensors: SensorReport) -> Observation:
         return Observation(
             device, Verdict.UNKNOWN, f"may have errors in the kernel log, which is closed: {reason}", advice
         )
-    if not (before and after) or "basics" in sensors["unreadable"]:
+    has_counts = growth(device, "ecc_uncorrected") is not None
+    # Every model with a data sheet here has ECC. Desktop cards have none.
+    if not (before and after) or "basics" in sensors["unreadable"] or (device.sheet and not has_counts):
         advice = "Compare with the output of `nvidia-smi -q` or `amd-smi metric` on the node."
         return Observation(device, Verdict.UNKNOWN, "has error counts that could not be read", advice)
-    ecc = "has no ECC counts" if growth(device, "ecc_uncorrected") is None else "had no new ECC error"
+    ecc = "had no new ECC error" if has_counts else "has no ECC"
     return Observation(device, Verdict.PASS, f"{ecc}, and logged no error")
 
 
@@ -107,5 +117,5 @@ def _advice(verdict: Verdict) -> str:
     return REPLACE if verdict == Verdict.FAIL else REPORT
 
 
-def _time_of(xid: Xid, sensors: SensorReport) -> float:
-    return sensors["ended"] - (xid["age"] or 0)
+def _time_of(entry: Xid | KernelEvent, sensors: SensorReport) -> float:
+    return sensors["ended"] - (entry["age"] or 0)
