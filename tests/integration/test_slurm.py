@@ -18,6 +18,7 @@ for word; do
   shift
   [[ $word == --container-* ]] && echo "pyxis got $word" || set -- "$@" "$word"
 done
+[[ $* == *slurm_task* ]] && /usr/bin/srun test -d ~/local/scratch && echo pyxis found the scratch folder on each node
 exec /usr/bin/srun "$@"
 """
 
@@ -57,7 +58,7 @@ def test_each_form_makes_one_world(cluster, launcher):
     assert all(f"rank {rank} of 4 sees GPUs [0,1]" in stage.log(f"gpu0{1 + rank // 2}") for rank in range(4))
     assert "rank 0 of 4" in result.stdout and "WARNING" not in result.stdout
     job = job_of(cluster, stage.record)
-    assert all(word in job for word in ("JobState=COMPLETED", "TimeLimit=00:25:00", "CPUs/Task=16", "gres:gpu:2"))
+    assert all(word in job for word in ("JobState=COMPLETED", "TimeLimit=00:25:00", "CPUs/Task=32", "gres:gpu:2"))
     assert (stage.output / "job.sbatch").read_text().splitlines()[-1].startswith("srun --kill-on-bad-exit=1 ")
 
 
@@ -66,6 +67,44 @@ def test_the_partition_the_account_and_the_cpu_count_reach_slurm(cluster):
     result = stage.train(launch_script=JOBS / "greet.py", launch_args=[])
     assert result.returncode == 0, result.stdout
     assert {"Partition=short", "Account=vision", "CPUs/Task=3"} <= set(job_of(cluster, stage.record).split())
+
+
+def test_slurm_and_the_site_s_variables_come_from_the_login_profile(cluster):
+    login = cluster.hosts[0]
+    site = login.home / "site/bin"
+    site.mkdir(parents=True)
+    commands = ("sinfo", "scontrol", "squeue", "sbatch", "scancel", "srun")
+    for name in commands:
+        (site / name).symlink_to(f"/usr/bin/{name}")
+    profile = login.home / ".bash_profile"
+    profile.write_text(
+        f"printf 'Welcome | to the cluster'; echo $$ >>~/logins; PATH={site}:$PATH\n"
+        "export NCCL_ALGO=Ring FI_PROVIDER=efa LD_LIBRARY_PATH=/opt/efa/lib SBATCH_PARTITION=short\n"
+    )
+    stage = Stage(cluster, launch_detach=True)
+    missing = [login.install(name, "#!/bin/sh\nexit 127\n") for name in commands]
+    try:
+        result = stage.train()
+        assert result.returncode == 0, result.stdout
+        wanted = {"NCCL_ALGO": "Ring", "FI_PROVIDER": "efa", "LD_LIBRARY_PATH": "/opt/efa/lib"}
+        for start in stage.started(4, attempt=1):
+            assert start["env"].items() >= (wanted | {"SLURM_JOB_PARTITION": "gpu"}).items()
+        assert "gpu02" in stage.play("exec", exec_command="hostname").stdout
+        assert stage.play("stop").returncode == 0
+    finally:
+        for path in (*missing, profile):
+            path.unlink()
+    assert "JobState=CANCELLED" in job_of(cluster, stage.record)
+    # Each playbook's inventory, the facts and sbatch, but none of the many squeue calls.
+    assert len((login.home / "logins").read_text().split()) == 5
+
+
+@pytest.mark.slow
+def test_an_exclusive_job_s_step_gets_the_whole_node(cluster):
+    stage = Stage(cluster, launch_slurm_gpus=1, launch_slurm_options=["--exclusive"]).start(2)
+    assert "CPUs=64 " in ask(cluster, "scontrol", "-o", "show", "step")
+    stage.tell([0, 1], "sys.exit(0)")
+    assert "MinMemoryNode=7200M" in job_of(cluster, stage.finish())
 
 
 def test_a_crashed_rank_ends_the_job_and_is_named_with_its_true_exit_code(cluster):
@@ -143,6 +182,9 @@ def test_slurm_s_refusal_is_passed_on(cluster):
 def test_the_container_form_as_far_as_it_runs_without_pyxis(cluster):
     stage = Stage(cluster, launch_slurm_image="~/pt.sqsh", launch_venv=None, launch_slurm_gpus=1)
     stage.variables |= {"launch_mounts": ["/data:/d:ro"], "launch_slurm_options": ["--container-mounts=/fsx:/fsx"]}
+    stage.variables["muster_scratch"] = "~/local/scratch"
+    for host in cluster.hosts[1:]:
+        host.small_disk(host.home / "local", "8m")
     assert "srun here has no --container-image" in stage.train().stdout
     stand_ins = [host.install("srun", SRUN_WITH_PYXIS) for host in cluster.hosts]
     try:
@@ -156,3 +198,4 @@ def test_the_container_form_as_far_as_it_runs_without_pyxis(cluster):
     assert f"--container-mounts={home}/.muster:{home}/.muster," in stage.log("sbatch")
     assert ",/data:/d:ro,/fsx:/fsx\n" in stage.log("sbatch")
     assert not (home / ".muster/envs").exists()
+    assert stage.log("sbatch").count("pyxis found the scratch folder on each node") == 1

@@ -2,7 +2,7 @@
 
 from . import eventually, require
 
-# linuxproc and task/none need no writable cgroup, but slurmd still wants to be told which version there is.
+# A requeued job waits for cred_expire. linuxproc and task/none need no writable cgroup, but slurmd still wants to be told which version there is.
 FILES = {
     "slurm.conf": """
 ClusterName=lab
@@ -20,14 +20,19 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 MessageTimeout=60
 KillWait=10
+AuthInfo=cred_expire=5
+JobRequeue=0
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 StateSaveLocation=/run/slurm
 SlurmdSpoolDir=/run/slurm
 SlurmctldLogFile=/run/slurm/log
 SlurmdLogFile=/run/slurm/log
 GresTypes=gpu
-NodeName=gpu[01-02] NodeAddr=10.88.0.[2-3] CPUs=32 RealMemory=8000 Gres=gpu:h100:2
+NodeName=gpu[01-0NODES] NodeAddr=10.88.0.[2-LAST] CPUs=32 RealMemory=8000 Gres=gpu:h100:2
 PartitionName=gpu Nodes=ALL Default=YES MaxTime=2-00:00:00 State=UP
 PartitionName=short Nodes=ALL MaxTime=01:00:00 State=UP
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF State=UP
 """,
     "gres.conf": "Name=gpu Type=h100 File=/run/nvidia[0-1]",
     "cgroup.conf": "CgroupPlugin=cgroup/v1",
@@ -45,14 +50,14 @@ munged --force --key-file=/etc/slurm/munge.key --log-file=/run/munge/log --seed-
 """
 
 
-def slurm_lab(make_lab):
+def slurm_lab(make_lab, nodes=2):
     """The lab's `inventory` then lists the partition. Compute nodes accept no SSH."""
     require("slurmctld", "slurmd", "munged", "sbatch")
-    lab = make_lab(["login", "gpu01", "gpu02"], shared_home=True)
+    lab = make_lab(["login", *(f"gpu0{number + 1}" for number in range(nodes))], shared_home=True)
     settings = lab.dir / "slurm"
     settings.mkdir()
     for name, text in {**FILES, "munge.key": "not a secret " * 8}.items():
-        (settings / name).write_text(text + "\n")
+        (settings / name).write_text(text.replace("NODES", str(nodes)).replace("LAST", str(nodes + 1)) + "\n")
     for number, host in reversed(list(enumerate(lab.hosts, 1))):
         host.mount(settings, "/etc/slurm")
         if number > 1:
@@ -61,7 +66,7 @@ def slurm_lab(make_lab):
             ["bash", "-c", BOOT.format(host=host, number=number, daemon="slurmd" if number > 1 else "slurmctld")]
         )
         assert booted.returncode == 0, booted.stdout
-    eventually(lambda: ask(lab, "sinfo", "-h", "-p", "gpu", "-o", "%T %D") == "idle 2", "Slurm's nodes")
+    eventually(lambda: ask(lab, "sinfo", "-h", "-p", "gpu", "-o", "%T %D") == f"idle {nodes}", "Slurm's nodes")
     lab.inventory = lab.dir / "slurm.muster.yml"
     lab.inventory.write_text(
         f"plugin: muster.cluster.nodes\nsource: slurm\npartition: gpu\nlogin: login\nssh_args: -F {lab.ssh_config}\n"

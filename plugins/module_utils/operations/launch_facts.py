@@ -17,8 +17,10 @@ from ..probe.facts import Facts
 from ..probe.gather import probe
 from ..runs import state
 from ..runs.status import read_statuses
+from ..slurm import scontrol
 from ..slurm.commands import slurm
-from ..slurm.partitions import SINFO, Partition, read_partitions
+from ..slurm.login_shell import login_environment
+from ..slurm.partitions import SINFO, CpuCount, Partition, cpu_count, read_partitions
 
 
 class Paths(TypedDict):
@@ -41,6 +43,9 @@ class OpenMpi(TypedDict):
 
 class SlurmFacts(TypedDict):
     partitions: list[Partition]
+    cpus: dict[str, CpuCount]  # by node
+    max_cpus: dict[str, int]  # on one node, for the partitions that limit them
+    profile_warning: str | None
     has_containers: bool
     python: str
 
@@ -139,8 +144,14 @@ def _mpi() -> OpenMpi | None:
 
 
 def _slurm() -> SlurmFacts:
+    env, warning = login_environment()
+    partitions = read_partitions(slurm(*SINFO, env=env))
+    limits = {each["PartitionName"]: each.get("MaxCPUsPerNode", "") for each in scontrol.show("partition", env=env)}
     return {
-        "partitions": read_partitions(slurm(*SINFO)),
-        "has_containers": "--container-image" in slurm("srun", "--help"),
+        "partitions": partitions,
+        "cpus": {node["NodeName"]: cpu_count(node) for node in scontrol.show("node", env=env)},
+        "max_cpus": {name: int(limit) for name, limit in limits.items() if limit.isdecimal()},
+        "profile_warning": warning,
+        "has_containers": "--container-image" in slurm("srun", "--help", env=env),
         "python": sys.executable,
     }

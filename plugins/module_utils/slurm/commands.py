@@ -31,7 +31,8 @@ def slurm(*argv: str, cwd: Path | None = None, env: Mapping[str, str] | None = N
         )
     except FileNotFoundError:
         raise MusterError(
-            f"{argv[0]} is not on the PATH here. launch_backend slurm needs a Slurm login node."
+            f"{argv[0]} is not on the PATH here. launch_backend slurm needs a Slurm login node. If Slurm comes from "
+            "`module load`, put that line in your profile there, such as ~/.bash_profile."
         ) from None
     except subprocess.TimeoutExpired:
         raise MusterError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import TypedDict
 
 from ..common.errors import MusterError
@@ -57,6 +58,20 @@ def read_partitions(text: str) -> list[Partition]:
             }
         )
     return list(found.values())
+
+
+class CpuCount(TypedDict):
+    cores: int  # that jobs may use
+    threads: int  # the CPUs that Slurm counts in each
+
+
+def cpu_count(node: Mapping[str, str]) -> CpuCount:
+    """From scontrol's fields. sinfo also counts the cores that the site keeps for the system."""
+    total, threads = int(node["CPUTot"]), int(node["ThreadsPerCore"])
+    if total < int(node["Sockets"]) * int(node["CoresPerSocket"]) * threads:  # the site counts cores as CPUs
+        threads = 1
+    usable = int(node.get("CPUEfctv") or total - int(node.get("CoreSpecCount", 0)) * threads)
+    return {"cores": usable // threads, "threads": threads}
 
 
 def choose(partitions: list[Partition], name: str | None) -> Partition:

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..common.errors import MusterError
 from ..common.files import read_json, write_json
 from ..common.run_model import SlurmJob
+from . import login_shell
 from .commands import slurm
 
 FILE = "queue.json"
@@ -36,22 +37,24 @@ def read_job(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> Slu
         if not is_active(job) or (not fresh and 0 <= time.time() - kept["asked"] < FRESH.get(job["state"], 1)):
             return job
     with contextlib.suppress(MusterError):  # a controller that does not answer has not ended the job
-        job = _ask(job_id, folder.parent.name)
+        job = _ask(job_id, folder.parent.name, login_shell.stored(folder))
     with contextlib.suppress(OSError):
         write_json(folder / FILE, {"format_version": 1, "run": run_id, "asked": time.time(), "job": job})
     return job
 
 
-def _ask(job_id: str, name: str) -> SlurmJob:
+def _ask(job_id: str, name: str, env: dict[str, str]) -> SlurmJob:
     try:
-        listing = slurm("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%j|%r")
+        listing = slurm("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%j|%r", env=env)
     except MusterError as error:
         if "Invalid job id" not in str(error):
             raise
         listing = ""
     if not listing.strip():
         with contextlib.suppress(MusterError):  # not every site keeps accounts
-            listing = slurm("sacct", "--noheader", "--parsable2", "-X", f"--jobs={job_id}", "--format=State,JobName")
+            listing = slurm(
+                "sacct", "--noheader", "--parsable2", "-X", f"--jobs={job_id}", "--format=State,JobName", env=env
+            )
     state, job_name, reason = [*listing.strip().split("|", 2), "", ""][:3]
     if job_name != name:  # Slurm reuses its ids
         return {"job_id": job_id, "state": FORGOTTEN, "reason": None}
@@ -64,5 +67,5 @@ def stop(folder: Path, job: SlurmJob, can_save: bool, timeout: float) -> None:
     if not request.exists():
         request.touch()
     if not can_save or time.time() - request.stat().st_mtime > timeout:
-        slurm("scancel", job["job_id"])
+        slurm("scancel", job["job_id"], env=login_shell.stored(folder))
         (folder / FILE).unlink(missing_ok=True)

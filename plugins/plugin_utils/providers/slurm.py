@@ -10,7 +10,7 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
 from ...module_utils.common.errors import MusterError
-from ...module_utils.slurm import partitions
+from ...module_utils.slurm import login_shell, partitions
 from ..ansible_ext.connections import open_connection
 from . import ssh_login
 from .base import Listing, Machine, Provider
@@ -18,6 +18,7 @@ from .hosts import Hosts, is_host
 
 LOCAL_LOGIN = Machine("login", variables={"ansible_connection": "local", "ansible_python_interpreter": sys.executable})
 SINFO = f"echo; {shlex.join(partitions.SINFO)}"  # a login banner may lack its final newline
+SINFO_AFTER_PROFILE = shlex.join(login_shell.in_login_shell(shlex.join(partitions.SINFO)))
 
 
 class SlurmProvider(Provider):
@@ -53,13 +54,22 @@ class SlurmProvider(Provider):
         try:
             connection = open_connection(Templar(DataLoader(), variables))
             code, output, errors = connection.exec_command(SINFO, sudoable=False)
+            text, error_text = output.decode(errors="replace"), errors.decode(errors="replace")
+            if code:  # the profile may be slow, so it runs only where Slurm needs it
+                output = connection.exec_command(SINFO_AFTER_PROFILE, sudoable=False)[1]
+                if answer := login_shell.read_answer(output.decode(errors="replace")):
+                    code, text = answer
+                    error_text = text
         except AnsibleError as error:
             raise MusterError(f"The login node {login.name} cannot be reached: {error.message}") from None
         if code == 127:
-            where = (
-                "this machine. Name a login node with `login`" if login is LOCAL_LOGIN else f"the PATH of {login.name}"
+            where = "this machine. Name a login node with `login`"
+            if login is not LOCAL_LOGIN:
+                where = f"the PATH of {login.name}, even in a login shell"
+            raise MusterError(
+                f"Slurm's sinfo is not on {where}. If Slurm comes from `module load`, put that line in your profile, "
+                f"such as ~/.bash_profile. The profile must finish within {login_shell.TIMEOUT} s, without a terminal."
             )
-            raise MusterError(f"Slurm's sinfo is not on {where}.")
         if code:
-            raise MusterError(f"sinfo failed: {errors.decode(errors='replace').strip()}")
-        return output.decode(errors="replace")
+            raise MusterError(f"sinfo failed: {error_text.strip()}")
+        return text

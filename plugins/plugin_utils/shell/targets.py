@@ -2,10 +2,12 @@
 
 import shlex
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from ...module_utils.common.errors import MusterError
-from ...module_utils.common.run_model import NodeState, NodeStatus, is_live
+from ...module_utils.common.run_model import BATCH, NodeState, NodeStatus, is_live
 from ...module_utils.containers.model import CONTAINER_SCRIPT
+from ...module_utils.slurm import login_shell
 from ..runs.catalog import RunInfo
 from ..text.names import listed
 
@@ -70,7 +72,9 @@ class Target:
         script = f"{self.status['folder']}/environment.sh"
         argv = [*_BASH, _ENTER, script, state["workdir"], state["environment"], rank, *argv]
         if self.slurm_job:
-            return [*_SRUN, f"--jobid={self.slurm_job}", f"--nodelist={self.node}", *srun_options, *argv]
+            stored = str(PurePosixPath(self.status["folder"]).with_name(BATCH) / login_shell.FILE)
+            step = [*_SRUN, f"--jobid={self.slurm_job}", f"--nodelist={self.node}", *srun_options, *argv]
+            return [*_BASH, 'if [[ -e $0 ]]; then source "$0"; fi; exec "$@"', stored, *step]
         if has_container(state):
             return ["bash", f"{self.status['folder']}/{CONTAINER_SCRIPT}", *argv]
         return argv

@@ -235,7 +235,7 @@ argument_specs:
         description: GPUs on each node, as C(8) or C(h100:8). By default all.
         type: str
       launch_slurm_cpus:
-        description: CPUs on each node. By default 8 for each worker, up to the job's share of the node.
+        description: CPUs on each node. By default the same share of them as of its GPUs, or without GPUs 8 for each worker.
         type: int
       launch_slurm_memory:
         description: Memory on each node, such as C(96G). By default nine tenths of the job's share of the node.

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from pathlib import Path
 
 from ...common.errors import MusterError
 from ...common.files import read_json, write_json
 from ...common.run_model import BATCH, NodeState, NodeStatus, SupervisorSpec, first_state
-from ...slurm import queue, secret_transfer
+from ...slurm import login_shell, queue, secret_transfer
 from ...slurm.commands import slurm
 from .. import log, state
 from .base import NodeBackend
@@ -31,9 +30,10 @@ class SlurmNodeBackend(NodeBackend):
         kept = {*_NEEDED, *(name for name, option in _DEFAULTS.items() if f"#SBATCH {option}" not in script)}
         environment = {
             name: value
-            for name, value in os.environ.items()
+            for name, value in login_shell.login_environment().variables.items()
             if name in kept or not (name.startswith(_SLURM_PREFIXES) or name in spec["secrets"])
         }
+        login_shell.store(folder, environment)
         environment.update(secret_transfer.seal(spec["secrets"], folder))
         (folder / queue.STOP).unlink(missing_ok=True)
         write_json(folder / SPEC_FILE, {**spec, "token": "", "secrets": {}})

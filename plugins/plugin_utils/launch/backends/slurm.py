@@ -7,6 +7,7 @@ from typing import Any
 
 from ....module_utils.common.errors import MusterError, not_none
 from ....module_utils.common.run_model import BATCH, BackendSpec, NodeStatus
+from ....module_utils.operations.launch_facts import SlurmFacts
 from ....module_utils.runs.backends.slurm import SCRIPT
 from ....module_utils.slurm.partitions import Partition, SlurmNode, choose
 from ...ansible_ext.action import NodeAction
@@ -21,7 +22,7 @@ from . import pyxis
 from .base import Backend
 
 MAX_NODES_BY_DEFAULT = 16  # a larger partition is probably shared
-CPUS_PER_WORKER = 8
+CPUS_PER_WORKER = 8  # for a job without GPUs
 DEFAULT_TIME = 24 * 3600
 START_ALLOWANCE = 600  # for launch_prepare and the rendezvous, which launch_time_limit does not count
 
@@ -35,7 +36,7 @@ class SlurmBackend(Backend):
 
     partition: str
     directives: list[str]
-    cpus: int
+    cpus: int | None  # None takes all that each node has
     python: str  # on the login node, and at the same path on the others
     deadline: float
 
@@ -73,10 +74,9 @@ class SlurmBackend(Backend):
             )
         nodes, warnings = _node_count(settings["launch_nodes"], fitting, partition["name"])
         workers = settings["launch_nproc_per_node"] or gpus or 1
-        smallest = min(fitting, key=lambda machine: machine["cpus"])
-        share = gpus / smallest["gpus"] if gpus else min(1, CPUS_PER_WORKER * workers / smallest["cpus"])
-        cpus = settings["launch_slurm_cpus"] or max(1, min(CPUS_PER_WORKER * workers, int(smallest["cpus"] * share)))
-        memory = f"{max(1, int(min(machine['memory_mb'] for machine in fitting) * share * 0.9))}M"
+        cpus, memory = node_share(fitting, gpus, workers, job.slurm_options, slurm, partition["name"])
+        cpus = settings["launch_slurm_cpus"] or cpus
+        warnings += filter(None, [slurm["profile_warning"]])
         minutes = _minutes(settings, partition)
         if not settings["launch_time_limit"]:
             warnings.append(f"The job stops after {minutes / 60:.3g} h. To change that, set launch_time_limit.")
@@ -151,6 +151,23 @@ def _gpus(asked: str | None, indices: list[int] | None, partition: Partition) ->
             f"launch_slurm_gpus must be a number for each node, or a type and one such as h100:8, not {asked!r}."
         )
     return f"gpu:{parts[1]}" if int(parts[2]) else None, int(parts[2])
+
+
+def node_share(
+    machines: list[SlurmNode], gpus: int, workers: int, options: list[str], slurm: SlurmFacts, partition: str
+) -> tuple[int | None, str]:
+    """The job's CPUs and memory on each node: the same share of them as of the GPUs, on the node that has least."""
+    is_exclusive = "--exclusive" in options  # with =user or =mcs, other jobs still share the node
+    has_one_thread = "--hint=nomultithread" in options or "--threads-per-core=1" in options
+    cpus, memory = [], []
+    for machine in machines:
+        count = slurm["cpus"].get(machine["name"], {"cores": machine["cpus"], "threads": 1})
+        part, whole = (gpus, machine["gpus"]) if gpus else (CPUS_PER_WORKER * workers, machine["cpus"])
+        part = whole if is_exclusive else min(part, whole)
+        cores = min(count["cores"] * part // whole, slurm["max_cpus"].get(partition, math.inf) // count["threads"])
+        cpus.append(max(1, int(cores)) * (1 if has_one_thread else count["threads"]))
+        memory.append(machine["memory_mb"] * part / whole)
+    return None if is_exclusive else min(cpus), f"{max(1, int(min(memory) * 0.9))}M"
 
 
 def _node_count(asked: int | None, fitting: list[SlurmNode], partition: str) -> tuple[int, list[str]]:
