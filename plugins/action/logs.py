@@ -1,16 +1,21 @@
 """The steps of the logs role: print the last lines of each node's log, and follow them if asked."""
 
-from ..module_utils.common.errors import MusterError
-from ..module_utils.common.run_model import Ending, NodeStatus, blame, is_live, past_tense
-from ..module_utils.operations.control import MAX_BYTES
+import time
+from collections.abc import Callable
+
+from ..module_utils.common.errors import MusterError, not_none
+from ..module_utils.common.run_model import BATCH, Ending, NodeStatus, blame, is_live, past_tense
+from ..module_utils.operations.control import MAX_BYTES, is_allocated
 from ..module_utils.runs.log_index import NOTES, SHARED
 from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result, Unreachable
 from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
 from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.runs.catalog import with_members
-from ..plugin_utils.runs.log_lines import POLL_BYTES, LogLine, OpenLine
+from ..plugin_utils.runs.follow import new_head, wait_for_allocation
+from ..plugin_utils.runs.log_lines import POLL_BYTES, LineReader, LogLine, OpenLine
 from ..plugin_utils.runs.ranks import RankRanges, parse_ranks
+from ..plugin_utils.runs.record import make_record
 from ..plugin_utils.runs.screen import Screen
 from ..plugin_utils.runs.tailing import Tail, follow_all
 from ..plugin_utils.text.names import listed
@@ -62,8 +67,10 @@ class ActionModule(RunsAction):
     def _read_last_lines(self, node: str, status: NodeStatus) -> None:
         settings = self.settings("logs")
         count, follows = settings["logs_lines"], settings["logs_follow"] and is_live(status)
+        if status["slurm"] and not new_head(not_none(self.status), -1):
+            follows = False  # until the allocation has begun, in `_follow_requeues`
         for newest in (POLL_BYTES, MAX_BYTES):
-            tail = Tail(self.host, node, status["folder"], status["state"]["run"]["id"], self.state.ranks)
+            tail = self._tail(self.host, status, offset=0)
             chunk = self.call("run_output", tail.request(newest), timeout=CALL_TIMEOUT)["chunk"]
             lines = tail.take(chunk)  # if the log is cut, the first one says so
             if len(lines) > count or not (chunk and chunk["skipped"]):
@@ -73,6 +80,33 @@ class ActionModule(RunsAction):
         else:
             lines += [LogLine(line.source, line.text) for line in tail.reader.open_lines()]
         self.state.lines[node] = lines[-count:] if count else []
+
+    def _tail(self, host: str, status: NodeStatus, offset: int) -> Tail:
+        state = status["state"]
+        place = (host, state["node"], status["folder"], state["run"]["id"])
+        return Tail(*place, self.state.ranks, LineReader(offset), allocation=state.get("allocation", 0))
+
+    def _follow_requeues(
+        self, host: str, batch: NodeStatus, show: Callable[[str, list[LogLine], list[OpenLine]], None]
+    ) -> Ending | None:
+        """Follow the later allocations of a Slurm job, and return the run's end."""
+        run, asked, login = self.state.run, self.settings("logs")["logs_nodes"] or ["all"], self.for_host(host)
+        followed, policy = batch["state"]["allocation"] - (not new_head(batch, -1)), batch["state"]["limits"]
+        while status := wait_for_allocation(login, batch["folder"], run["id"], policy, followed):
+            if not new_head(status, followed):
+                record = make_record(run, {host: status}, set())
+                return {"state": record["state"], "cause": record["cause"], "agreed": True}
+            number = status["state"]["allocation"]
+            parts = {
+                each["state"]["node"]: each for each in with_members(status) if each["state"]["allocation"] == number
+            }
+            if is_allocated(status) and parts.keys() != {BATCH, *status["state"]["run"]["nodes"]}:
+                time.sleep(1)  # some tasks have not started yet
+                continue
+            shown = [each for node, each in parts.items() if node in asked or "all" in asked]
+            follow_all(self, [self._tail(host, each, each["state"]["allocation_log_start"]) for each in shown], show)
+            followed = number
+        return None
 
     def step_show(self) -> Result:
         settings, run, hosts = self.settings("logs"), self.state.run, set(self.hosts)
@@ -96,6 +130,9 @@ class ActionModule(RunsAction):
             for node in nodes:
                 show(node, self.state.lines[node], tails[node].reader.open_lines() if node in tails else [])
             ending = follow_all(self, list(tails.values()), show) or self.state.ending
+            for host, status in self.state.status.all().items() if settings["logs_follow"] else ():
+                if status["slurm"] and is_live(status) and "slurm_requeues" in status["state"]["limits"]:
+                    ending = self._follow_requeues(host, status, show)
         if settings["logs_follow"] and ending:
             why = f": {blame(cause)}" if (cause := ending["cause"]) and cause["id"] != "stopped" else ""
             self.say(f"{run['name']} {past_tense(ending['state'])}{why}.")

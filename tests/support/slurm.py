@@ -2,7 +2,8 @@
 
 from . import eventually, require
 
-# A requeued job waits for cred_expire. linuxproc and task/none need no writable cgroup, but slurmd still wants to be told which version there is.
+# A requeued job waits for cred_expire.
+# linuxproc and task/none need no writable cgroup, but slurmd still wants to be told which version there is.
 FILES = {
     "slurm.conf": """
 ClusterName=lab
@@ -32,6 +33,10 @@ GresTypes=gpu
 NodeName=gpu[01-0NODES] NodeAddr=10.88.0.[2-LAST] CPUs=32 RealMemory=8000 Gres=gpu:h100:2
 PartitionName=gpu Nodes=ALL Default=YES MaxTime=2-00:00:00 State=UP
 PartitionName=short Nodes=ALL MaxTime=01:00:00 State=UP
+PartitionName=minute Nodes=ALL MaxTime=1 State=UP
+PartitionName=grace Nodes=ALL GraceTime=120 State=UP
+PartitionName=cancel Nodes=ALL PreemptMode=CANCEL State=UP
+PartitionName=cancel-grace Nodes=ALL PreemptMode=CANCEL GraceTime=120 State=UP
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF State=UP
 """,
     "gres.conf": "Name=gpu Type=h100 File=/run/nvidia[0-1]",

@@ -31,7 +31,10 @@ class StoredEnum(str, Enum):
 
 
 class RunState(StoredEnum):
-    """A run goes from PENDING to RUNNING, and from either to one of the other states, which are final."""
+    """A run goes from PENDING to RUNNING, and from either to one of the other states, which are final.
+
+    When Slurm requeues its job, it goes back to PENDING.
+    """
 
     PENDING = "pending"  # queued, or waiting for all nodes to be prepared
     RUNNING = "running"  # also between attempts
@@ -91,6 +94,7 @@ class RunPolicy(TypedDict):
     idle_percent: float
     metrics: list[str] | None
     max_restarts: int
+    slurm_requeues: int
     require_rdma: bool | None  # None leaves it to the nodes that Slurm gives
     replicate: bool
     checkpoint_marker: str | None
@@ -109,7 +113,11 @@ class Cause(TypedDict):
     advice: str
 
 
-class Restart(TypedDict):
+class _RequeueNumber(TypedDict, total=False):
+    requeue: int  # only if Slurm's job went back to the queue; the first time is 1
+
+
+class Restart(_RequeueNumber):
     attempt: int  # the one that failed
     cause: Cause
     replacement: str | None
@@ -174,7 +182,7 @@ class Summary(TypedDict):
 
 
 class Ending(TypedDict):
-    state: RunState
+    state: RunState  # PENDING if only the allocation ends, and Slurm's job is requeued
     cause: Cause | None
     agreed: bool  # node 0 announced this end for the whole job; otherwise one node concluded it alone
 
@@ -209,12 +217,32 @@ class NodeState(TypedDict):
     summary: Summary | None  # on node 0
     waiting_for: str | None  # on node 0, the run that holds this one back; not in release 0.1.0
     slurm_job: str | None
+    # Release 0.1.0 lacks these.
+    allocation: int  # see `Allocation.number`
+    allocation_log_start: int
+
+
+class Allocation(TypedDict):
+    """One stay of a Slurm job on its nodes, and what it took over from the earlier ones."""
+
+    run: str
+    nodes: list[str]
+    number: int  # from 0
+    slurm_restarts: int  # Slurm's own count, which also has the starts that failed before the batch script ran
+    began: float
+    log_start: int  # in the batch folder's log
+    former_nodes: list[str]  # those of earlier allocations that this one lacks
+    summary: Summary | None  # as the last allocation left it
+    seconds_used: float  # of launch_time_limit
+    requeues_used: int  # of launch_slurm_requeues
+    unannounced: Restart | None  # the last requeue, if the leader did not live to report it
 
 
 class SlurmJob(TypedDict):
     job_id: str
     state: str  # as squeue prints it
     reason: str | None
+    requeues: int  # not in release 0.1.0
 
 
 class NodeStatus(TypedDict):
@@ -228,7 +256,7 @@ class NodeStatus(TypedDict):
     last_line: str
     metrics: Metrics | None
     slurm: SlurmJob | None
-    members: list[NodeStatus]  # in the status of a batch folder, those of the job's nodes
+    members: list[NodeStatus]  # in the status of a batch folder, those of the job's nodes, and then of its former ones
 
 
 class LauncherSpec(TypedDict):
@@ -275,6 +303,7 @@ class SupervisorSpec(BackendSpec):
     secrets: dict[str, str]
     notifier: NotifierHandle | None  # set on the node, by `spawn_supervisor`
     slurm_job: str | None
+    allocation: Allocation | None  # set on a node of a Slurm job
 
 
 def first_state(spec: SupervisorSpec, log_start: int) -> NodeState:
@@ -299,6 +328,8 @@ def first_state(spec: SupervisorSpec, log_start: int) -> NodeState:
         "summary": None,
         "waiting_for": None,
         "slurm_job": spec["slurm_job"],
+        "allocation": allocation["number"] if (allocation := spec.get("allocation")) else 0,
+        "allocation_log_start": log_start,
     }
 
 
@@ -332,6 +363,19 @@ def blame(why: Cause) -> str:
     """Such as `cuda_oom on node-1, rank 11`."""
     where = ", ".join(filter(None, [why["node"], None if why["rank"] is None else f"rank {why['rank']}"]))
     return f"{why['id']} on {where}" if where else why["id"]
+
+
+def state_for(why: Cause | None) -> RunState:
+    """The state of a run that ends with this cause."""
+    if why is None:
+        return RunState.SUCCEEDED
+    if why["id"] in ("stopped", "time_limit", "preempted"):
+        return RunState.STOPPED
+    return RunState.LOST if why["id"] in ("node_lost", "supervisor_died") else RunState.FAILED
+
+
+def is_requeue(ending: Ending | None) -> bool:
+    return ending is not None and ending["state"] == RunState.PENDING
 
 
 def past_tense(state: RunState) -> str:

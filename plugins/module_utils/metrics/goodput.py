@@ -54,6 +54,7 @@ class GoodputTracker:
         self._trail: list[tuple[int, float]] = []  # the step and time of work that is kept so far
         self._steps_only_rise = True  # false if the job counts them anew in each epoch
         self._measured = False
+        self._restored_until = NEVER  # until when the work of the last restored attempt was kept
         self._needs_save = False
 
     def begin_attempt(self, now: float, resumed: str | None) -> None:
@@ -62,6 +63,20 @@ class GoodputTracker:
             del self._attempts[0]
         self._attempts.append(_AttemptTimes(now, self._saves.get(resumed or "", NEVER)))
         self._needs_save = False
+
+    def restore_attempt(self, phases: AttemptPhases, steps: list[tuple[float, int]], measured: bool) -> None:
+        """Add an attempt of an earlier allocation, with the time and number of each step that it printed.
+
+        The time from its end until the next attempt, which includes the wait in Slurm's queue, counts as a fault.
+        """
+        self.begin_attempt(phases.began, None)
+        attempt, self._measured = self._attempts[-1], measured
+        for moment, step in steps:
+            self._note_step(attempt, moment, step)
+        attempt.resume_time, self._restored_until = self._restored_until, phases.kept_until
+        attempt.points = 2 if phases.trained_until > phases.trained_from else 0
+        attempt.trained_from, attempt.trained_until = phases.trained_from, phases.trained_until
+        attempt.ended, attempt.failed, self._needs_save = phases.trained_until, True, True
 
     def note_save(self, name: str, moment: float) -> None:
         self._saves[name] = max(moment, self._saves.pop(name, NEVER))

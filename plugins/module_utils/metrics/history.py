@@ -45,13 +45,31 @@ class HistoryWriter:
             out.write(data)
         self._size += len(data)
         for row, line in lines:
-            self._sizes[row["kind"]] += len(line)
-            self._first = row["time"] if self._first is None else self._first
-            self._last = max(self._last, row["time"])
+            self._count(row, line)
         for kind, budget in BUDGETS.items():
             if self._sizes[kind] > budget:
                 with contextlib.suppress(_Interrupted):
                     self._compact(kind)
+
+    def resume(self) -> list[Row]:
+        """Go on with the file that an earlier allocation of the run wrote. Returns its rows, but for the hardware's."""
+        rows = []
+        with contextlib.suppress(FileNotFoundError, ValueError), open(self._path, "rb") as source:
+            header = json.loads(first := source.readline())
+            if header["id"] != self._run_id:
+                return []
+            self._revision, self._size = header["revision"], len(first)
+            for line in source:
+                row = json.loads(line if line.endswith(b"\n") else b"")  # a node that died may have left half a line
+                self._size += len(line)
+                self._count(row, self._encode(row))
+                rows += [row] if row["kind"] in ("attempt", "save", "progress") else []
+        return rows
+
+    def _count(self, row: Row, line: bytes) -> None:
+        self._sizes[row["kind"]] += len(line)
+        self._first = row["time"] if self._first is None else self._first
+        self._last = max(self._last, row["time"])
 
     def _header(self, revision: int) -> bytes:
         return _line({"kind": "run", "format_version": HISTORY_VERSION, "id": self._run_id, "revision": revision})

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ..common.run_model import Metrics, RunState, SaveSummary, SupervisorSpec
+from ..common.run_model import Metrics, RunState, SaveSummary, Summary, SupervisorSpec
 from ..rpc.protocol import Message
 from ..runs.metrics import HISTORY_FILE
-from .goodput import GoodputTracker
+from .goodput import AttemptPhases, GoodputTracker
 from .history import HistoryWriter
 from .rows import MAX_NAMES, Row, RowMerger, rounded
 from .sources import SILENT_SECONDS, SourceChooser
@@ -62,6 +62,30 @@ class MetricsRecorder:
         self._notes: dict[str, list[str]] = {}
         self._node_warnings: dict[str, dict[str, str]] = {}  # by topic and node
         self._attempt_rows: dict[int, Row] = {}  # as last stored
+
+    async def resume(self, summary: Summary) -> None:
+        """Go on with the history and the goodput that an earlier allocation of the run left."""
+        with self._errors_as_warnings():
+            self._attempt, self._newest = summary["attempts"], summary["metrics"] or self._newest
+            if save := summary["newest_save"]:
+                self._saves.append((save["name"], save["time"]))
+                self._goodput.note_save(save["name"], save["time"])
+            rows = await asyncio.get_running_loop().run_in_executor(self._writer, self._history.resume)
+            attempts = {row["attempt"]: row for row in rows if row["kind"] == "attempt"}
+            steps: dict[int, list[tuple[float, int]]] = {number: [] for number in attempts}
+            last_heard: dict[int, float] = {}
+            for row in rows:
+                last_heard[row["attempt"]] = max(row["time"], last_heard.get(row["attempt"], 0))
+                if row["kind"] == "save":
+                    self._goodput.note_save(row["name"], row["time"])
+                elif row["kind"] == "progress" and row["step"] is not None:
+                    steps.setdefault(row["attempt"], []).append((row["time"], row["step"]))
+            measured = bool(summary["goodput"] and summary["goodput"]["measured"])
+            for number in range(min(attempts, default=self._attempt + 1), self._attempt + 1):
+                row = attempts.get(number, {"time": rows[-1]["time"]})  # its node may have died before it wrote one
+                until = last_heard.get(number, row["time"])  # for the phases that were still open then
+                moments: Iterator[Any] = (row.get(name) or until for name in AttemptPhases._fields[1:])
+                self._goodput.restore_attempt(AttemptPhases(row["time"], *moments), steps.get(number, []), measured)
 
     def begin_attempt(self, number: int, nodes: list[str], resumed: str | None) -> None:
         """`nodes` are in rank order. `resumed` names the save that the attempt starts from."""

@@ -64,6 +64,8 @@ class Notifier:
             elif event["event"] == "restart":
                 body = webhook.restart_body(config["name"], config["id"], event["restart"])
                 self._posts.append(asyncio.ensure_future(self._post(body)))
+            elif event["event"] == "requeue":
+                return None, False
             elif is_head or event["event"] == "alone":
                 return event["ending"], is_head
             else:

@@ -29,6 +29,9 @@ class PostFailure(NamedTuple):
 
 def restart_body(name: str, run_id: str, restart: Restart) -> Body:
     spare = f", with the spare {restart['replacement']}" if restart["replacement"] else ""
+    if number := restart.get("requeue"):
+        text = f"{name} was requeued{_reason(restart['cause'])}"
+        return _body(text, "restart", name, RunState.PENDING, restart["cause"], f"{run_id}/requeue/{number}")
     text = f"{name} restarts after attempt {restart['attempt']}{spare}{_reason(restart['cause'])}"
     return _body(text, "restart", name, RunState.RUNNING, restart["cause"], f"{run_id}/restart/{restart['attempt']}")
 

@@ -7,28 +7,25 @@ import os
 import re
 import socket
 import sys
-import time
 from pathlib import Path
 from typing import TypedDict
 
 from ..common.errors import MusterError
-from ..common.files import write_json
 from ..common.ports import free_ports
 from ..probe import rdma
-from ..runs.backends.slurm import ALLOCATION, SPEC_FILE
+from ..runs.backends.slurm import SPEC_FILE
 from ..slurm import secret_transfer
 from ..slurm.commands import slurm
+from .slurm_handover import RunIsOver, begin_allocation
 
 VARIABLE = "MUSTER_MEETING"
 
 
 class SlurmRendezvous(TypedDict):
-    nodes: list[str]
     address: str
     supervisor_port: int
     worker_port: int
     has_rdma: bool
-    began: float
     token: str
     secrets: dict[str, str]
 
@@ -49,23 +46,23 @@ def choose_rendezvous(folder: Path) -> SlurmRendezvous:
     if others:
         named = re.search(r"\bNodeAddr=(\S+)", slurm("scontrol", "--oneliner", "show", "node", others[0]))
         address = address_towards(named[1] if named else others[0])
-    write_json(folder / ALLOCATION, {"format_version": 1, "run": spec["run"]["id"], "nodes": [me, *others]})
+    begin_allocation(folder, spec, [me, *others])
     worker_port, supervisor_port = free_ports(int(sys.argv[2]) if sys.argv[2:] else None)
     ports = [port for adapter in rdma.adapters(rdma.DEVICES) for port in adapter["ports"]]
     return {
-        "nodes": [me, *others],
         "address": address,
         "supervisor_port": supervisor_port,
         "worker_port": worker_port,
         "has_rdma": any(port["state"] == "ACTIVE" and port["link_layer"] == "InfiniBand" for port in ports),
-        "began": time.time(),
         "token": os.urandom(32).hex(),
-        "secrets": secret_transfer.unseal(folder),
+        "secrets": secret_transfer.unseal(folder, keep=bool(spec["limits"]["slurm_requeues"])),
     }
 
 
 if __name__ == "__main__":
     try:
         print(json.dumps(choose_rendezvous(Path(sys.argv[1]))))
+    except RunIsOver as reason:
+        sys.exit(f"Slurm started the job again, but the run does not go on, since {reason}.")
     except (MusterError, OSError) as error:
         sys.exit(f"The rendezvous failed: {error}. muster_home must be a folder that they share with the login node.")

@@ -13,14 +13,14 @@ import time
 from pathlib import Path
 
 from ..common import processes
-from ..common.errors import MusterError
+from ..common.errors import MusterError, not_none
 from ..common.files import write_atomic
 from ..common.run_model import NodeState, SupervisorSpec
 from ..probe.network import interfaces
 from ..runs import state
 from ..runs.backends.slurm import SPEC_FILE
 from ..runs.spawn import spawn_supervisor
-from ..slurm import queue, secret_transfer
+from ..slurm import allocations, queue, secret_transfer
 from . import slurm_rendezvous, start
 from .slurm_rendezvous import SlurmRendezvous
 
@@ -33,15 +33,15 @@ NOTIFY_TIMEOUT = 15
 
 def complete_spec(batch: Path, rendezvous: SlurmRendezvous, node: str) -> SupervisorSpec:
     spec: SupervisorSpec = json.loads((batch / SPEC_FILE).read_bytes())
-    address = (
-        rendezvous["address"]
-        if node == rendezvous["nodes"][0]
-        else slurm_rendezvous.address_towards(rendezvous["address"])
-    )
+    os.listdir(batch)  # makes NFS show the file that node 0 has just written
+    allocation = not_none(allocations.load(batch, spec["run"]["id"]))
+    nodes = spec["run"]["nodes"] = allocation["nodes"]
+    address = rendezvous["address"] if node == nodes[0] else slurm_rendezvous.address_towards(rendezvous["address"])
     owners = (each["name"] for each in interfaces() if any(own.startswith(f"{address}/") for own in each["addresses"]))
-    spec["run"]["nodes"] = rendezvous["nodes"]
+    if allocation["summary"] and allocation["summary"]["attempts"]:
+        spec["limits"]["fresh"] = False  # the saves are now this run's own
     if spec["limits"]["require_rdma"] is None:
-        spec["limits"]["require_rdma"] = rendezvous["has_rdma"] and len(rendezvous["nodes"]) > 1
+        spec["limits"]["require_rdma"] = rendezvous["has_rdma"] and len(nodes) > 1
     return {
         **spec,
         "node": node,
@@ -52,8 +52,9 @@ def complete_spec(batch: Path, rendezvous: SlurmRendezvous, node: str) -> Superv
         "token": rendezvous["token"],
         "secrets": rendezvous["secrets"],
         # Importing a container image can take minutes of the job's time.
-        "deadline": (spec["deadline"] or 0) - (time.time() - rendezvous["began"]),
+        "deadline": (spec["deadline"] or 0) - (time.time() - allocation["began"]),
         "slurm_job": os.environ["SLURM_JOB_ID"],
+        "allocation": allocation,
     }
 
 
@@ -61,7 +62,7 @@ def write_scripts(batch: Path, folder: Path, spec: SupervisorSpec, rendezvous: S
     start.write_scripts(folder, {script.name: script.read_text() for script in batch.glob("*.sh")})
     values = {
         "MUSTER_NODE": spec["node"],
-        "MUSTER_NODE_RANK": rendezvous["nodes"].index(spec["node"]),
+        "MUSTER_NODE_RANK": spec["run"]["nodes"].index(spec["node"]),
         "MASTER_ADDR": rendezvous["address"],
         "MASTER_PORT": rendezvous["worker_port"],
         "GLOO_SOCKET_IFNAME": spec["interface"],
@@ -98,7 +99,7 @@ def main(batch: Path) -> int:
     signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))  # the supervisor gets it too, and acts on it
     write_scripts(batch, folder, spec, rendezvous)
     guard, notifier = spawn_supervisor(Path.cwd(), folder, spec)
-    if node == rendezvous["nodes"][0]:
+    if node == spec["run"]["nodes"][0]:
         forward_stop(batch, folder, guard)
         deadline = time.monotonic() + CANCEL_TIMEOUT
         while (batch / queue.STOP).exists() and not cancelled and time.monotonic() < deadline:

@@ -81,5 +81,5 @@ def stored(folder: Path) -> dict[str, str]:
     variables = dict(os.environ)
     with contextlib.suppress(FileNotFoundError):
         words = shlex.split(os.fsdecode((folder / FILE).read_bytes()))
-        variables.update(word.split("=", 1) for word in words if "=" in word)
+        variables.update(word.partition("=")[::2] for word in words if "=" in word)
     return variables

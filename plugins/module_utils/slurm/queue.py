@@ -31,21 +31,29 @@ def is_active(job: SlurmJob) -> bool:
 
 def read_job(folder: Path, job_id: str, run_id: str, fresh: bool = False) -> SlurmJob:
     kept = read_json(folder / FILE)
-    job: SlurmJob = {"job_id": job_id, "state": "PENDING", "reason": None}
+    job: SlurmJob = {"job_id": job_id, "state": "PENDING", "reason": None, "requeues": 0}
     if kept and kept["run"] == run_id:
-        job = kept["job"]
+        job.update(kept["job"])
         if not is_active(job) or (not fresh and 0 <= time.time() - kept["asked"] < FRESH.get(job["state"], 1)):
             return job
     with contextlib.suppress(MusterError):  # a controller that does not answer has not ended the job
-        job = _ask(job_id, folder.parent.name, login_shell.stored(folder))
+        job = _ask(job, folder.parent.name, login_shell.stored(folder))
     with contextlib.suppress(OSError):
         write_json(folder / FILE, {"format_version": 1, "run": run_id, "asked": time.time(), "job": job})
     return job
 
 
-def _ask(job_id: str, name: str, env: dict[str, str]) -> SlurmJob:
+def _ask(known: SlurmJob, name: str, env: dict[str, str]) -> SlurmJob:
+    job_id = known["job_id"]
     try:
-        listing = slurm("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%j|%r", env=env)
+        listing = slurm(
+            "squeue",
+            "--noheader",
+            "--states=all",
+            f"--jobs={job_id}",
+            "--Format=State:|,Name:|,RestartCnt:|,Reason:",
+            env=env,
+        )
     except MusterError as error:
         if "Invalid job id" not in str(error):
             raise
@@ -55,10 +63,15 @@ def _ask(job_id: str, name: str, env: dict[str, str]) -> SlurmJob:
             listing = slurm(
                 "sacct", "--noheader", "--parsable2", "-X", f"--jobs={job_id}", "--format=State,JobName", env=env
             )
-    state, job_name, reason = [*listing.strip().split("|", 2), "", ""][:3]
+    state, job_name, requeues, reason = [*listing.strip().split("|", 3), "", "", ""][:4]
     if job_name != name:  # Slurm reuses its ids
-        return {"job_id": job_id, "state": FORGOTTEN, "reason": None}
-    return {"job_id": job_id, "state": state.split()[0], "reason": None if reason in ("", "None") else reason}
+        return {**known, "state": FORGOTTEN, "reason": None}
+    return {
+        "job_id": job_id,
+        "state": state.split()[0],
+        "reason": None if reason in ("", "None") else reason,
+        "requeues": int(requeues or known["requeues"]),
+    }
 
 
 def stop(folder: Path, job: SlurmJob, can_save: bool, timeout: float) -> None:

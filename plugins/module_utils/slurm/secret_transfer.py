@@ -1,7 +1,8 @@
 """Get secrets into a job without letting Slurm store them.
 
 Slurm saves a job's environment on its controller's disk. So that holds only the secrets' XOR with random bytes, and
-those lie in the run's folder until the job starts. Either half alone says nothing but the length.
+those lie in the run's folder until the job can no longer be requeued.
+Either half alone says nothing but the length.
 """
 
 from __future__ import annotations
@@ -27,11 +28,12 @@ def seal(secrets: dict[str, str], folder: Path) -> dict[str, str]:
     return {VARIABLE: _xor(plain, pad).hex()}
 
 
-def unseal(folder: Path) -> dict[str, str]:
+def unseal(folder: Path, keep: bool) -> dict[str, str]:
     if VARIABLE not in os.environ:
         return {}
     pad = (folder / PAD).read_bytes()
-    (folder / PAD).unlink()
+    if not keep:
+        (folder / PAD).unlink()
     return json.loads(_xor(bytes.fromhex(os.environ[VARIABLE]), pad))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from ..common.run_model import AGAIN, Cause, SupervisorSpec, cause
+from ..slurm.requeue_policy import OUT_OF_TIME
 from .stacks import StackLocation
 
 
@@ -28,7 +29,7 @@ def gpu_idle(node: str, gpu: int, percent: float, seconds: float) -> Cause:
 
 
 def allocation_ending() -> Cause:
-    return cause("time_limit", None, "Slurm's time for the job is nearly up.", AGAIN)
+    return cause("time_limit", None, OUT_OF_TIME, AGAIN)
 
 
 def silent(node: str, observer: str, seconds: float) -> Cause:

@@ -101,7 +101,9 @@ class Follower:
         self._ending = True
         self.node.output.note(f"{cause['evidence']} This node stops by itself.")
         ending: Ending = {"state": state, "cause": cause, "agreed": False}
-        self.node.notifier.send("alone", ending=ending)
+        allocation = self._spec["allocation"]
+        if not (allocation and allocation["requeues_used"] < self._spec["limits"]["slurm_requeues"]):
+            self.node.notifier.send("alone", ending=ending)  # else Slurm requeues a job whose node 0 is lost
         await self.node.on_end(ending, finished=False)
         self._ended.set()
 

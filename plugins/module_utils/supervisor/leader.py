@@ -10,9 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from ..checkpoints.model import display_name
-from ..common.run_model import Cause, RunState, Summary, SupervisorSpec, first_summary
+from ..common.errors import not_none
+from ..common.run_model import (
+    BATCH,
+    Cause,
+    Ending,
+    Restart,
+    RunState,
+    Summary,
+    SupervisorSpec,
+    blame,
+    first_summary,
+    is_requeue,
+    state_for,
+)
+from ..diagnosis.causes import remedy
 from ..metrics.recorder import MetricsRecorder
 from ..rpc.protocol import Message
+from ..slurm.allocations import RequeueRequest, note_requeue
 from . import failure_causes, restart_policy
 from .attempt import STOPS, Attempt
 from .checkpoint_coordinator import CheckpointCoordinator
@@ -20,6 +35,7 @@ from .membership import Membership
 from .notifications import introduce_notifiers
 from .output import Output
 from .peer import CallFailed, Peer, call_all
+from .requeue import ask_for_requeue
 from .restart_policy import FailedAttempt
 from .trace import logger
 from .watch_coordinator import WatchCoordinator
@@ -30,7 +46,7 @@ STOPPING_TIMEOUT = 10  # a stop does not wait the whole peer time-out for a node
 
 class Leader:
     def __init__(self, spec: SupervisorSpec, folder: Path, report: Callable[[Summary], None], output: Output) -> None:
-        self._spec = spec
+        self._spec, self._folder = spec, folder
         self._policy = spec["limits"]
         self._report = report
         self._note, self._show = output.note, output.add
@@ -46,13 +62,16 @@ class Leader:
             )
         self._metrics = MetricsRecorder(spec, folder, self._set_warning, self._update)
         self._watch = WatchCoordinator(spec, self._note, self._set_warning, self._update, self._metrics)
-        self._warnings: dict[str, str] = {}  # by topic
         self._quick_failures = 0
         self._attempt: Attempt | None = None
         self._stop: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
         self._joined_at = self._attached_at = time.monotonic()
-        self._restarts_left = self._policy["max_restarts"]
-        self._summary = first_summary([peer.name for peer in self._active])
+        self._allocation = spec["allocation"]
+        carried = self._allocation["summary"] if self._allocation else None
+        self._summary = carried or first_summary([peer.name for peer in self._active])
+        self._warnings = {text: text for text in self._summary["warnings"][-MAX_WARNINGS // 2 :]}  # by topic
+        restarts = sum("requeue" not in restart for restart in self._summary["restarts"])
+        self._restarts_left = max(0, self._policy["max_restarts"] - restarts)
 
     def controller_attached(self) -> None:
         self._attached_at = max(self._attached_at, time.monotonic())
@@ -62,6 +81,11 @@ class Leader:
         self._update()
         if self._spec["notifier"]:
             self._introducing = asyncio.ensure_future(introduce_notifiers(list(self.membership.peers.values())))
+        if self._allocation and self._allocation["summary"]:
+            if restart := self._allocation["unannounced"]:
+                self._announce_requeue(restart)
+            self._note(f"The run goes on in a new allocation, with rank 0 on {self._spec['node']}.")
+            await self._metrics.resume(self._summary)
         if (seconds := self._spec["deadline"]) is not None:
             asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.allocation_ending())
         cause = await self._unless_stopped(self._wait_for_start()) or await self._run_attempts()
@@ -71,16 +95,42 @@ class Leader:
                 await self._checkpoints.finish()
         await self._metrics.close()
         finished = bool(self._checkpoints and self._checkpoints.has_no_torn_save)
-        state = _state_for(cause)
-        logger.info("the run ends: cause %s", cause and cause["id"])
-        ending = {"state": state, "cause": cause, "agreed": True}
+        ending = await self._ask_slurm(cause) or {"state": state_for(cause), "cause": cause, "agreed": True}
+        logger.info("the run ends: cause %s", ending["cause"] and ending["cause"]["id"])
         # Node 0 writes its final state last, so that state means that no reachable node has a process left.
         others = [peer for peer in self.membership.peers.values() if peer is not self.membership.head]
         await call_all(others, "end", ending=ending, finished=finished)
-        self._update(state=state, cause=cause, ended=time.time())
+        if is_requeue(ending):
+            self._update(state=RunState.PENDING)
+        else:
+            self._update(state=ending["state"], cause=ending["cause"], ended=time.time())
         watching.cancel()
         self._stop.cancel()  # nothing is left to stop, though launch_on_end may still run
         await self.membership.head.call("end", ending=ending, finished=finished)
+
+    async def _ask_slurm(self, cause: Cause | None) -> Ending | None:
+        """Returns the end if Slurm has a part in it. The job is then requeued, or the cause says why it is not."""
+        if not (self._allocation and cause):
+            return None
+        faulty = [cause["node"]] if cause["node"] and remedy(cause["id"], cause["evidence"]) == "replace" else []
+        if cause["id"] == "node_lost":
+            faulty = list(dict.fromkeys(not_none(each["node"]) for each in (cause, *self.membership.losses.values())))
+        request: RequeueRequest = {
+            "cause": cause,
+            "is_out_of_time": cause == failure_causes.allocation_ending(),
+            "faulty": faulty,
+            "newest_save": self._summary["newest_save"],
+        }
+        ending = await ask_for_requeue(self._folder.with_name(BATCH), self._allocation, request)
+        if ending and is_requeue(ending):
+            self._announce_requeue(not_none(note_requeue(self._summary, self._allocation, not_none(ending["cause"]))))
+            self._update()
+        return ending
+
+    def _announce_requeue(self, restart: Restart) -> None:
+        self._note(f"The job was requeued after {blame(restart['cause'])}: {restart['cause']['evidence']}")
+        if self._spec["notifier"]:
+            self.membership.head.call("notify", event="restart", restart=restart)
 
     async def _wait_for_start(self) -> Cause | None:
         if after := self._spec["after"]:
@@ -136,7 +186,7 @@ class Leader:
         return next((self.membership.losses[peer] for peer in self._lost_active()), cause)
 
     async def _run_attempt(self) -> Cause | None:
-        checkpoints = self._checkpoints
+        checkpoints, is_first_here = self._checkpoints, self._attempt is None
         attempt = self._attempt = Attempt(
             self._summary["attempts"] + 1, list(self._active), self.membership, self._spec
         )
@@ -149,8 +199,11 @@ class Leader:
                 self._note(f"{text} the job starts from zero.")
             else:
                 self._set_warning("zero", f"{text} attempt {attempt.number} starts from zero.")
-        if attempt.number == 1 and (seconds := self._policy["time_limit"]):
-            asyncio.get_running_loop().call_later(seconds, self._request_stop, failure_causes.time_limit(seconds))
+        elif is_first_here and attempt.number > 1:
+            self._set_warning("zero", "Without launch_checkpoint_dir, a requeued job may start from zero.")
+        if is_first_here and (seconds := self._policy["time_limit"]):
+            left = seconds - (self._allocation["seconds_used"] if self._allocation else 0)
+            asyncio.get_running_loop().call_later(left, self._request_stop, failure_causes.time_limit(seconds))
         self._update(
             state=RunState.RUNNING,
             attempts=attempt.number,
@@ -176,7 +229,7 @@ class Leader:
         self._watch.begin_attempt(attempt)
         cause = await attempt.run(resumed["path"] if resumed else None, tick, on_abort)
         cause = self._watch.end_attempt(cause)
-        self._metrics.end_attempt(_state_for(cause))
+        self._metrics.end_attempt(state_for(cause))
         if checkpoints:
             with checkpoints.errors_as_warnings():
                 await checkpoints.end_attempt(attempt.results, attempt.clean, attempt.stop_requested)
@@ -307,11 +360,3 @@ class Leader:
             self._metrics.note_save(changes["newest_save"])
         self._summary.update(changes)  # type: ignore[typeddict-item]
         self._report(self._summary)
-
-
-def _state_for(cause: Cause | None) -> RunState:
-    if cause is None:
-        return RunState.SUCCEEDED
-    if cause["id"] in STOPS:
-        return RunState.STOPPED
-    return RunState.LOST if cause["id"] == "node_lost" else RunState.FAILED

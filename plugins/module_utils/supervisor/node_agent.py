@@ -30,6 +30,7 @@ from ..common.run_model import (
     cause,
     first_state,
     is_live,
+    is_requeue,
     job_id,
 )
 from ..diagnosis.reader import diagnose
@@ -103,6 +104,9 @@ class NodeAgent:
     def begin(self) -> None:
         """Write the first state and begin to prepare unless the run must wait. An error here fails the start."""
         self._claim = state.claim(self._folder)
+        earlier = state.load(self._folder) if self.state["allocation"] else None
+        if earlier and earlier["run"]["id"] == self._spec["run"]["id"]:
+            self.state["log_start"] = earlier["log_start"]
         state.reserve_room(self._folder)
         state.save(self._folder, self.state)
         if not self._spec["after"]:
@@ -310,12 +314,12 @@ class NodeAgent:
 
     async def on_end(self, ending: Ending, finished: bool) -> None:
         """`finished` says that the job left no torn save."""
-        self.notifier.send("end", ending=ending)
+        self.notifier.send("requeue" if is_requeue(ending) else "end", ending=ending)
         await self.on_halt(saving=ending["state"] == RunState.STOPPED)
         await self._preload.close()
         if self.checkpoints:
             await self.checkpoints.close(finished)
-        if self._prepared and state.has_end_hook(self._folder, self.state):
+        if self._prepared and not is_requeue(ending) and state.has_end_hook(self._folder, self.state):
             await self._run_end_hook(ending)
         await self.output.close()
         self.state["transport"] = self.output.transport["transport"]

@@ -31,6 +31,7 @@ _MINIMUM = {
     "launch_nproc_per_node": 1,
     "launch_nodes": 1,
     "launch_slurm_cpus": 1,
+    "launch_slurm_requeues": 0,
     "launch_port": 1,
     "launch_start_timeout": 1,
     "launch_peer_timeout": 1,

@@ -23,4 +23,5 @@ def make_spec(plan: Plan, assignment: NodeAssignment, token: str, secrets: dict[
         "secrets": secrets,
         "notifier": None,
         "slurm_job": None,
+        "allocation": None,
     }

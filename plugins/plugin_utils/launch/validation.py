@@ -29,7 +29,7 @@ _SBATCH_OPTIONS = {
     "nodes": "is set by launch_nodes",
     "partition": "is set by launch_slurm_partition",
     "account": "is set by launch_slurm_account",
-    "requeue": "would lose track of the job. Use launch_max_restarts",
+    "requeue": "is set by launch_slurm_requeues",
     **dict.fromkeys(
         ("array", "chdir", "clusters", "error", "export", "job-name", "output", "wait", "wrap"),
         "would lose track of the job",

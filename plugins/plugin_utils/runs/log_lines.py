@@ -79,8 +79,8 @@ class _SourceText:
 class LineReader:
     """Reads one node's log. It leaves out control characters and NCCL's debug lines."""
 
-    def __init__(self) -> None:
-        self.offset = 0
+    def __init__(self, offset: int = 0) -> None:
+        self.offset = offset
         self._sources: dict[int, _SourceText] = defaultdict(_SourceText)
 
     def lines(self, chunk: OutputChunk, last: bool) -> list[LogLine]:

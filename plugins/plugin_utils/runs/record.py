@@ -35,7 +35,7 @@ class Participation(StoredEnum):
     RUNNING = "running"
     ENDED = "ended"
     SPARE = "spare"
-    REPLACED = "replaced"  # by a spare
+    REPLACED = "replaced"  # by a spare, or by another node after a requeue
     LOST = "lost"
     UNREACHABLE = "unreachable"  # for the controller; its part of the job may be fine
     UNKNOWN = "unknown"  # it was not asked, or does not have this run
@@ -91,13 +91,14 @@ def make_record(
     if batch:
         run, statuses = batch["state"]["run"], {member["state"]["node"]: member for member in batch["members"]}
     head = statuses.get(run["nodes"][0]) if run["nodes"] else None
-    summary = (head["state"]["summary"] if head else None) or _summary_without_head(run, statuses)
+    summary = (head["state"]["summary"] if head else None) or (batch["state"]["summary"] if batch else None)
+    summary = summary or _summary_without_head(run, statuses)
     state, why = slurm.outcome(batch, summary) if batch else _outcome(run, statuses, summary)
     if aborted:
         state, why = RunState.FAILED, aborted
     ranks = {name: rank for rank, name in enumerate(summary["seats"])}
     nodes: list[NodeRecord] = []
-    for name in run["nodes"]:
+    for name in dict.fromkeys([*run["nodes"], *(statuses if batch else ())]):  # a requeued job has former nodes
         status = statuses.get(name)
         code = status["state"]["exit_code"] if status else None
         nodes.append(
@@ -192,6 +193,10 @@ def _participation(status: NodeStatus | None, has_rank: bool, run_state: RunStat
     if status is None:
         return Participation.RUNNING if has_rank and run_state == RunState.RUNNING else Participation.UNKNOWN
     node_state, ending = status["state"], status["state"]["ending"]
+    if status["slurm"] and not has_rank:
+        return Participation.REPLACED
+    if status["slurm"] and run_state == RunState.PENDING:
+        return Participation.PENDING
     if _supervisor_failure(status) or (ending and ending["state"] == RunState.LOST and not ending["agreed"]):
         return Participation.LOST
     if not has_rank:

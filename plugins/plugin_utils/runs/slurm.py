@@ -1,8 +1,7 @@
 """Translate the state of a Slurm job into a run's state, its cause and a description."""
 
 from ...module_utils.common.errors import not_none
-from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, RunState, SlurmJob, Summary, cause
-from ...module_utils.slurm.queue import is_active
+from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, RunState, SlurmJob, Summary, cause, is_requeue
 
 _WAITS = {
     "Resources": "the nodes that it needs are busy",
@@ -35,9 +34,13 @@ SECONDARY_CAUSES = ("stopped", "terminated", "peer_lost", "node_lost", "supervis
 
 def describe(job: SlurmJob) -> str:
     text = f"job {job['job_id']} is {job['state']}"
+    if requeues := job.get("requeues"):
+        text = f"job {job['job_id']}, requeued {'once' if requeues == 1 else f'{requeues} times'}, is {job['state']}"
     if job["state"] != "PENDING" or not job["reason"]:
         return f"{text}."
     meaning = next((f": {words}" for start, words in _WAITS.items() if job["reason"].startswith(start)), "")
+    if requeues and job["reason"] == "BeginTime":
+        meaning = ": Slurm makes a requeued job wait, usually for two minutes"
     return f"{text} ({job['reason']}){meaning}."
 
 
@@ -45,14 +48,21 @@ def outcome(batch: NodeStatus, summary: Summary) -> tuple[RunState, Cause | None
     """The state and cause of a run, from the login node's status."""
     job = not_none(batch["slurm"])
     endings = [ending for member in batch["members"] if (ending := member["state"]["ending"])]
+    if batch["supervised"] and summary["ended"]:  # launch_on_end still runs
+        return summary["state"], summary["cause"]
+    if batch["supervised"]:
+        is_leading = any(member["supervised"] and member["state"]["summary"] for member in batch["members"])
+        return (RunState.RUNNING if is_leading and summary["state"] == RunState.RUNNING else RunState.PENDING), None
+    if any(map(is_requeue, endings)):  # and then cancelled in the queue
+        endings = []
     # Prefer the report of a supervisor's death, then the end that node 0 announced.
     best = min(endings, key=lambda each: (_id(each["cause"]) != "supervisor_died", not each["agreed"]), default=None)
-    if (by_slurm := _ended_by_slurm(job)) and (best is None or _id(best["cause"]) in SECONDARY_CAUSES):
+    decided = batch["state"]["ending"]
+    by_slurm = (decided["state"], decided["cause"]) if decided else _ended_by_slurm(job)
+    if by_slurm and (best is None or _id(best["cause"]) in SECONDARY_CAUSES):
         return by_slurm
-    if best and (best["agreed"] or not batch["supervised"]):
+    if best:
         return best["state"], best["cause"]
-    if is_active(job):
-        return (RunState.RUNNING if summary["attempts"] else RunState.PENDING), None
     return _unexplained(job, bool(summary["attempts"]), batch["last_line"])
 
 

@@ -33,7 +33,10 @@ def one_line(record: Record) -> str:
 
 def of_run(record: Record, folder: Path) -> str:
     state, cause = record["state"], record["cause"]
-    rows = [("Restarted", f"{blame(each['cause'])}: {each['cause']['evidence']}") for each in record["restarts"][-3:]]
+    rows = [
+        ("Requeued" if "requeue" in each else "Restarted", f"{blame(each['cause'])}: {each['cause']['evidence']}")
+        for each in record["restarts"][-3:]
+    ]
     if cause and cause["id"] != "stopped":
         rows += [("Cause", blame(cause)), ("Evidence", cause["evidence"])]
         if cause["node"] and (place := error_place(folder / f"{cause['node']}.log", cause["evidence"])):

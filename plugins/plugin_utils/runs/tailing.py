@@ -34,6 +34,7 @@ class Tail:
     ranks: RankRanges | None
     reader: LineReader = field(default_factory=LineReader)
     noise: NoiseFilter = field(default_factory=lambda: NoiseFilter(hide_exits=False))
+    allocation: int = 0  # of a Slurm job. The next one has other nodes, and gets new tails.
     over: bool = False
     ending: Ending | None = None
     failures: int = 0
@@ -44,6 +45,8 @@ class Tail:
         return {**place, "newest": newest, "ranks": self.ranks, "wait": wait, "brief": True}
 
     def take(self, chunk: OutputChunk | None) -> list[LogLine]:
+        if chunk and chunk["status"]["state"].get("allocation", 0) > self.allocation:
+            chunk = None
         self.over = chunk is None or not chunk["status"]["supervised"]
         self.ending = chunk["status"]["state"]["ending"] if chunk else None
         return self.noise.apply(self.reader.lines(chunk, last=self.over)) if chunk else []

@@ -108,7 +108,7 @@ def choose_targets(info: RunInfo | None, hosts: list[str], unreachable: list[str
             slurm_job=job["job_id"] if job else None,
         )
         for node, (host, status) in info.nodes.items()
-        if not job or status is not batch
+        if not job or node in info.run["nodes"]
     ]
     found.sort(key=lambda target: len(nodes) if target.rank is None else target.rank)
     nodes = [node for node in nodes if node in info.run["nodes"] or not job]

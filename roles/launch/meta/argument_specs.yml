@@ -240,6 +240,10 @@ argument_specs:
       launch_slurm_memory:
         description: Memory on each node, such as C(96G). By default nine tenths of the job's share of the node.
         type: str
+      launch_slurm_requeues:
+        description: How many times Slurm's job may be requeued, after preemption, a failed node or the end of its time.
+        type: int
+        default: 5
       launch_slurm_image:
         description: Another name for O(launch_image).
         type: str

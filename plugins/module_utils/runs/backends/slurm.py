@@ -7,21 +7,69 @@ import time
 from pathlib import Path
 
 from ...common.errors import MusterError
-from ...common.files import read_json, write_json
-from ...common.run_model import BATCH, NodeState, NodeStatus, SupervisorSpec, first_state
-from ...slurm import login_shell, queue, secret_transfer
+from ...common.files import write_json
+from ...common.run_model import (
+    BATCH,
+    Allocation,
+    NodeState,
+    NodeStatus,
+    SlurmJob,
+    SupervisorSpec,
+    first_state,
+    is_requeue,
+)
+from ...slurm import allocations, login_shell, queue, secret_transfer
 from ...slurm.commands import slurm
 from .. import log, state
 from .base import NodeBackend
 
 SCRIPT = "job.sbatch"
 SPEC_FILE = "orders.json"
-ALLOCATION = "allocation.json"
 
 # Variables with these prefixes would override the sbatch file, or describe an allocation that we are called from.
 _SLURM_PREFIXES = ("SBATCH_", "SRUN_", "SLURM_")
 _NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _DEFAULTS = {"SBATCH_ACCOUNT": "--account", "SBATCH_QOS": "--qos", "SBATCH_RESERVATION": "--reservation"}
+
+
+def allocated_state(batch: Path, allocation: Allocation, node: str) -> NodeState | None:
+    """A node's state, once its supervisor in this allocation has written one."""
+    found = state.load(batch.parent / node)
+    is_current = found and (found["run"]["id"], found.get("allocation", 0)) == (allocation["run"], allocation["number"])
+    return found if is_current else None
+
+
+def _node_status(folder: Path, node_state: NodeState, job: SlurmJob, allocation: Allocation | None) -> NodeStatus:
+    is_current = not allocation or node_state.get("allocation", 0) == allocation["number"]
+    has_left = allocation and job["requeues"] > allocation["slurm_restarts"] and job["state"] != "COMPLETING"
+    if not is_current:  # the run's summary has moved on, and this node's end was not the run's
+        node_state["summary"] = node_state["ending"] = None
+    supervised = queue.is_active(job) and is_current and not has_left and not node_state["ending"]
+    return state.status_from_files(folder, node_state, supervised, job)
+
+
+def _batch_status(batch: Path, node_state: NodeState, job: SlurmJob, allocation: Allocation) -> NodeStatus:
+    """Its `ending` is Slurm's part in the run's end. Its `summary` stands in until node 0 has written one."""
+    members = [
+        _node_status(batch.parent / node, member, job, allocation)
+        for node in (*allocation["nodes"], *allocation["former_nodes"])
+        if (member := state.load(batch.parent / node)) and member["run"]["id"] == allocation["run"]
+    ]
+    head = next((member["state"] for member in members if member["state"]["summary"]), None)
+    summary, ending = (head["summary"], head["ending"]) if head else (allocation["summary"], None)
+    answer = allocations.read_answer(batch, allocation)
+    decided = answer["ending"] if answer else None
+    is_requeued = is_requeue(decided) or job["requeues"] > allocation["slurm_restarts"]
+    is_over = bool(ending and not is_requeue(ending) and (ending["agreed"] or not is_requeued))
+    if summary and decided and decided["cause"] and is_requeue(decided) and not is_over:
+        allocations.note_requeue(summary, allocation, decided["cause"])
+    supervised = queue.is_active(job) and not is_over
+    node_state["run"]["nodes"] = allocation["nodes"]
+    node_state["allocation"], node_state["allocation_log_start"] = allocation["number"], allocation["log_start"]
+    node_state["summary"] = allocation["summary"]
+    if not supervised:
+        node_state["ending"] = None if is_requeue(decided) else decided
+    return {**state.status_from_files(batch, node_state, supervised, job), "members": members}
 
 
 class SlurmNodeBackend(NodeBackend):
@@ -47,30 +95,23 @@ class SlurmNodeBackend(NodeBackend):
         state.save(folder, first_state({**spec, "slurm_job": job_id}, log_start))
 
     def status(self, folder: Path, node_state: NodeState, fresh: bool) -> NodeStatus:
-        run_id = node_state["run"]["id"]
-        job = queue.read_job(folder.parent / BATCH, str(node_state["slurm_job"]), run_id, fresh)
-        active = queue.is_active(job)
+        batch, run_id = folder.parent / BATCH, node_state["run"]["id"]
+        job = queue.read_job(batch, str(node_state["slurm_job"]), run_id, fresh)
         node_state = state.load(folder) or node_state  # it may have ended while Slurm answered
-        members = []
-        allocation = read_json(folder / ALLOCATION)
-        if allocation and allocation["run"] == run_id:
-            node_state["run"]["nodes"] = allocation["nodes"]
-            for node in allocation["nodes"]:
-                member = state.load(folder.parent / node)
-                if member and member["run"]["id"] == run_id:
-                    members.append(
-                        state.status_from_files(folder.parent / node, member, active and not member["ending"], job)
-                    )
-        head = next((member["state"] for member in members if member["state"]["summary"]), node_state)
-        return {**state.status_from_files(folder, node_state, active and not head["ending"], job), "members": members}
+        allocation = allocations.load(batch, run_id)
+        if folder == batch and allocation:
+            return _batch_status(batch, node_state, job, allocation)
+        return _node_status(folder, node_state, job, allocation)
 
     def stop(self, folder: Path, status: NodeStatus) -> None:
-        job, members = status["slurm"], status["members"]
+        job, nodes = status["slurm"], status["state"]["run"]["nodes"]
+        members = [member for member in status["members"] if member["state"]["node"] in nodes]
         if job and queue.is_active(job):
             can_save = any(member["supervised"] and member["state"]["summary"] for member in members)
             # Once the workers have exited, only the copy of their checkpoint is left, and that is never cut short.
             saved = all(member["state"]["exit_code"] is not None for member in members)
             queue.stop(folder, job, can_save, math.inf if saved else status["state"]["limits"]["save_grace"] + 30)
+            (folder / secret_transfer.PAD).unlink(missing_ok=True)
 
     def poll_interval(self, waited: float) -> float:
         return 0.25

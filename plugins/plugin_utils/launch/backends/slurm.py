@@ -60,7 +60,7 @@ class SlurmBackend(Backend):
         job, settings, slurm = probed.job, probed.job.settings, not_none(probed.facts["slurm"])
         if settings["launch_spares"]:
             raise MusterError(
-                "launch_spares does not work under Slurm, which ends a job that loses a node. Leave it out."
+                "launch_spares does not work under Slurm, where a job that loses a node is requeued. Leave it out."
             )
         if job.container:
             pyxis.check_container(job, job.container, slurm["has_containers"])
@@ -77,12 +77,22 @@ class SlurmBackend(Backend):
         cpus, memory = node_share(fitting, gpus, workers, job.slurm_options, slurm, partition["name"])
         cpus = settings["launch_slurm_cpus"] or cpus
         warnings += filter(None, [slurm["profile_warning"]])
-        minutes = _minutes(settings, partition)
-        if not settings["launch_time_limit"]:
-            warnings.append(f"The job stops after {minutes / 60:.3g} h. To change that, set launch_time_limit.")
         awaited = awaited_runs(name, hosts)
         if outside := [other for other, run in awaited.items() if not run["slurm_job"]]:
             raise MusterError(f"launch_after cannot wait for {listed(outside)} under Slurm, which did not start it.")
+        run = new_run(
+            name, job, [], world_size=nodes * workers, on_gpus=gpus > 0, after=[run["id"] for run in awaited.values()]
+        )
+        policy = policy_of(job)
+        if "--no-requeue" in job.slurm_options:
+            policy["slurm_requeues"] = 0
+        allocations = 1 + policy["slurm_requeues"] if run["checkpoint_dir"] else 1
+        minutes = _minutes(settings, partition, can_resume=allocations > 1)
+        if not settings["launch_time_limit"]:
+            parts = f", in {allocations} allocations" if allocations > 1 else ""
+            warnings.append(
+                f"The job stops after {allocations * minutes / 60:.3g} h{parts}. To change that, set launch_time_limit."
+            )
         values = {
             "partition": partition["name"],
             "account": _checked_text(settings, "launch_slurm_account", r"[\w.@-]+"),
@@ -106,10 +116,7 @@ class SlurmBackend(Backend):
             python=slurm["python"],
             deadline=deadline,
         )
-        run = new_run(
-            name, job, [], world_size=nodes * workers, on_gpus=gpus > 0, after=[run["id"] for run in awaited.values()]
-        )
-        plan = Plan(run=run, policy=policy_of(job), head=host, node_count=nodes, even=True, backend=backend)
+        plan = Plan(run=run, policy=policy, head=host, node_count=nodes, even=True, backend=backend)
         assignment = NodeAssignment(host=host, node=None, probed=probed, gpu_count=gpus, workers=workers)
         return PlannedLaunch(plan, [assignment], warnings)
 
@@ -187,10 +194,13 @@ def _node_count(asked: int | None, fitting: list[SlurmNode], partition: str) -> 
     return nodes, [f"The job will wait, since {why}. To start on fewer nodes, stop it and set launch_nodes."]
 
 
-def _minutes(settings: Settings, partition: Partition) -> int:
+def _minutes(settings: Settings, partition: Partition, can_resume: bool) -> int:
     asked, most = settings["launch_time_limit"], partition["time_limit"] or math.inf
-    if asked and asked > most:
-        raise MusterError(f"launch_time_limit is {asked:g} s, and the partition {partition['name']} allows {most} s.")
+    if asked and asked > most and not can_resume:
+        raise MusterError(
+            f"launch_time_limit is {asked:g} s, and the partition {partition['name']} allows {most} s. To go on over "
+            "several allocations, the job needs launch_checkpoint_dir, and launch_slurm_requeues above 0."
+        )
     wanted = asked + settings["launch_save_grace"] + START_ALLOWANCE if asked else DEFAULT_TIME
     return max(1, int(min(wanted, most) // 60))
 
