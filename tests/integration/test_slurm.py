@@ -69,6 +69,7 @@ def test_the_partition_the_account_and_the_cpu_count_reach_slurm(cluster):
     assert {"Partition=short", "Account=vision", "CPUs/Task=3"} <= set(job_of(cluster, stage.record).split())
 
 
+@pytest.mark.slow
 def test_slurm_and_the_site_s_variables_come_from_the_login_profile(cluster):
     login = cluster.hosts[0]
     site = login.home / "site/bin"

@@ -221,3 +221,18 @@ def test_a_run_that_has_ended_is_not_started_again_by_slurm(make_lab):
     eventually(lambda: not ask(cluster, "squeue", "-h"), "the queue to empty")
     assert "disabled" in ask(cluster, "scontrol", "requeue", "1")
     assert stage.status()["state"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_a_crash_after_a_requeue_is_the_job_s_own_and_restarts_are_counted_over_the_run(make_lab):
+    cluster = slurm_lab(make_lab)
+    stage = Stage(cluster, launch_slurm_gpus=1, launch_max_restarts=1).start(2)
+    stage.tell(1, "sys.exit(7)")
+    stage.started(2, attempt=2)
+    preempt(cluster)
+    stage.started(2, attempt=3)
+    stage.tell(1, "sys.exit(7)")
+    record = stage.finish()
+    assert (record["state"], record["cause"]["node"], record["attempts"]) == ("failed", "gpu02", 3)
+    assert [restart.get("requeue") for restart in record["restarts"]] == [None, 1]
+    assert record["warnings"] == ["Without launch_checkpoint_dir, a requeued job may start from zero."]

@@ -4,23 +4,24 @@ import subprocess
 
 import pytest
 from support import ROOT, eventually
+from support.slurm import ask, slurm_lab
 from support.stage import Stage
 
 RELEASE = "afe925f"
 
 
 @pytest.fixture
-def released(lab):
+def released(tmp_path):
     """The environment in which playbooks are those of the release."""
     archive = subprocess.run(
         ["git", "archive", RELEASE, "meta", "playbooks", "plugins", "roles"], cwd=ROOT, capture_output=True
     )
     if archive.returncode:
         pytest.skip(f"this clone lacks the commit {RELEASE}")
-    folder = lab.dir / "released/ansible_collections/muster/cluster"
+    folder = tmp_path / "released/ansible_collections/muster/cluster"
     folder.mkdir(parents=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return {"ANSIBLE_COLLECTIONS_PATH": lab.dir / "released"}
+    return {"ANSIBLE_COLLECTIONS_PATH": tmp_path / "released"}
 
 
 @pytest.mark.slow
@@ -44,3 +45,22 @@ def test_a_live_job_of_the_release_is_followed_awaited_and_replaced(lab, release
     assert follower.wait(timeout=60) == 0
     assert len(list(old.output.glob("earlier/*/run.json"))) == 1
     assert old.play("stop").returncode == 0
+
+
+@pytest.mark.slow
+def test_a_live_slurm_job_of_the_release_is_followed_and_stopped(make_lab, released):
+    cluster = slurm_lab(make_lab)
+    old = Stage(cluster, launch_detach=True, launch_checkpoint_dir="out")
+    assert old.train(env=released).returncode == 0
+    old.started(4, attempt=1)
+    assert "allocation" not in old.state(cluster.hosts[1])
+    assert [node["state"] for node in old.status()["nodes"]] == ["running"] * 2
+    assert "gpu02" in old.play("exec", exec_command="hostname").stdout
+    follower = cluster.start_playbook("logs", {"launch_name": old.name, "logs_follow": True})
+    old.do(3, "print('still here'); on_sigterm(lambda: (save('last', 'saved'), sys.exit(0)))")
+    eventually(lambda: "still here" in follower.log.read_text(), "the new line")
+    assert old.play("stop").returncode == 0
+    assert (old.record["state"], (old.workdir(cluster.hosts[0]) / "out/last").read_text()) == ("stopped", "saved")
+    assert follower.wait(timeout=60) == 0
+    assert f"{old.name} stopped." in follower.log.read_text()
+    eventually(lambda: not ask(cluster, "squeue", "-h"), "the queue to empty")

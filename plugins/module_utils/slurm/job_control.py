@@ -24,7 +24,8 @@ def read_facts(job_id: str, allocation: Allocation, gpus: int) -> JobFacts:
     taken = {*allocation["nodes"], *excluded}
     # scontrol shows this time only while the job runs.
     preempted_at = slurm("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--Format=PreemptTime")
-    is_preempted = bool(re.search(r"\d", preempted_at))
+    mode = _preempt_mode(job).lower() if re.search(r"\d", preempted_at) else None
+    is_preempted = mode is not None and "suspend" not in mode  # a job that was suspended keeps that time
     return JobFacts(
         job_id=job_id,
         is_requeued=int(job["Restarts"]) > allocation["slurm_restarts"],
@@ -32,7 +33,7 @@ def read_facts(job_id: str, allocation: Allocation, gpus: int) -> JobFacts:
         is_preempted=is_preempted,
         is_timed_out=job["Reason"] == "TimeLimit",
         allows_requeue=job["Requeue"] != "0",
-        cancels_preempted=is_preempted and "cancel" in _preempt_mode(job).lower(),
+        cancels_preempted="cancel" in (mode or ""),
         down=down_nodes(machines, allocation),
         other_nodes=sum(node["gpus"] >= gpus and node["usable"] and node["name"] not in taken for node in machines),
         required=hostnames(job["ReqNodeList"]),
