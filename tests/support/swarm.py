@@ -73,6 +73,7 @@ def member_of(name, names, port):
     run = {"nodes": names, "spares": 0, "checkpoint_dir": None, "id": "swarm"}
     spec = {"run": run, "node": name, "limits": LIMITS, "token": "t", "deadline": None, "after": None, "notifier": None}
     spec |= {"head_address": "127.0.0.1", "head_port": port, "launcher": {"needs_hostfile": False}}
+    spec["allocation"] = None
     return spec, Follower(spec, lambda _: Node(name, fails=name == names[-1]))
 
 
