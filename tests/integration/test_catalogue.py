@@ -287,5 +287,5 @@ def test_efa_without_its_plugin_is_named_its_counters_are_read_and_perftest_is_n
     for host in lab.hosts:
         host.install("ib_write_bw", "#!/bin/sh\ntouch ~/perftest-ran\n")
     result = lab.playbook("benchmark", {"benchmark_tests": ["perftest"], "launch_venv": sys.prefix})
-    assert (result.returncode, "perftest is not run on EFA" in result.stdout) == (0, True), result.stdout
+    assert "unknown  node-0 and node-1  ib_write_bw  perftest is not run on EFA" in result.stdout
     assert not (lab.hosts[0].home / "perftest-ran").exists()

@@ -21,7 +21,7 @@ def selection(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if is_replaced and not {"fabric_interface", "fabric_address", "fabric_kind"}.intersection(placement.overridden):
         detail = f"{describe(placement.settings, 'NCCL_SOCKET_IFNAME')} matches no interface that is up"
         return Outcome(Verdict.WARN, f"{detail}, so {placement.fabric_interface} is used", "Correct that setting.")
-    return Outcome(Verdict.PASS, f"{listed(fabric.ports, 3)}: {fabric.reason}") if fabric.ports else None
+    return Outcome(Verdict.PASS, fabric.reason) if fabric.ports else None
 
 
 def roce_address(node: CheckedNode, cluster: Cluster) -> Outcome | None:

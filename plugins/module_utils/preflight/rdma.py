@@ -180,7 +180,7 @@ def ipoib_address(node: CheckedNode, cluster: Cluster) -> Outcome | None:
 
 
 def _rail_count(node: CheckedNode) -> int | None:
-    return None if "ib_devices" in node.placement.overridden else len(node.rails) or None
+    return None if "ib_devices" in node.placement.overridden else len(node.placement.fabric.openable_rails) or None
 
 
 def _active_count(node: CheckedNode) -> int:

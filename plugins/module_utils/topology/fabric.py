@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from ..common.names import listed
@@ -29,6 +29,10 @@ class FabricChoice:
     advice: str | None = None
 
     @property
+    def openable_rails(self) -> list[Rail]:
+        return [rail for rail in self.rails if self.left_out.get(port_name(rail.port)) != CLOSED]
+
+    @property
     def is_left_to_nccl(self) -> bool:
         return self.is_detected and not self.environment.get("NCCL_IB_HCA", "").startswith("=")
 
@@ -44,14 +48,13 @@ def choose_fabrics(
     detected = detect_fabrics(facts)
     choices = {name: _choose(facts[name], detected[name], ib_devices[name], settings[name]) for name in facts}
     # A container sees all of its host's adapters in sysfs, and is given the device files of some.
-    usable = {
-        name: [rail for rail in choice.rails if choice.left_out.get(port_name(rail.port)) != CLOSED]
-        for name, choice in choices.items()
-        if choice.rails
+    usable = {name: choice.openable_rails for name, choice in choices.items() if choice.rails}
+    counts = Counter(map(len, usable.values()))
+    usual = max(counts, key=lambda count: (counts[count], count), default=0)
+    # A node with another number keeps all of its rails, so that the checks name the files.
+    return choices | {
+        name: replace(choices[name], rails=rails) for name, rails in usable.items() if 0 < len(rails) == usual
     }
-    if all(usable.values()) and len(set(map(len, usable.values()))) == 1:
-        choices |= {name: replace(choices[name], rails=rails) for name, rails in usable.items()}
-    return choices
 
 
 def without_rdma(choice: FabricChoice, reason: str) -> FabricChoice:
