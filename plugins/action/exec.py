@@ -83,6 +83,7 @@ class ActionModule(RunsAction):
 
         def show() -> None:
             while not is_done.wait(SHOW_INTERVAL):
+                self.end_if_orphaned()
                 with self.state.lock():
                     if self._show_new_results():
                         answered = self.state.shown | self.state.errors.all().keys()

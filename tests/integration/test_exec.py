@@ -16,6 +16,15 @@ SERVER = (
     "import socket; s = socket.create_server(('{}', 6006)); print('listening', flush=True); "
     "s.accept()[0].sendall(socket.gethostname().encode())"
 )
+# A second signal reaches Ansible's worker just before it passes the first one on, as happens on a busy machine.
+SIGNAL_ARRIVES_AGAIN = """
+import os
+def killpg(group, number, killpg=os.killpg):
+    if group == os.getpid():
+        os.kill(group, number)
+    killpg(group, number)
+os.killpg = killpg
+"""
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +73,17 @@ def test_a_node_that_hangs_hides_no_output_and_ctrl_c_ends_its_command(lab, live
     assert "--- node-0 ---\ndone\n" in run.log.read_text()
     eventually(lambda: sleepers(lab.hosts[1]), "the command")
     os.killpg(run.pid, signal.SIGINT)
+    run.wait(timeout=60)
+    eventually(lambda: not sleepers(lab.hosts[1]), "the command to end")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=["repeated signals", "closed terminal"])
+def test_the_command_ends_however_the_controller_does(lab, live, tmp_path, number):
+    (tmp_path / "sitecustomize.py").write_text(SIGNAL_ARRIVES_AGAIN)
+    env = {"PYTHONPATH": f"{ENV['PYTHONPATH']}:{tmp_path}"}
+    run = start_muster(lab, "exec", "--node", "1", "--", "sleep 1234", env=env)
+    eventually(lambda: sleepers(lab.hosts[1]), "the command")
+    os.killpg(run.pid, number)
     run.wait(timeout=60)
     eventually(lambda: not sleepers(lab.hosts[1]), "the command to end")
 

@@ -22,7 +22,7 @@ from ...module_utils.common.home import LIBRARIES, READY
 from ...module_utils.operations.dispatch import CALLS
 from ..config.settings import Settings, read_settings
 from ..text.names import listed
-from . import node_bundle
+from . import node_bundle, worker_exit
 from .connections import open_connection
 from .front_end import as_option
 from .play_state import PlayState, temp_path
@@ -79,6 +79,7 @@ class NodeAction(ActionBase):
         self.host = str(self._task.delegate_to or self.variables["inventory_hostname"])
         self._facts: dict[str, Any] = {}
         self._parent = os.getppid()
+        worker_exit.handle_signals()
         self._is_first_to_join = False
         step = self._task.args["step"]
         result: Result = {"failed": True}  # stands if an error of Ansible's passes through
@@ -226,7 +227,7 @@ class NodeAction(ActionBase):
     def end_if_orphaned(self) -> None:
         """For steps that wait: Ansible's workers outlive a controller that was killed."""
         if os.getppid() != self._parent:
-            os._exit(1)
+            worker_exit.end_worker()
 
     def for_host(self, host: str) -> "NodeAction":
         """A copy of this action that calls another host, over a connection of its own and with the same `become`."""

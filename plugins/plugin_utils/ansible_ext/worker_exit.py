@@ -1,0 +1,39 @@
+"""End one of Ansible's worker processes together with its ssh clients.
+
+A worker leads a process group of its own, so nothing else ends its children. An ssh client that outlives it keeps its
+session open, and the node never learns that the controller has gone.
+"""
+
+import multiprocessing
+import os
+import signal
+from typing import NoReturn
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def _is_worker() -> bool:
+    return multiprocessing.parent_process() is not None and os.getpgrp() == os.getpid()
+
+
+def end_worker(number: int = signal.SIGTERM) -> NoReturn:
+    """Any thread may call this."""
+    if _is_worker():
+        os.killpg(os.getpid(), number)
+    os._exit(1)
+
+
+def handle_signals() -> None:
+    """Replace Ansible's handler, which restores a signal's default action before it passes the signal on.
+
+    After Ctrl-C, Ansible sends a worker SIGINT and then SIGTERM twice. If the worker loses the CPU between those two
+    steps of its handler, the second SIGTERM kills it, and its children get nothing.
+    """
+
+    def handle(number: int, frame: object) -> None:
+        for each in _SIGNALS:
+            signal.signal(each, signal.SIG_IGN)
+        end_worker(number)
+
+    for number in _SIGNALS if _is_worker() else ():
+        signal.signal(number, handle)
