@@ -77,7 +77,11 @@ def test_a_node_that_hangs_hides_no_output_and_ctrl_c_ends_its_command(lab, live
     eventually(lambda: not sleepers(lab.hosts[1]), "the command to end")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=["repeated signals", "closed terminal"])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.slow)],
+    ids=["repeated signals", "closed terminal"],
+)
 def test_the_command_ends_however_the_controller_does(lab, live, tmp_path, number):
     (tmp_path / "sitecustomize.py").write_text(SIGNAL_ARRIVES_AGAIN)
     env = {"PYTHONPATH": f"{ENV['PYTHONPATH']}:{tmp_path}"}
