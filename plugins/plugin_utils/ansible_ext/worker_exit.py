@@ -4,9 +4,11 @@ A worker leads a process group of its own, so nothing else ends its children. An
 session open, and the node never learns that the controller has gone.
 """
 
+import functools
 import multiprocessing
 import os
 import signal
+import threading
 from typing import NoReturn
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -23,6 +25,7 @@ def end_worker(number: int = signal.SIGTERM) -> NoReturn:
     os._exit(1)
 
 
+@functools.cache
 def handle_signals() -> None:
     """Replace Ansible's handler, which restores a signal's default action before it passes the signal on.
 
@@ -35,5 +38,18 @@ def handle_signals() -> None:
             signal.signal(each, signal.SIG_IGN)
         end_worker(number)
 
-    for number in _SIGNALS if _is_worker() else ():
+    if not _is_worker():
+        return
+    for number in _SIGNALS:
         signal.signal(number, handle)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    threading.Thread(target=_await_signal, args=(reader,), daemon=True).start()
+
+
+def _await_signal(reader: int) -> None:
+    """Python runs handlers in the main thread, which sleeps on if the kernel gives the signal to another thread."""
+    while (number := os.read(reader, 1)[0]) not in _SIGNALS:
+        pass
+    end_worker(number)
