@@ -57,10 +57,10 @@ class SshBackend(Backend):
             raise MusterError(f"{what} needs the same number of workers on every node. Set launch_nproc_per_node.")
         awaited, will_be_free = awaited_runs(name, hosts), will_free_nodes(name, hosts)
         warnings = _check_nodes(job, nodes, assignments, will_be_free)
-        if assignments[0].gpu_count:
-            nodes, more_warnings = on_one_network(nodes)
-            assignments = [replace(each, node=node) for each, node in zip(assignments, nodes, strict=True)]
-            warnings += more_warnings
+        with_nccl, more_warnings = on_one_network([not_none(each.node) for each in assignments if each.gpu_count])
+        nodes = list(({node.name: node for node in nodes} | {node.name: node for node in with_nccl}).values())
+        assignments = [replace(each, node=node) for each, node in zip(assignments, nodes, strict=True)]
+        warnings += more_warnings
         for line, count in {each for probed in hosts.values() for each in probed.job.shell_lines(len(working))}:
             validation.check_command(line, count, under_slurm=False)
 
