@@ -16,7 +16,7 @@ from ..plugin_utils.ansible_ext.play_state import PerHost, PlayState, Shared
 from ..plugin_utils.config.settings import Settings
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.inventory.populate import GROUP
-from ..plugin_utils.providers.request import ProvisionPlan
+from ..plugin_utils.providers.request import TeardownPlan
 from ..plugin_utils.providers.ssh_login import write_known_hosts
 from ..plugin_utils.providers.waiting import Waiter
 from ..plugin_utils.provisioning import flow
@@ -56,8 +56,9 @@ class ActionModule(ProvisioningAction):
         if self.confirm_plan(plan, settings, "teardown_confirm"):
             with self.on_failure_say("What is left may still cost money. Run this again to finish."):
                 self._apply(plan, waiter)
-        for line in plan.final_notes:
-            self.say(line)
+        else:
+            for line in plan.final_notes:
+                self.say(line)
         return {"changed": bool(plan.steps)}
 
     def step_ask_before_job(self) -> Result:
@@ -98,21 +99,25 @@ class ActionModule(ProvisioningAction):
             plan, waiter = self._plan(self.cluster_settings("teardown"))
             self._apply(plan, waiter)
         report_outcome(still_up=None)
-        for line in plan.final_notes:
-            self.say(line)
         if record["state"] != RunState.SUCCEEDED:
             raise AlreadyReported(f"The cluster is down, but {record['name']} did not succeed.")
         return {"changed": bool(plan.steps)}
 
-    def _plan(self, settings: Settings) -> tuple[ProvisionPlan, Waiter]:
+    def _plan(self, settings: Settings) -> tuple[TeardownPlan, Waiter]:
         provider = self.load_provider().provider
         waiter = self.waiter(settings, "teardown_timeout")
-        return provider.plan_teardown(waiter), waiter
+        return waiter.retry(lambda: provider.plan_teardown(waiter)), waiter
 
-    def _apply(self, plan: ProvisionPlan, waiter: Waiter) -> None:
-        flow.apply_plan(plan, waiter)
-        if plan.steps:
-            self.say(f"The cluster is down. To bring it up again: {next_command('provision')}")
+    def _apply(self, plan: TeardownPlan, waiter: Waiter) -> None:
+        try:
+            flow.apply_teardown(plan, waiter)
+            if plan.steps:
+                self.say(f"The cluster is down. To bring it up again: {next_command('provision')}")
+        finally:
+            for line in plan.final_notes:
+                self.say(line)
+            for warning in plan.warnings:
+                self.warn(f"After the teardown: {warning}")  # Ansible would drop the same text as a duplicate
 
     def _fetch_host_keys_once(self) -> None:
         """Write the known_hosts file that an exported inventory names. The export may come from another machine."""

@@ -61,6 +61,9 @@ options:
   cluster:
     description: The Elice virtual cluster's name or id.
     type: str
+  subnet:
+    description: The Elice subnet for new VMs. By default that of the cluster's VMs, or the one that C(eci) uses.
+    type: str
   fleet:
     description: The dstack fleet's name.
     type: str

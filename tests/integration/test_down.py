@@ -111,6 +111,18 @@ def test_the_playbook_refuses_to_detach_and_ends_a_failed_job_without_a_checkpoi
 
 
 @pytest.mark.slow
+def test_a_node_that_cannot_be_terminated_and_an_automatic_buyer_are_named(rental):
+    pool = rental.api.add_pool()
+    pool["_preview_procurements"] = [{"id": "proc_1", "name": "auto"}]
+    rental.api.fail(f"{rental.api.instances[0]['id']}/terminate", sfcompute.error(400, "Stuck"))
+    result = rental.run("--down", "--yes", *SAVING)
+    output = " ".join(result.stdout.split())
+    assert (result.returncode, [item["name"] for item in rental.api.instances]) == (6, ["training-0"]), result.stdout
+    assert "Still using paid time: training-0 (running)." in output
+    assert "After the teardown: Buying goes on for the pool training, by the procurement auto" in output
+
+
+@pytest.mark.slow
 def test_the_nodes_stay_for_a_job_that_saved_nothing(rental):
     result = rental.run("--down", "--yes", *SAVING, "--", "unsaved")
     assert (result.returncode, rental.is_up) == (6, True), result.stdout

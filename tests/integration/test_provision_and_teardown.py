@@ -139,6 +139,26 @@ def test_a_virtual_cluster_starts_and_its_refused_login_is_explained(lab):
         assert [vm["infiniband"] for vm in api.tables[elice.VM]] == [True, True]
 
 
+@pytest.mark.slow
+def test_a_virtual_cluster_is_built_and_a_teardown_that_leaves_a_vm_fails(lab):
+    inventory = write_inventory(lab.dir, source="elice", cluster="training", user="root")
+    with serve(lab, elice.EliceApi) as api:
+        api.boot = lambda vm: boot(lab, vm["name"], vm["on_init_script"])
+        api.address_of = lambda vm: lab.hosts[int(vm["name"][-1])].address
+        variables = {"provision_type": elice.H100, "provision_confirm": True}
+        up = output_of(lab.playbook("provision", variables, ["-vvv"], inventory, api.env))
+        assert up.index("at 86,400 won per hour") < up.index("[1/") < up.index("Ready: training-0 and training-1.")
+        first, second = api.tables[elice.VM]
+        assert (first["infiniband"], second["infiniband"], first["password"] in up) == (True, True, False)
+
+        api.fail(f"DELETE .*/{api.live(elice.VM, first)[0]['id']}$", elice.error(400, "Stuck"))
+        failed = output_of(lab.playbook("teardown", {"teardown_confirm": True}, (), inventory, api.env), False)
+        assert "Still billed: training-0 (started)." in failed
+        assert ("The cluster is down" in failed, api.live(elice.VM, second)) == (False, [])
+        down = output_of(lab.playbook("teardown", {"teardown_confirm": True}, (), inventory, api.env))
+        assert down.index("The cluster is down") < down.index("the disk training-0-disk")
+
+
 def test_dstack_fleets(lab):
     inventory, addresses = ROOT / "inventories/dstack", [host.address for host in lab.hosts]
     with serve(lab, dstack.DstackApi) as api:

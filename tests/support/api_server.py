@@ -1,5 +1,6 @@
 """A JSON service on loopback, from which stand-ins for providers' APIs are made."""
 
+import io
 import itertools
 import json
 import re
@@ -7,6 +8,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.error import HTTPError
 from urllib.parse import parse_qs, urlsplit
 
 HANG_UP = object()
@@ -47,7 +49,7 @@ class ApiServer:
         self.url = f"http://{address}:{self._server.server_port}"
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.002,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
@@ -79,6 +81,15 @@ class ApiServer:
                 return handler(request, *match.groups())
         return Reply(404)
 
+    def open_url(self, url, method, data, headers, **_):
+        """Take the place of Ansible's `open_url`, for tests that send too many requests to use a socket."""
+        reply = self._answer(_request(method, url, headers, data))
+        if reply is HANG_UP:
+            raise ConnectionResetError
+        if reply.status >= 300:
+            raise HTTPError(url, reply.status, "Error", reply.headers, io.BytesIO(_encoded(reply)))
+        return io.BytesIO(_encoded(reply))
+
     def _answer(self, request):
         with self._lock:
             self.requests.append(request)
@@ -89,20 +100,27 @@ class ApiServer:
             return self.handle(request)
 
 
+def _request(method, url, headers, body):
+    parts, lower_case = urlsplit(url), {name.lower(): value for name, value in headers.items()}
+    return Request(method, parts.path, parse_qs(parts.query), lower_case, json.loads(body or "null"))
+
+
+def _encoded(reply):
+    data = b"" if reply.body is None else reply.body
+    return data if isinstance(data, bytes) else json.dumps(data).encode()
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
 
 class _Handler(BaseHTTPRequestHandler):
     def serve(self):
-        url = urlsplit(self.path)
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        reply = self.server.answer(Request(self.command, url.path, parse_qs(url.query), headers, body))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reply = self.server.answer(_request(self.command, self.path, self.headers, body))
         if reply is HANG_UP:
             return
-        data = b"" if reply.body is None else reply.body
-        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        data = _encoded(reply)
         self.send_response(reply.status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **reply.headers}.items():
             self.send_header(name, value)

@@ -5,7 +5,9 @@ import os
 import time
 
 import pytest
+from ansible import constants
 from ansible_collections.muster.cluster.plugins.plugin_utils.config.settings import read_settings
+from ansible_collections.muster.cluster.plugins.plugin_utils.providers import http
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.waiting import Waiter
 from ansible_collections.muster.cluster.plugins.plugin_utils.provisioning import flow
@@ -44,6 +46,7 @@ def empty_home(monkeypatch, tmp_path):
         if name.startswith(("SF_", "CRUSOE_", "ECI_", "DSTACK_", "MUSTER_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(constants, "ANSIBLE_HOME", str(tmp_path / ".ansible"))
     monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # each request would load all the system's certificates
     (tmp_path / ".ssh").mkdir()
     (tmp_path / ".ssh/id_ed25519.pub").write_text(f"{PUBLIC_KEY} me@laptop\n")
@@ -51,7 +54,12 @@ def empty_home(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def cloud_account(monkeypatch, empty_home, fake_clock):
+def without_sockets():
+    """Makes `cloud_account` pass requests straight to the stand-in, which is several times faster."""
+
+
+@pytest.fixture
+def cloud_account(request, monkeypatch, empty_home, fake_clock):
     """A function from a source's name to a new Account, which takes the place of the one before."""
     accounts = []
 
@@ -62,6 +70,8 @@ def cloud_account(monkeypatch, empty_home, fake_clock):
         for name, value in account.api.env.items():
             monkeypatch.setenv(name, value)
         account.api.__enter__()
+        if "without_sockets" in request.fixturenames:
+            monkeypatch.setattr(http, "open_url", account.api.open_url)
         return account
 
     yield new_account
@@ -70,7 +80,7 @@ def cloud_account(monkeypatch, empty_home, fake_clock):
 
 
 class Account:
-    """It starts without the cluster `training`, or with it stopped, and with a running cluster of a similar name."""
+    """It starts without the cluster `training`, and with a running cluster of a similar name."""
 
     def __init__(self, api, options, variables):
         self.api, self.variables, self.messages = api, variables, []
@@ -100,11 +110,13 @@ class Account:
         return self.apply_plan(self.plan(**variables))
 
     def teardown(self):
-        return self.apply_plan(self.provider.plan_teardown(self.waiter))
+        plan = self.waiter.retry(lambda: self.provider.plan_teardown(self.waiter))
+        return self.apply_plan(plan, flow.apply_teardown)
 
-    def apply_plan(self, plan):
+    def apply_plan(self, plan, apply=flow.apply_plan):
         flow.show(plan, self.messages.append)
-        flow.apply_plan(plan, self.waiter)
+        self.messages += plan.warnings
+        apply(plan, self.waiter)
         self.messages += plan.final_notes
         return plan
 
@@ -181,27 +193,38 @@ class CrusoeAccount(Account):
 
 class EliceAccount(Account):
     SOURCE, SECRET_VARIABLE = "elice", "ECI_API_TOKEN"
-    UP = ({"starts": 1, "clusters": 1}, NAMES)
-    DOWN = ({"starts": 1, "clusters": 0}, [])
+    BUILT = ((elice.CLUSTER, 1), (elice.VM, 2), (elice.DISK, 2), (elice.NIC, 2), (elice.IP, 2))
+    UP = ({"starts": 1, "clusters": 1, **dict(BUILT)}, NAMES)
+    DOWN = ({"starts": 1, "clusters": 0, **dict(BUILT)}, [])
 
     def __init__(self):
         api = elice.EliceApi()
         api.allocate(elice.CLUSTER, api.add_cluster("training2", {"training-7": "192.0.2.7"}))
         api.allocate(elice.VM, api.tables[elice.VM][0])
-        self.cluster = api.add_cluster("training", dict.fromkeys(NAMES, "192.0.2.1"))
-        self.vms = api.tables[elice.VM][1:]
-        # More than a page of history comes before the allocations that matter.
-        for _ in range(100):
-            api.add(f"{elice.VM}_allocation", machine_id=self.vms[0]["id"], status="terminated", terminated="once")
-        super().__init__(api, {"cluster": "training"}, {})
+        api.add(f"{elice.VM}_allocation", machine_id="deleted-vm", status="terminated", terminated="once")
+        super().__init__(api, {"cluster": "training"}, {"provision_type": elice.H100})
+
+    def build_in_the_portal(self):
+        self.api.add_cluster("training", dict.fromkeys(NAMES, "192.0.2.1"))
+        self.variables = {}
+        return self
 
     def other_cluster(self):
-        return [table[0] for table in self.api.tables.values()]
+        return [self.api.tables[kind][0] for kind in self.api.tables if kind != "virtual_network"]
+
+    @property
+    def cluster(self):
+        return next(iter(self.api.existing(elice.CLUSTER, name="training")), {"id": "none"})
+
+    @property
+    def vms(self):
+        return self.api.existing(elice.VM, cluster_id=self.cluster["id"])
 
     def resources(self):
         starts = len(self.api.tables[f"{elice.CLUSTER}_allocation"]) - 1
         up = [vm["name"] if vm["infiniband"] else "no fabric" for vm in self.vms for _ in self.api.live(elice.VM, vm)]
-        return {"starts": starts, "clusters": len(self.api.live(elice.CLUSTER, self.cluster))}, up
+        built = {kind: len(self.api.existing(kind)) - 1 for kind, _ in self.BUILT}
+        return {"starts": starts, "clusters": len(self.api.live(elice.CLUSTER, self.cluster)), **built}, up
 
     def sell_out(self):
         self.api.sold_out = True

@@ -1,8 +1,13 @@
 """A stand-in for a dstack server's fleet routes, written from its source and never compared with a running one."""
 
+import time
+import uuid
+
 from .api_server import ApiServer, Reply
 
 TOKEN = "dstack-test-9vLm7Q"
+CREATED = "2026-01-02T03:04:05Z"
+RESOURCES = {"cpus": 176, "memory_mib": 983040, "spot": False, "gpus": []}
 
 
 def error(status, message="It went wrong", **headers):
@@ -16,6 +21,7 @@ class DstackApi(ApiServer):
     def __init__(self):
         super().__init__()
         self.fleets = []
+        self.locked_until = 0  # the server is processing the fleets until this time
         self.env = {"DSTACK_SERVER_URL": self.url, "DSTACK_TOKEN": TOKEN, "DSTACK_PROJECT": "main"}
         self.routes += [
             ("POST", "/api/project/main/fleets/list", lambda _: Reply(body=self.fleets)),
@@ -24,13 +30,15 @@ class DstackApi(ApiServer):
 
     def add_fleet(self, name, hostnames, backend="crusoe", status="idle", **configuration):
         instances = [
-            {"id": self.new_id("i-"), "name": f"{name}-{number}", "instance_num": number, "hostname": hostname}
+            {"id": self._new_uuid(), "name": f"{name}-{number}", "instance_num": number, "hostname": hostname}
             | {"backend": backend, "status": status, "unreachable": False, "health_status": "healthy", "price": 20.0}
-            | {"instance_type": {"name": "h100-80gb-sxm-ib.8x"} if hostname else None}
+            | {"instance_type": {"name": "h100-80gb-sxm-ib.8x", "resources": RESOURCES} if hostname else None}
+            | {"project_name": "main", "created": CREATED}
             for number, hostname in enumerate(hostnames)
         ]
-        spec = {"configuration": {"type": "fleet", "ssh_config": None, **configuration}}
-        fleet = {"id": self.new_id("f-"), "name": name, "status": "active", "spec": spec, "instances": instances}
+        spec = {"configuration": {"type": "fleet", "ssh_config": None, **configuration}, "profile": {"name": "default"}}
+        fleet = {"id": self._new_uuid(), "name": name, "status": "active", "spec": spec, "instances": instances}
+        fleet |= {"project_name": "main", "created_at": CREATED}
         self.fleets.append(fleet)
         return fleet
 
@@ -39,7 +47,14 @@ class DstackApi(ApiServer):
             return error(403, "Invalid token")
         return super().handle(request)
 
+    def _new_uuid(self):
+        return str(uuid.UUID(int=int(self.new_id("")), version=4))
+
     def _delete(self, request):
+        if time.time() < self.locked_until:
+            return error(
+                400, "Failed to delete fleets: fleet instances are being processed currently. Try again later."
+            )
         for fleet in self.fleets:
             if fleet["name"] in request.body["names"] and fleet["status"] == "active":
                 for instance in (fleet, *fleet["instances"]):

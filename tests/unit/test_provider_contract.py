@@ -2,14 +2,17 @@
 
 import contextlib
 import itertools
+from collections import Counter
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.base import CloudProvider
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.http import Api
 from ansible_collections.muster.cluster.plugins.plugin_utils.providers.registry import PROVIDERS
+from ansible_collections.muster.cluster.plugins.plugin_utils.provisioning import flow
 from support.api_server import HANG_UP, Reply
 from support.cloud_accounts import NAMES, TWENTY_PAST
+from support.interleaving import Killed
 
 
 @pytest.fixture(params=[name for name, kind in PROVIDERS.items() if issubclass(kind, CloudProvider)])
@@ -85,6 +88,64 @@ def test_a_rate_limit_on_every_request_is_waited_out(account, fake_clock):
     assert fake_clock.now - start >= 3 * len(account.api.requests) / 2
 
 
+def test_a_teardown_outlasts_short_outages(account, fake_clock):
+    account.provision()
+    account.outcome()
+    handle, seen, outages = account.api.handle, Counter(), []
+
+    def handling(request):
+        """The first request for each route starts an outage."""
+        seen[route := (request.method, request.path)] += 1
+        if seen[route] == 1:
+            outages.append(fake_clock.now + 15)
+        return account.api.error(503) if fake_clock.now < outages[-1] else handle(request)
+
+    account.api.handle = handling
+    account.teardown()
+    assert account.outcome() == account.DOWN
+
+
+@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("source", ["sfcompute", "crusoe", "elice"])
+def test_teardown_goes_on_past_one_machines_error_and_names_what_still_runs(account, status):
+    account.provision()
+    account.outcome()
+    handle, before = account.api.handle, len(account.writes())
+
+    def handling(request):
+        first = account.writes()[before:][:1]
+        stuck = first and (request.method, request.path) == (first[0].method, first[0].path)
+        return account.api.error(status, "Stuck") if stuck else handle(request)
+
+    account.api.handle = handling
+    with pytest.raises(
+        MusterError, match=r"(?s)not complete\.\nStill [a-z ]+: training-0 \(\w+\)\..*training-0: .*Stuck"
+    ):
+        account.teardown()
+    assert account.outcome()[1] == ["training-0"]
+    account.api.handle = handle
+    account.teardown()
+    assert account.outcome() == account.DOWN
+
+
+@pytest.mark.parametrize("source", ["sfcompute", "crusoe", "elice"])
+def test_teardown_reads_back_and_names_a_node_that_was_added_after_its_plan(account):
+    account.provision()
+    plan = account.provider.plan_teardown(account.waiter)
+    account.provision(provision_nodes=3)
+    with pytest.raises(MusterError, match=r"Still [a-z ]+: training-2 "):
+        account.apply_plan(plan, flow.apply_teardown)
+    assert account.outcome()[1] == ["training-2"]
+
+
+def test_a_teardown_that_cannot_read_back_is_no_success(account):
+    account.provision()
+    plan = account.provider.plan_teardown(account.waiter)
+    plan.wait_until_done = lambda: account.api.fail(".", account.api.error(401))
+    with pytest.raises(MusterError, match="could not be read, so the nodes may still be running"):
+        account.apply_plan(plan, flow.apply_teardown)
+
+
 def test_an_unknown_state_stays_in_the_cluster_and_goes_with_it(account):
     account.provision()
     account.outcome()
@@ -108,10 +169,6 @@ def test_a_wait_times_out_and_the_next_run_continues(account):
     account.api.delay = 1
     account.provision()
     assert account.outcome() == account.UP
-
-
-class Killed(BaseException):
-    pass
 
 
 def kill_after(count, account, monkeypatch, sent):
@@ -158,20 +215,20 @@ def cut_off_runs(cloud_account, source, play, cut, at):
 
 
 @pytest.mark.parametrize(("cut", "at"), [(kill_after, "requests"), (lose_answer, "writes")])
-def test_provisioning_cut_off_at_any_request_and_run_again(cloud_account, source, cut, at):
+def test_provisioning_cut_off_at_any_request_and_run_again(cloud_account, without_sockets, source, cut, at):
     for account in cut_off_runs(cloud_account, source, "provision", cut, at):
         account.provision()
         assert account.outcome() == account.UP
 
 
 @pytest.mark.parametrize(("cut", "at"), [(kill_after, "requests"), (lose_answer, "writes")])
-def test_teardown_cut_off_at_any_request_and_run_again(cloud_account, source, cut, at):
+def test_teardown_cut_off_at_any_request_and_run_again(cloud_account, without_sockets, source, cut, at):
     for account in cut_off_runs(cloud_account, source, "teardown", cut, at):
         account.teardown()
         assert account.outcome() == account.DOWN
 
 
-def test_provisioning_cut_off_at_any_write_and_torn_down(cloud_account, source):
+def test_provisioning_cut_off_at_any_write_and_torn_down(cloud_account, without_sockets, source):
     for account in cut_off_runs(cloud_account, source, "provision", kill_after, "writes"):
         account.teardown()
         counts, nodes = account.outcome()

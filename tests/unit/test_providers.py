@@ -152,6 +152,15 @@ def test_transient_errors_are_retried(api, waits):
     assert (len(waits), waits[-1]) == (3, 7)
 
 
+def test_a_rate_limit_without_retry_after_is_waited_out_for_minutes(api, waits):
+    api.fail("partitions", error(429), times=11)
+    assert listing(api).machines == []
+    assert sum(waits) > 200
+    api.fail("partitions", error(429), times=99)
+    with pytest.raises(MusterError, match="429"):
+        listing(api)
+
+
 @pytest.mark.parametrize(
     ("reply", "message"),
     [

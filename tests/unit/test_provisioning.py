@@ -1,4 +1,4 @@
-"""Elice, dstack, the provision_* variables, and the provider settings that are saved in the inventory."""
+"""dstack's server, the provision_* variables, and the provider settings that are saved in the inventory."""
 
 import json
 
@@ -16,32 +16,45 @@ from support import dstack, elice
 from support.cloud_accounts import ACCOUNTS, PUBLIC_KEY
 
 
-def test_vms_that_started_before_their_cluster_are_restarted(cloud_account):
-    account = cloud_account("elice")
-    account.api.allocate(elice.VM, account.vms[0])
-    assert "InfiniBand ports are down" in account.listing().warnings[0]
-    steps = [step.text.partition(" and all")[0] for step in account.provision().steps]
-    assert steps == ["Stop training-0", "Start the virtual cluster training", "Start training-0 and training-1"]
-    assert "2 x G-NHHS-640" in account.messages[0]
-    assert account.outcome() == account.UP
+def test_a_fleet_that_the_server_has_locked_is_deleted_when_it_is_free(cloud_account, fake_clock):
+    account = cloud_account("dstack")
+    account.api.locked_until = fake_clock.now + 200
+    account.teardown()
+    assert account.outcome() == account.DOWN
 
 
-def test_an_allocated_vm_is_not_yet_a_running_one(cloud_account):
-    account = cloud_account("elice")
-    account.api.allocate(elice.VM, account.vms[0], "taken")
-    account.api.allocate(elice.VM, account.vms[1])
-    account.api.tables["public_ip"].pop()
-    first, second = account.listing().machines
-    assert ("is taken" in first.unavailable, "no public IP" in second.unavailable) == (True, True)
+def test_a_deletion_that_dstack_refuses_names_the_instances_that_stay(cloud_account):
+    account = cloud_account("dstack")
+    account.provision()
+    account.api.fail("delete", dstack.error(403, "Access denied"))
+    with pytest.raises(MusterError, match=r"(?s)still there: training-0 and training-1 \(idle\).*Access denied"):
+        account.teardown()
 
 
-@pytest.mark.parametrize(("cluster", "message"), [("train", "It has training2 and training"), ("training2", "two VMs")])
-def test_building_a_virtual_cluster_is_left_to_the_portal(cloud_account, cluster, message):
-    account = cloud_account("elice")
-    account.options["cluster"] = cluster
-    with pytest.raises(MusterError, match=f"{message}.*In the portal"):
-        account.provision()
-    assert account.writes() == []
+def test_the_teardown_of_a_fleet_names_the_project_and_the_server(cloud_account):
+    account = cloud_account("dstack")
+    assert f"of the dstack project main at {account.api.url}," in account.teardown().steps[0].text
+    assert f"no fleet training in the dstack project main at {account.api.url}." in account.teardown().notes[0]
+
+
+@pytest.mark.parametrize(
+    ("backend", "user", "login", "problem"),
+    [
+        ("hotaisle", None, "hotaisle", ""),
+        ("digitalocean", None, "root", ""),
+        ("cloudrift", None, "riftuser", "does not list this backend's SSH ports"),
+        ("slurm", "me", "me", "`source: slurm`"),
+        ("newcloud", None, None, "no login for dstack's backend newcloud"),
+        ("newcloud", "me", "me", ""),
+    ],
+)
+def test_the_login_of_each_dstack_backend(cloud_account, backend, user, login, problem):
+    account = cloud_account("dstack")
+    account.api.add_fleet("one", ["192.0.2.1"], backend)
+    account.options |= {"fleet": "one", "user": user}
+    [machine] = account.listing().machines
+    assert (machine.user, machine.host) == (login, None if problem else "192.0.2.1")
+    assert problem in (machine.unavailable or "")
 
 
 def test_dstack_s_exported_token_goes_to_the_exported_server(cloud_account, empty_home, monkeypatch):
@@ -67,6 +80,7 @@ def test_the_vendors_files(cloud_account, empty_home, monkeypatch):
     }
     for source, (name, text) in files.items():
         account = cloud_account(source)
+        account.provision()
         account.options["api_url"] = None
         for variable in account.api.env:
             monkeypatch.delenv(variable)
@@ -131,9 +145,11 @@ def test_a_misspelt_variable_is_refused():
 @pytest.mark.parametrize(
     ("source", "route", "default"), [("sfcompute", "/v2/instances", "cuda"), ("crusoe", "/vms/instances", "nvidia")]
 )
-@pytest.mark.parametrize("image", [None, "my-image:7"])
+@pytest.mark.parametrize("image", [None, "sfc:image:acme:default:mine"])
 def test_provision_image_is_the_image_of_every_new_node(cloud_account, source, route, default, image):
     account = cloud_account(source)
+    if source == "sfcompute":
+        account.api.add_image("mine", "acme:default")
     account.provision(provision_image=image)
     first, second = (request.body["image"] for request in account.writes() if request.path.endswith(route))
     assert first == second

@@ -1,12 +1,13 @@
 """Base classes of the providers, and the types that they return."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from ansible.inventory.manager import InventoryManager
 
-from .request import ProvisionPlan, ProvisionRequest
+from .request import ProvisionPlan, ProvisionRequest, TeardownPlan
 from .waiting import Waiter
 
 Resource = dict[str, Any]  # a JSON object from a provider's API
@@ -79,7 +80,12 @@ class CloudProvider(Provider):
         """Plan the steps without changing anything. Raise here for any failure that can be foreseen."""
 
     @abstractmethod
-    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan: ...
+    def plan_teardown(self, waiter: Waiter) -> TeardownPlan: ...
+
+
+def is_node_name(name: str, cluster: str) -> bool:
+    """Return whether `new_names` could have given this name."""
+    return bool(re.fullmatch(rf"{re.escape(cluster)}-[0-9]+", name))
 
 
 def new_names(cluster: str, present: list[str], nodes: int) -> list[str]:

@@ -16,22 +16,28 @@ from .base import CloudProvider, Listing, Machine, Resource
 from .credentials import from_environment, read_yaml, with_token
 from .fleet_file import KUBERNETES
 from .hosts import HOST_NAME, is_host
-from .http import segment
-from .request import ProvisionPlan, ProvisionRequest
+from .http import ApiError, segment
+from .request import ProvisionPlan, ProvisionRequest, TeardownPlan
 from .schema import Schema
 from .waiting import Waiter, by_state
 
 LOGINS = {
-    **dict.fromkeys(("aws", "azure", "crusoe", "gcp", "lambda", "nebius", "oci"), "ubuntu"),
-    **dict.fromkeys(("vultr", "verda"), "root"),
+    **dict.fromkeys(("aws", "azure", "crusoe", "gcp", "jarvislabs", "lambda", "nebius", "oci"), "ubuntu"),
+    **dict.fromkeys(("amddevcloud", "datacrunch", "digitalocean", "verda", "vultr"), "root"),
+    "cloudrift": "riftuser",
+    "hotaisle": "hotaisle",
 }
+SSH_FLEET = "remote"  # the backend of an SSH fleet's hosts
 WITHOUT_SSH = {
     "kubernetes": KUBERNETES,
+    "slurm": "dstack runs a container in a Slurm job here, with no SSH of its own. List the nodes with "
+    "`source: slurm`.",
     **dict.fromkeys(
-        ("runpod", "vastai"),
+        ("cloudrift", "runpod", "vastai"),
         "dstack does not list this backend's SSH ports. Set ansible_host, ansible_port and ansible_user for the node.",
     ),
 }
+LOCKED = "being processed currently"  # in the 400 for a fleet that the server is working on
 
 # The fields that Muster reads. See schema.py for the notation.
 CONFIG = {"projects?": [{"name": str, "url": str, "token": (str, int)}]}
@@ -111,10 +117,10 @@ class Dstack(CloudProvider):
 
         return ProvisionPlan(nodes=names, wait_until_done=lambda: waiter.until("the instances", starting))
 
-    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
+    def plan_teardown(self, waiter: Waiter) -> TeardownPlan:
         fleet, not_found_message = self._fleet()
         if not fleet:
-            return ProvisionPlan(notes=[not_found_message])
+            return TeardownPlan(notes=[not_found_message])
         if busy := [instance["name"] for instance in _live(fleet) if instance["status"] == Status.BUSY]:
             raise MusterError(f"dstack runs jobs on {listed(busy)}. End them first with `dstack stop`.")
 
@@ -125,17 +131,40 @@ class Dstack(CloudProvider):
                 for instance in current.get("instances", ())
                 if instance["status"] != Status.TERMINATED
             }
-            return by_state(states) or (f"it is {current['status']}" if current else "")
+            return by_state(states, len(states)) or (f"it is {current['status']}" if current else "")
 
-        plan = ProvisionPlan(wait_until_done=lambda: waiter.until("the fleet to go", remaining))
-        if fleet["status"] != Status.TERMINATING:
+        def try_to_delete() -> str | None:
+            try:
+                self._call("delete", {"names": [fleet["name"]]})
+            except ApiError as error:
+                if LOCKED not in str(error):
+                    raise
+                return "the server is busy with the fleet"
+            return None
+
+        def wait_until_gone() -> None:
+            waiter.until("the fleet to go", remaining)
+
+        def delete() -> None:
+            waiter.until("dstack to take the deletion", try_to_delete)
+            wait_until_gone()
+
+        plan = TeardownPlan(
+            leftovers=lambda: [f"The fleet {fleet['name']} is still there: {left}."] if (left := remaining()) else []
+        )
+        if fleet["status"] == Status.TERMINATING:
+            plan.wait_until_done = wait_until_gone
+        else:
             names = listed((instance["name"] for instance in _live(fleet)), len(fleet["instances"])) or "no instances"
             effect = "the hosts stay up" if fleet["spec"]["configuration"].get("ssh_config") else "their disks go too"
-            plan.add(
-                f"Delete the dstack fleet {fleet['name']}, with {names}: {effect}",
-                lambda: self._call("delete", {"names": [fleet["name"]]}),
-            )
+            plan.add(f"Delete the fleet {fleet['name']} of {self._project_label}, with {names}: {effect}", delete)
         return plan
+
+    @property
+    def _project_label(self) -> str:
+        """Name the project and the server, since a variable in the environment can switch both."""
+        url, __, project, __ = _credentials(self.options["project"], self.options["api_url"])
+        return f"the dstack project {project} at {url}"
 
     def _fleet(self) -> tuple[Resource, str]:
         """Return the fleet, or {} if it does not exist, and the message to show in that case."""
@@ -144,7 +173,7 @@ class Dstack(CloudProvider):
         visible = [fleet for fleet in self._call("list", {}, [FLEET]) if fleet["status"] != Status.TERMINATED]
         others = f" It has {listed(fleet['name'] for fleet in visible)}." if visible else ""
         found = next((fleet for fleet in visible if fleet["name"] == wanted), {})
-        return found, f"The dstack project has no fleet {wanted}.{others}"
+        return found, f"There is no fleet {wanted} in {self._project_label}.{others}"
 
     def _call(self, verb: str, body: Resource, schema: Schema = None) -> list[Resource]:
         url, token, project, token_origin = _credentials(self.options["project"], self.options["api_url"])
@@ -172,6 +201,13 @@ class Dstack(CloudProvider):
             return replace(machine, unavailable=WITHOUT_SSH[backend])
         if state in STARTING or not host or not is_host(host):
             return replace(machine, unavailable=f"The instance is {state}, and has no address yet. Wait for dstack.")
+        if not user and backend != SSH_FLEET:
+            return replace(
+                machine,
+                unavailable=f"Muster knows no login for dstack's backend {backend}. If its machines take SSH "
+                "on port 22, "
+                "set `user` in the inventory.",
+            )
         ssh_args = _identity(login)
         if jump := login.get("proxy_jump"):
             if not (is_host(jump["hostname"]) and HOST_NAME.fullmatch(jump["user"])):

@@ -1,5 +1,6 @@
 """HTTP client for the providers' JSON APIs, with retries and masking of secrets."""
 
+import contextlib
 import http.client
 import ipaddress
 import json
@@ -7,7 +8,7 @@ import random
 import re
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.error import HTTPError
@@ -21,9 +22,13 @@ from .schema import Schema, SchemaError, validate
 ATTEMPTS = 5
 FIRST_WAIT = 0.25  # doubled after each attempt
 MAX_WAIT = 60
+RATE_LIMIT_TIMEOUT = 300  # the total wait for one request that is rate-limited
+MAX_EXPLANATION = 500
 TIMEOUT = 20
 TRANSIENT_STATUSES = {408, 500, 502, 503, 504}
+FORBIDDEN = 403
 NOT_FOUND = 404
+CONFLICT = 409
 RATE_LIMITED = 429
 
 
@@ -35,6 +40,11 @@ class ApiError(MusterError):
         self.status = status
         self.wait = wait
         self.transient = transient
+
+
+def is_transient(error: MusterError) -> bool:
+    """Return whether the same request may succeed later."""
+    return isinstance(error, ApiError) and (error.transient or error.status == RATE_LIMITED)
 
 
 @dataclass(frozen=True)
@@ -69,18 +79,23 @@ class Api:
         route = f"{method} {path}"
         if pairs := {name: value for name, value in (query or {}).items() if value is not None}:
             path += "?" + urlencode(pairs, doseq=True)
-        attempt = 0
+        attempt, waited = 0, 0.0
         while True:
             try:
                 response = self._send(method, path, body, headers or {})
             except ApiError as error:
                 if missing_ok and error.status == NOT_FOUND:
                     return None
-                retry = error.status == RATE_LIMITED or (error.transient and (idempotent or method == "GET"))
-                if not retry or error.wait > MAX_WAIT or attempt == ATTEMPTS - 1:
+                pause = max(error.wait, min(FIRST_WAIT * 2**attempt * random.uniform(1, 1.5), MAX_WAIT))
+                attempt, waited = attempt + 1, waited + pause
+                if error.status == RATE_LIMITED:
+                    retry = waited <= RATE_LIMIT_TIMEOUT
+                else:
+                    safe = idempotent or method == "GET"
+                    retry = error.transient and safe and attempt < ATTEMPTS and pause <= MAX_WAIT
+                if not retry:
                     raise
-                time.sleep(max(error.wait, FIRST_WAIT * 2**attempt * random.uniform(1, 1.5)))
-                attempt += 1
+                time.sleep(pause)
             else:
                 return None if schema is None else self.validated(response, schema, route)
 
@@ -124,8 +139,8 @@ class Api:
             raise ApiError(f"The answer of {self.url} to {route} is not JSON. Check api_url and any proxy.") from None
 
     def _http_error(self, route: str, error: HTTPError) -> ApiError:
-        status = error.code
-        retry_after = error.headers.get("Retry-After", "").strip()
+        status, body = error.code, _error_body(error)
+        retry_after = error.headers.get("Retry-After", "").strip() or _bucket_width(body)
         wait = float(retry_after) if retry_after.replace(".", "", 1).isdecimal() else 0
         if status in self.advice:
             advice = self.advice[status]
@@ -135,7 +150,7 @@ class Api:
             advice = f"Try again in {wait:g} s." if wait else "Try again later."
         else:
             advice = ""
-        explanation = self._masked(_explanation(error))[:300].rstrip(".")
+        explanation = self._masked(_explanation(body) or str(error.reason))[:MAX_EXPLANATION].rstrip(".")
         message = f"{self.service} answered {route} with {status} ({explanation}). {advice}".strip()
         return ApiError(message, status, wait, status in TRANSIENT_STATUSES)
 
@@ -173,10 +188,40 @@ def segment(name: str) -> str:
     return quote(name, safe="")
 
 
-def _explanation(error: HTTPError) -> str:
-    """Extract the error text from a JSON body: `message`, `error.message` or `detail[0].msg`."""
+@contextlib.contextmanager
+def if_readable() -> Iterator[None]:
+    """Skip a look-up that is only a precaution, if the credentials may not make it or the route is gone."""
     try:
-        value = json.loads(error.read())
-        return " ".join(str(value.get("error", value).get("message") or value["detail"][0]["msg"]).split())
-    except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError, AttributeError):
-        return str(error.reason)
+        yield
+    except ApiError as error:
+        if error.status not in (FORBIDDEN, NOT_FOUND):
+            raise
+
+
+def _error_body(error: HTTPError) -> dict[str, Any]:
+    try:
+        body = json.loads(error.read())
+    except (OSError, http.client.HTTPException, ValueError):
+        return {}
+    if not isinstance(body, dict):
+        return {}
+    return body["error"] if isinstance(body.get("error"), dict) else body  # SF Compute wraps it
+
+
+def _bucket_width(body: dict[str, Any]) -> str:
+    """Return the seconds to wait, where Elice gives them in the body of a 429."""
+    places = [place for place in (body, body.get("detail"), body.get("data")) if isinstance(place, dict)]
+    return next((str(place["bucket_width"]) for place in places if "bucket_width" in place), "")
+
+
+def _explanation(body: dict[str, Any]) -> str:
+    """Join an error's message, its code and its details. The cause is often only in the details."""
+    code, details = str(body.get("code") or ""), body.get("details") or body.get("detail") or body.get("reason") or []
+    parts = [body.get("message"), "" if code.isdecimal() else code]
+    for detail in details if isinstance(details, list) else [details]:
+        if isinstance(detail, dict) and (text := detail.get("message") or detail.get("msg")):
+            field_name = detail.get("field") or detail.get("loc")
+            parts.append(f"{field_name}: {text}" if field_name else text)
+        else:
+            parts.append(detail if isinstance(detail, str) else json.dumps(detail, ensure_ascii=False))
+    return "; ".join(" ".join(str(part).split()) for part in parts if part)

@@ -36,6 +36,8 @@ class ProvisioningAction(InventoryAction):
     def confirm_plan(self, plan: ProvisionPlan, settings: Settings, variable: str) -> bool:
         """Show the plan and return whether to apply it. Raise if the user is asked and declines."""
         flow.show(plan, self.say)
+        for warning in plan.warnings:
+            self.warn(warning)
         if plan.steps and not (self.check_mode or settings[variable]):
             self.confirm("Do all of this?", variable)
         return not self.check_mode

@@ -34,6 +34,8 @@ def read_request(
         raise MusterError(
             f"provision_duration is in seconds, and must be at least {MIN_DURATION}. Four hours are 14400."
         )
+    if settings["provision_disk_size"] < 1:
+        raise MusterError("provision_disk_size is in GiB, and must be at least 1.")
     request = ProvisionRequest(
         nodes=fleet.nodes if path and "provision_nodes" not in given else settings["provision_nodes"],
         duration=settings["provision_duration"],
@@ -42,6 +44,8 @@ def read_request(
         locations=[settings["provision_location"]] if settings["provision_location"] else fleet.locations,
         hardware=fleet.hardware,
         image=settings["provision_image"],
+        disk_size=settings["provision_disk_size"],
+        check_capacity=settings["provision_check_capacity"],
         key_files=settings["provision_ssh_keys"] or [],
         login=login,
     )

@@ -12,8 +12,8 @@ argument_specs:
         default: 2
       provision_type:
         description: >-
-          An SF Compute SKU, by id or name, or a Crusoe VM type. By default that of the cluster's nodes, or the only
-          one with InfiniBand.
+          An SF Compute SKU, by id or name, or a Crusoe or Elice instance type. By default that of the cluster's nodes,
+          or the only one with InfiniBand.
         type: str
       provision_duration:
         description: For SF Compute, the seconds from now for which the nodes are paid.
@@ -28,6 +28,16 @@ argument_specs:
       provision_image:
         description: The image for new nodes. By default the provider's Ubuntu image with NVIDIA's drivers.
         type: str
+      provision_disk_size:
+        description: For Elice, the size in GiB of each new VM's disk.
+        type: int
+        default: 200
+      provision_check_capacity:
+        description: >-
+          For Crusoe, refuse a request that the listed capacity or the quota does not cover. Turn it off for a
+          reservation that is not listed.
+        type: bool
+        default: true
       provision_ssh_keys:
         description: Files of public keys for new nodes. By default those that C(ssh-keygen) puts in C(~/.ssh).
         type: list

@@ -4,7 +4,7 @@ import base64
 import binascii
 import hmac
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,15 @@ from ....module_utils.common.errors import MusterError
 from ...text.names import listed
 from ..base import Resource
 from ..credentials import check_config, clean_token, from_environment, read_toml
-from ..http import Api, segment
+from ..http import FORBIDDEN, Api, ApiError, segment
 from ..schema import Schema
 from ..waiting import Waiter, by_state
 from . import schemas
 
 SERVICE = "Crusoe"
 API_URL = "https://api.cloud.crusoe.ai/v1"
+# Addresses in older config files, which Crusoe's own tools replace too.
+FORMER_API_URLS = ("https://api.crusoecloud.com/v1alpha5", "https://api.crusoecloud.com/v1")
 VMS = "/compute/vms/instances"
 PARTITIONS = "/networking/ib-partitions"
 
@@ -40,6 +42,9 @@ class VmState(StrEnum):
     DELETED = "deleted"
 
 
+STOPPED = (VmState.STOPPED, VmState.SHUTOFF)
+
+
 class OperationState(StrEnum):
     IN_PROGRESS = "IN_PROGRESS"
     SUCCEEDED = "SUCCEEDED"
@@ -52,6 +57,10 @@ def signature(key: bytes, method: str, target: str, timestamp: str) -> str:
     canonical = urlencode(sorted(parse_qsl(query, keep_blank_values=True), key=lambda pair: pair[0]))
     digest = hmac.digest(key, f"{path}\n{canonical}\n{method}\n{timestamp}\n".encode(), "sha256")
     return base64.urlsafe_b64encode(digest).decode().rstrip("=")
+
+
+def current_api_url(configured: str | None) -> str:
+    return API_URL if not configured or configured.rstrip("/") in FORMER_API_URLS else configured
 
 
 class CrusoeProject:
@@ -67,12 +76,13 @@ class CrusoeProject:
                 f"Crusoe needs an access key. Make one in its console, and put access_key_id and secret_key in {path}, "
                 "or export CRUSOE_ACCESS_KEY_ID and CRUSOE_SECRET_KEY."
             )
-        url = options["api_url"] or setting("api_endpoint") or API_URL
+        url = options["api_url"] or current_api_url(setting("api_endpoint"))
         key_id = clean_token(setting("access_key_id"), "Crusoe's access key id")
         secret = clean_token(setting("secret_key"), "Crusoe's secret key")
         self._api = Api(SERVICE, url, _signer(url, key_id, secret), (secret,), ADVICE)
         self.public_key_file: str | None = profile.get("ssh_public_key_file")
         project = self._find(options["project"] or setting("default_project"))
+        self.id: str = project["id"]
         self.name: str = project["name"]
         self._path = f"/projects/{segment(project['id'])}"
 
@@ -95,22 +105,44 @@ class CrusoeProject:
     def vms(self) -> list[Resource]:
         return list({vm["id"]: vm for vm in self.items(VMS, schemas.VM) if state_of(vm) != VmState.DELETED}.values())
 
-    def wait_for_operations(self, operations: dict[str, Resource], what: str, waiter: Waiter) -> dict[str, Resource]:
-        """Wait for operations, keyed by VM name, and return the results of those that failed."""
-        operations = dict(operations)
+    def change_vm(self, method: str, vm_id: str | None, body: Resource | None = None) -> Resource | None:
+        """Create, start or delete a VM, and return the operation. There is none if the VM to delete is gone."""
+        path = f"{VMS}/{segment(vm_id)}" if vm_id else VMS
+        schema = ({"operation": schemas.OPERATION}, None)
+        answer = self.request(method, path, body=body, schema=schema, missing_ok=method == "DELETE")
+        return answer["operation"] if answer else None
+
+    def operations_in_progress(self) -> list[Resource]:
+        query, schema = {"state": OperationState.IN_PROGRESS}, {"items?": [schemas.OPERATION]}
+        answer = self.request("GET", f"{VMS}/operations", query, schema=schema, missing_ok=True) or {}
+        return [operation for operation in answer.get("items") or () if not _has_ended(operation)]
+
+    def read_operation(self, operation: Resource) -> Resource | None:
+        """Return an operation's present state, or None if it is another user's or has expired."""
+        try:
+            return self.request(
+                "GET", f"{VMS}/operations/{segment(operation['operation_id'])}", schema=schemas.OPERATION
+            )
+        except ApiError as error:
+            if error.status != FORBIDDEN:
+                raise
+            return None
+
+    def wait_for_operations(self, operations: Mapping[str, Resource], what: str, waiter: Waiter) -> dict[str, Resource]:
+        """Wait for operations, keyed by a VM's label, and return the results of those that are known to have failed."""
+        pending, failed = dict(operations), {}
 
         def unfinished() -> str:
-            for name in _in_progress(operations):
-                path = f"{VMS}/operations/{segment(operations[name]['operation_id'])}"
-                operations[name] = self.request("GET", path, schema=schemas.OPERATION)
-            return by_state({name: operations[name]["state"] for name in _in_progress(operations)})
+            for label, operation in list(pending.items()):
+                current = operation if _has_ended(operation) else self.read_operation(operation)
+                if current and current["state"] == OperationState.FAILED:
+                    failed[label] = current.get("result") or {}
+                if not current or _has_ended(current):
+                    del pending[label]
+            return by_state({label: operation["state"] for label, operation in pending.items()})
 
         waiter.until(what, unfinished)
-        return {
-            name: operation.get("result") or {}
-            for name, operation in operations.items()
-            if operation["state"] == OperationState.FAILED
-        }
+        return failed
 
     def _find(self, wanted: str | None) -> Resource:
         visible = self._api.request("GET", "/organizations/projects", schema={"items": [schemas.PROJECT]})["items"]
@@ -132,12 +164,22 @@ def partitions_of(vm: Resource) -> set[str]:
     return {adapter[key] for adapter in vm.get("host_channel_adapters") or () for key in keys if adapter.get(key)}
 
 
-def _in_progress(operations: dict[str, Resource]) -> list[str]:
-    return [
-        name
-        for name, operation in operations.items()
-        if operation["state"] not in (OperationState.SUCCEEDED, OperationState.FAILED)
-    ]
+def target_of(operation: Resource) -> str | None:
+    """Return the id of the VM that an operation changes."""
+    return (operation.get("metadata") or {}).get("id")
+
+
+def describe_failures(failed: Mapping[str, Resource], outcome: str) -> str:
+    result = next(iter(failed.values()))
+    advice = " Crusoe has no capacity: try later, or tear down and choose another provision_location."
+    return (
+        f"{listed(failed)} could not be {outcome}: {result.get('message')} ({result.get('code')})."
+        f"{advice if result.get('code') == 'out_of_stock' else ''}"
+    )
+
+
+def _has_ended(operation: Resource) -> bool:
+    return operation["state"] in (OperationState.SUCCEEDED, OperationState.FAILED)
 
 
 def _profile(path: Path, chosen: str | None) -> dict[str, Any]:

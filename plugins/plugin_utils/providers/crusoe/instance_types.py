@@ -4,11 +4,21 @@ import re
 
 from ....module_utils.common.errors import MusterError
 from ...config.dstack_resources import Hardware
-from ...text.names import listed
+from ...text.names import counted, listed
 from ..base import Resource
+from ..http import if_readable
 from ..request import ProvisionRequest
 from . import schemas
 from .api import CrusoeProject
+
+# By the GPU at the start of a type's name. Each Blackwell GPU has an image of its own.
+IMAGES = {
+    **dict.fromkeys(("a100", "h100", "h200"), "ubuntu22.04-nvidia-sxm-docker:latest"),
+    "b200": "ubuntu24.04-nvidia-sxm-docker-b200",
+    "b300": "ubuntu24.04-nvidia-sxm-docker-b300",
+    "gb200": "ubuntu24.04-nvidia-nvl-arm64-gb200",
+}
+OVERRIDE = "If you have a reservation that is not listed, set provision_check_capacity=false."
 
 
 def choose_type(project: CrusoeProject, request: ProvisionRequest, members: list[Resource]) -> str:
@@ -39,8 +49,9 @@ def choose_type(project: CrusoeProject, request: ProvisionRequest, members: list
 
 
 def choose_network(
-    project: CrusoeProject, request: ProvisionRequest, vm_type: str, partition: Resource | None
+    project: CrusoeProject, request: ProvisionRequest, vm_type: str, partition: Resource | None, vms: int
 ) -> Resource:
+    """Return the partition's network or the emptiest one, if it has room for so many more running VMs."""
     networks = project.items("/networking/ib-networks", schemas.NETWORK)
     allowed = [network for network in networks if not request.locations or network["location"] in request.locations]
     if partition:
@@ -55,28 +66,63 @@ def choose_network(
                 f"The partition {partition['name']} is in {network['location']}, not in {listed(request.locations)}. "
                 "Change provision_location or `partition`, or tear the cluster down."
             )
-        return network
+        allowed = [network]
 
-    def capacity(network: Resource) -> float:
+    def room(network: Resource) -> int:
+        """Return the number of VMs that fit, or -1 if the network does not list the type."""
         counts = [entry["quantity"] for entry in network.get("capacities") or () if entry["slice_type"] == vm_type]
-        return max(map(float, counts), default=-1)
+        return int(max(map(float, counts), default=-1) // _slices(vm_type))
 
-    best = max(allowed, key=capacity, default=None)
-    # Crusoe's sources disagree on whether `slice_type` is a type's name, so accept a location's only network.
-    if best and (capacity(best) >= 0 or (request.locations and len(allowed) == 1)):
+    best = max(allowed, key=room, default=None)
+    chosen_by_user = bool(partition or (request.locations and len(allowed) == 1))
+    if best and (not vms or room(best) >= vms or (not request.check_capacity and (room(best) >= 0 or chosen_by_user))):
         return best
-    where = f" in {listed(request.locations)}" if request.locations else ""
-    locations = listed(sorted({network["location"] for network in networks if capacity(network) >= 0}))
+    others = listed(sorted({network["location"] for network in networks if room(network) >= max(vms, request.nodes)}))
+    if not best:
+        where = f" in {listed(request.locations)}" if request.locations else ""
+        raise MusterError(
+            f"Crusoe lists no InfiniBand network for {vm_type}{where}. Set provision_location"
+            f"{f' to one that has room: {others}' if others else ', or choose another provision_type'}."
+        )
+    move = (
+        f"{'Tear the cluster down and set' if partition else 'Set'} provision_location to one that has room: {others}."
+    )
     raise MusterError(
-        f"Crusoe lists no InfiniBand network for {vm_type}{where}. Set provision_location"
-        f"{f' to one that has it: {locations}' if locations else ', or choose another provision_type'}."
+        f"Crusoe has no capacity for {counted(vms, 'VM')} of {vm_type}: {best['name']} in {best['location']} has room "
+        f"for {max(room(best), 0)}. Nothing was created. {move if others else 'Try later, or ask for less.'} {OVERRIDE}"
     )
 
 
+def check_quota(project: CrusoeProject, vm_type: str, vms: int) -> None:
+    """Refuse what the project's quota does not cover. Only a quota with exactly the type's name is proof."""
+    with if_readable():
+        for quota in project.request("GET", "/quotas", schema=schemas.QUOTAS).get("quotas") or ():
+            name, available = quota.get("programmatic_name") or "", quota.get("available")
+            needed = vms * _slices(vm_type)
+            if (
+                name.lower().replace("_", "-") == vm_type.rpartition(".")[0]
+                and available is not None
+                and available < needed
+            ):
+                raise MusterError(
+                    f"{counted(vms, 'VM')} of {vm_type} would take {needed} of the quota {name}, and the project "
+                    f"{project.name} has {available} left. Nothing was created. Ask Crusoe to raise it. {OVERRIDE}"
+                )
+
+
 def default_image(vm_type: str) -> str:
-    if "-sxm" not in vm_type:
-        raise MusterError(f"Muster knows no image for {vm_type}. Name one with provision_image.")
-    return "ubuntu22.04-nvidia-sxm-docker:latest"
+    gpu = vm_type.partition("-")[0]
+    if gpu not in IMAGES or not re.search("-(sxm|nvl)", vm_type):
+        raise MusterError(
+            f"Muster knows no image for {vm_type}. Name one of `crusoe compute images list` with provision_image."
+        )
+    return IMAGES[gpu]
+
+
+def _slices(vm_type: str) -> int:
+    """Capacities and quotas count slices, and a type such as h100-80gb-sxm-ib.8x takes 8."""
+    size = re.search(r"\.([1-9][0-9]*)x$", vm_type)
+    return int(size[1]) if size else 1
 
 
 def _meets_requirements(vm_type: Resource, wanted: Hardware) -> bool:

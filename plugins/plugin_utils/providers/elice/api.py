@@ -1,52 +1,56 @@
-"""Client for Elice's API: list resources, and start and stop them through allocations."""
+"""Client for Elice's API: credentials, paging, and the requests that every kind of resource takes.
 
-from enum import StrEnum
+Each list route has a rate limit, and requests for one resource have none. So waits poll single resources.
+"""
+
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed, natural_key
+from ...text.names import listed
 from ..base import Resource
 from ..credentials import from_environment, read_yaml, with_token
 from ..http import segment
 from ..schema import Schema
-from ..waiting import Waiter, by_state
 from . import schemas
 
 SERVICE = "Elice"
 API_URL = "https://portal.elice.cloud/api"
-CLUSTERS = "/user/resource/compute/virtual_cluster"
-VMS = "/user/resource/compute/virtual_machine"
 PAGE_SIZE = 100
-DELETED = "deleted"  # the status of a deleted cluster or VM
+DELETED = ("deleting", "deleted")
 
 
-class AllocationState(StrEnum):
-    """The allocation states that Muster acts on. Elice reports others too."""
-
-    QUEUED = "queued"
-    ASSIGNED = "assigned"
-    TAKEN = "taken"
-    TERMINATING = "terminating"
-    TERMINATED = "terminated"
+@dataclass(frozen=True)
+class Kind:
+    path: str
+    schema: Schema
 
 
-STARTING = (AllocationState.QUEUED, AllocationState.ASSIGNED, AllocationState.TAKEN)
+CLUSTERS = Kind("/user/resource/compute/virtual_cluster", schemas.CLUSTER)
+CLUSTER_ALLOCATIONS = Kind(f"{CLUSTERS.path}_allocation", schemas.CLUSTER_ALLOCATION)
+VMS = Kind("/user/resource/compute/virtual_machine", schemas.VM)
+MEMBERS = Kind(VMS.path, schemas.MEMBER)
+VM_ALLOCATIONS = Kind(f"{VMS.path}_allocation", schemas.VM_ALLOCATION)
+DISKS = Kind("/user/resource/storage/block_storage", schemas.DISK)
+INTERFACES = Kind("/user/resource/network/network_interface", schemas.NETWORK_INTERFACE)
+PUBLIC_IPS = Kind("/user/resource/network/public_ip", schemas.PUBLIC_IP)
+NETWORKS = Kind("/user/resource/network/virtual_network", schemas.NETWORK)
+SUBNETS = Kind("/user/resource/network/subnet", schemas.SUBNET)
+INSTANCE_TYPES = Kind("/user/infra/instance_type", schemas.INSTANCE_TYPE)
+IMAGES = Kind("/user/infra/block_storage_image", schemas.IMAGE)
+PRICES = Kind("/user/pricing", schemas.PRICING)
 
 
 class Zone:
-    """The API of one zone, for one virtual cluster."""
-
-    def __init__(self, options: dict[str, Any]) -> None:
-        if not (wanted := options["cluster"]):
-            raise MusterError("`source: elice` needs `cluster`, the name of the virtual cluster.")
+    def __init__(self, api_url: str | None) -> None:
         path = Path(from_environment("ECI_CONFIG") or "~/.eci/config.yaml").expanduser()
         config = read_yaml(path, schemas.CONFIG)
-        token, self._zone, url = (
+        token, self.id, url = (
             from_environment(f"ECI_{key.upper()}") or config.get(key)
             for key in ("api_token", "zone_id", "api_endpoint")
         )
-        if not token or not self._zone:
+        if not token or not self.id:
             raise MusterError(
                 f"Elice needs a token and a zone. Put api_token and zone_id in {path}, as `eci` does, or export "
                 "ECI_API_TOKEN and ECI_ZONE_ID."
@@ -57,105 +61,53 @@ class Zone:
             402: "Check the organization's balance in the portal.",
             403: f"Check the rights of the token in {token_origin}, and the organization's quota.",
         }
-        self._api = with_token(SERVICE, options["api_url"] or url or API_URL, token, token_origin, advice)
-        visible = [cluster for cluster in self.items(CLUSTERS, schemas.CLUSTER) if cluster.get("status") != DELETED]
-        matches = [cluster for cluster in visible if wanted in (cluster["name"], cluster["id"])]
-        if len(matches) > 1:
-            ids = listed(cluster["id"] for cluster in matches)
-            raise MusterError(f"Elice has several clusters named {wanted}. Set `cluster` to one of their ids: {ids}.")
-        self.cluster: Resource = matches[0] if matches else {}
-        others = f" It has {listed(cluster['name'] for cluster in visible)}." if visible else ""
-        self.not_found_message = f"The Elice zone has no virtual cluster {wanted}.{others}"
+        self._api = with_token(SERVICE, api_url or url or API_URL, token, token_origin, advice)
 
-    def vms(self) -> list[Resource]:
-        vms = [vm for vm in self.items(VMS, schemas.VM, cluster_id=self.cluster["id"]) if vm["status"] != DELETED]
-        if len({vm["name"] for vm in vms}) < len(vms):
-            raise MusterError(f"Two VMs of {self.cluster['name']} have the same name. Rename one in the portal.")
-        return sorted(vms, key=lambda vm: natural_key(vm["name"]))
-
-    def vm_allocations(self) -> dict[str, Resource]:
-        """Return the allocations that are not terminated, by VM id."""
-        return {
-            allocation["machine_id"]: allocation
-            for allocation in self.items(f"{VMS}_allocation", schemas.VM_ALLOCATION)
-            if allocation["status"] != AllocationState.TERMINATED
-        }
-
-    def cluster_allocation(self) -> Resource | None:
-        allocations = self.items(f"{CLUSTERS}_allocation", schemas.CLUSTER_ALLOCATION, cluster_id=self.cluster["id"])
-        return next((allocation for allocation in allocations if not allocation.get("terminated")), None)
-
-    def stopping(self, vms: list[Resource]) -> str:
-        running = self.vm_allocations()
-        allocations = {vm["name"]: running.get(vm["id"]) for vm in vms} | {"the cluster": self.cluster_allocation()}
-        return listed(
-            name
-            for name, allocation in allocations.items()
-            if allocation and allocation.get("status") == AllocationState.TERMINATING
-        )
-
-    def starting(self, vms: list[Resource]) -> str:
-        running = self.vm_allocations()
-        if ended := [vm for vm in vms if vm["id"] not in running]:
-            raise MusterError(
-                f"Elice ended {names_of(ended)} before the start. The zone may have no capacity: try later."
-            )
-        states = {vm["name"]: running[vm["id"]]["status"] for vm in vms}
-        return by_state({name: state for name, state in states.items() if state in STARTING})
-
-    def start_cluster(self) -> None:
-        self._allocate(CLUSTERS, cluster_id=self.cluster["id"])
-
-    def start_vms(self, vms: list[Resource], waiter: Waiter) -> None:
-        def cluster_starting() -> str | None:
-            if not (allocation := self.cluster_allocation()):
-                raise MusterError("Elice ended the cluster before the start. The zone may have no capacity: try later.")
-            return allocation["status"] if allocation.get("status") in STARTING else None
-
-        waiter.until("the cluster", cluster_starting)
-        for vm in vms:
-            waiter.end_if_orphaned()
-            self._allocate(VMS, machine_id=vm["id"])
-
-    def stop_vms(self, vms: list[Resource], waiter: Waiter) -> None:
-        def still_up() -> dict[str, Resource]:
-            running = self.vm_allocations()
-            return {vm["name"]: running[vm["id"]] for vm in vms if vm["id"] in running}
-
-        for allocation in still_up().values():
-            self._release(VMS, allocation)
-        waiter.until(
-            "the VMs to stop", lambda: by_state({name: allocation["status"] for name, allocation in still_up().items()})
-        )
-
-    def stop_cluster(self, waiter: Waiter) -> None:
-        if allocation := self.cluster_allocation():
-            self._release(CLUSTERS, allocation)
-        waiter.until("the cluster to stop", lambda: self.cluster["name"] if self.cluster_allocation() else None)
-
-    def _allocate(self, kind: str, **target: str) -> None:
-        self._api.request("POST", f"{kind}_allocation", body={"zone_id": self._zone, "tags": {}, **target})
-
-    def _release(self, kind: str, allocation: Resource) -> None:
-        if allocation.get("status") != AllocationState.TERMINATING:
-            path = f"{kind}_allocation/{segment(allocation['id'])}"
-            self._api.request("DELETE", path, idempotent=True, missing_ok=True)
-
-    def items(self, path: str, schema: Schema, **filters: str) -> list[Resource]:
-        query = {f"filter_{name}": value for name, value in {"zone_id": self._zone, **filters}.items()}
+    def items(self, kind: Kind, **filters: str) -> list[Resource]:
+        """List the resources that are not deleted. The schema must require each field that is filtered on."""
+        query = {f"filter_{name}": value for name, value in {"zone_id": self.id, **filters}.items()}
         items: dict[str, Resource] = {}
         skip = 0
         while True:
-            page = self._api.request("GET", path, {**query, "skip": skip, "count": PAGE_SIZE}, schema=[schema])
+            page = self._api.request(
+                "GET", kind.path, {**query, "skip": skip, "count": PAGE_SIZE}, schema=[kind.schema]
+            )
             before = len(items)
             items |= {item["id"]: item for item in page}
             if len(page) < PAGE_SIZE:
                 # Filter again, so that a filter that the API ignores can never lead to stopping another cluster's VMs.
-                return [item for item in items.values() if all(item.get(k, v) == v for k, v in filters.items())]
+                return [
+                    item
+                    for item in items.values()
+                    if item.get("status") not in DELETED and all(item[key] == value for key, value in filters.items())
+                ]
             if len(items) == before:
-                raise MusterError(f"Elice gives the same page of {path} again and again. Try later.")
+                raise MusterError(f"Elice gives the same page of {kind.path} again and again. Try later.")
             skip += PAGE_SIZE
 
+    def read(self, kind: Kind, resource: Resource) -> Resource | None:
+        return self._api.request("GET", _path(kind, resource), schema=kind.schema, missing_ok=True)
 
-def names_of(vms: list[Resource]) -> str:
-    return listed((vm["name"] for vm in vms), len(vms))
+    def create(self, kind: Kind, body: Resource) -> Resource:
+        """Return the new resource's id, as {"id": ...}."""
+        secrets = (*self._api.secrets, body["password"]) if "password" in body else self._api.secrets
+        api = replace(self._api, secrets=secrets)  # an error may quote the request
+        return api.request("POST", kind.path, body={"zone_id": self.id, "tags": {}, **body}, schema=schemas.CREATED)
+
+    def change(self, kind: Kind, resource: Resource, **fields: Any) -> None:
+        self._api.request("PATCH", _path(kind, resource), body=fields, idempotent=True)
+
+    def delete(self, kind: Kind, resource: Resource) -> None:
+        self._api.request("DELETE", _path(kind, resource), idempotent=True, missing_ok=True)
+
+
+def names_of(resources: list[Resource]) -> str:
+    return listed((resource["name"] for resource in resources), len(resources))
+
+
+def oldest_first(resources: list[Resource]) -> list[Resource]:
+    return sorted(resources, key=lambda resource: (resource.get("created") or "", resource["id"]))
+
+
+def _path(kind: Kind, resource: Resource) -> str:
+    return f"{kind.path}/{segment(resource['id'])}"

@@ -88,6 +88,15 @@ def members(api: Api, partition: Resource) -> list[Resource]:
     return list({instance["id"]: instance for instance in instances}.values())
 
 
+def automatic_buyers(pool: Resource) -> str:
+    """Name the procurements and deployments that buy for a pool. The list of orders leaves theirs out."""
+    return listed(
+        f"the {kind} {label(buyer)}"
+        for kind in ("procurement", "deployment")
+        for buyer in pool.get(f"_preview_{kind}s") or ()
+    )
+
+
 def name_of(instance: Resource) -> str:
     return instance.get("name") or instance["id"]
 

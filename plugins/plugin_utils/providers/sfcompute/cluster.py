@@ -1,11 +1,10 @@
 """Read the SF Compute resources of one cluster: its partition, pool and instances."""
 
-import re
 from typing import Any
 
 from ....module_utils.common.errors import MusterError
 from ...text.names import listed
-from ..base import Resource
+from ..base import Resource, is_node_name
 from ..http import Api, segment
 from ..waiting import Waiter
 from . import api as sf
@@ -48,16 +47,15 @@ class ClusterResources:
         instances = sf.paged(self.api, "/v2/instances", schemas.INSTANCE, workspace=self.workspace["id"])
         return list({instance["id"]: instance for instance in instances}.values())
 
-    def free_names(self, instances: list[Resource]) -> None:
-        """Delete terminated instances, which keep their names until then."""
-        for instance in instances:
-            self.api.request("DELETE", f"/v2/instances/{segment(instance['id'])}", idempotent=True, missing_ok=True)
+    def free_name(self, instance: Resource) -> None:
+        """Delete a terminated instance, which keeps its name until then."""
+        self.api.request("DELETE", f"/v2/instances/{segment(instance['id'])}", idempotent=True, missing_ok=True)
 
     def _is_former_member(self, instance: Resource) -> bool:
         """Return whether a terminated instance was ours. It has left the partition, so only its name and pool tell."""
         return (
             sf.state_of(instance) == sf.InstanceState.TERMINATED
-            and bool(re.fullmatch(rf"{re.escape(self.name)}-[0-9]+", sf.name_of(instance)))
+            and is_node_name(sf.name_of(instance), self.name)
             and (not instance.get("pool") or sf.refers_to(instance["pool"], self.pool))
             and not any(sf.refers_to(instance.get(PARTITION_FIELD), other) for other in self.partitions)
         )

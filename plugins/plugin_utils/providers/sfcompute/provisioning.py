@@ -1,12 +1,15 @@
-"""Plan an SF Compute cluster: create the partition and the pool, buy node time and create the instances."""
+"""Plan an SF Compute cluster: create the partition, the pool and the instances, and buy node time."""
 
 import base64
 import re
+from decimal import Decimal
+from functools import partial
 
 from ....module_utils.common.errors import MusterError
 from ...ansible_ext.front_end import command_name
 from ...text.names import counted, listed, natural_key
 from ..base import Resource, new_names
+from ..http import if_readable, segment
 from ..keys import public_keys, startup_script
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import by_state
@@ -14,20 +17,25 @@ from . import api as sf
 from . import schemas
 from .cluster import PARTITION_FIELD, ClusterResources
 from .market import Market
-from .schedules import format_time
+from .schedules import describe, format_time
 
-IMAGE = "sfc:image:sfcompute:public:ubuntu-24.04-cuda-13.2"
+PUBLIC_IMAGES = "sfc:image:sfcompute:public:"
+IMAGE = "ubuntu-24.04-cuda-13.2"
 NAME = re.compile(r"(?!ibpart_|pool_)[A-Za-z0-9][A-Za-z0-9._-]{0,249}")
 MAX_USER_DATA = 64_000
 
 
 def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> ProvisionPlan:
-    """Plan the steps. The partition comes before the order: it is free, and fails if the account is not enrolled."""
+    """Plan the steps. The orders come last: all else is free, and an instance waits until its pool has a node."""
     sku = _sku(cluster, request)
     present = [sf.name_of(instance) for instance in cluster.live]
     names = new_names(cluster.name, present, request.nodes)
     _check(cluster, sku, names)
-    user_data = _user_data(request) if names else ""
+    old = [instance for instance in cluster.members if sf.name_of(instance) in names]
+    image = user_data = ""
+    if names:
+        image, user_data = _image(cluster, request.image or IMAGE), _user_data(request)
+        _check_instance_limit(cluster, len(names) - len(old))
     plan = ProvisionPlan(nodes=sorted(present + names, key=natural_key))
     sharing = [
         instance
@@ -41,7 +49,9 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
     purchase = market.purchase(needed, request)
 
     if purchase:
-        plan.notes.append(purchase.cost)
+        plan.notes += purchase.notes
+        plan.warnings += purchase.notices
+        plan.check_before_start = lambda: market.check(purchase)
     else:
         plan.notes.append(f"The pool {cluster.pool_name} has enough paid time, so nothing is bought.")
     if sharing:
@@ -67,11 +77,13 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
         )
     if not pool:
         plan.add(f"Create the pool {cluster.pool_name}", lambda: create(pool, "/v2/pools", name=cluster.pool_name))
-    if purchase:
-        plan.add(f"Buy {sf.label(sku)}: {purchase}", lambda: market.buy(pool, purchase))
-    if old := [instance for instance in cluster.members if sf.name_of(instance) in names]:
-        plan.add(f"Free the names of the terminated {listed(map(sf.name_of, old))}", lambda: cluster.free_names(old))
-    image = request.image or IMAGE
+
+    def free_names() -> None:
+        for instance in old:
+            cluster.free_name(instance)
+
+    if old:
+        plan.add(f"Free the names of the terminated {listed(map(sf.name_of, old))}", free_names)
     ids = [instance["id"] for instance in cluster.live]
 
     def create_instances() -> None:
@@ -83,6 +95,8 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
 
     if names:
         plan.add(f"Create {listed(names)} from {image}, with your public keys for {request.login}", create_instances)
+    for quote in purchase.quotes if purchase else ():
+        plan.add(f"Buy {sf.label(sku)}: {describe(quote.span)}", partial(market.buy, pool, quote))
     plan.wait_until_done = lambda: cluster.waiter.until("the instances", lambda: _not_running(cluster, ids))
     return plan
 
@@ -113,7 +127,7 @@ def _fits(cluster: ClusterResources, sku: Resource) -> bool:
 
 
 def _check(cluster: ClusterResources, sku: Resource, names: list[str]) -> None:
-    """Raise now for every problem that would otherwise appear only after the purchase."""
+    """Refuse names, SKUs and pools that do not fit what exists."""
     for kind, name, existing in (
         ("partition", cluster.name, cluster.partition),
         ("pool", cluster.pool_name, cluster.pool),
@@ -141,6 +155,33 @@ def _check(cluster: ClusterResources, sku: Resource, names: list[str]) -> None:
             f"The workspace has {counted(len(taken), 'instance')} outside this cluster with a name that it needs: "
             f"{listed(taken)}. Choose another `partition`, or rename or delete what is in the way."
         )
+
+
+def _image(cluster: ClusterResources, wanted: str) -> str:
+    """Return the image's id or path. The API takes no bare name, so one stands for the public image of that name."""
+    image = wanted if wanted.startswith(("sfc:", "image_", "vmi_")) else PUBLIC_IMAGES + wanted
+    with if_readable():
+        found = cluster.api.request("GET", f"/v2/images/{segment(image)}", schema=schemas.IMAGE, missing_ok=True)
+        state = "not found" if found is None else found.get("upload_status")
+        if state in ("not found", "started", "uploading", "failed", "revoked"):
+            raise MusterError(
+                f"The image {image} cannot be used ({state}). Nothing was bought. Set provision_image to the name of a "
+                "public image, or to the id or sfc:image: path of your own."
+            )
+    return image
+
+
+def _check_instance_limit(cluster: ClusterResources, more: int) -> None:
+    with if_readable():
+        for limit in cluster.api.request("GET", "/preview/v2/limits", schema=schemas.LIMITS)["data"]:
+            if limit["name"] == "max_instances" and limit.get("value") is not None and more > 0:
+                used, allowed = Decimal(str(limit.get("usage") or 0)), Decimal(str(limit["value"]))
+                if used + more > allowed:
+                    raise MusterError(
+                        f"The account may hold {allowed:f} instances (max_instances) and has {used:f}, so "
+                        "there is no room "
+                        f"for {more} more. Nothing was bought. Delete some, or ask SF Compute to raise the limit."
+                    )
 
 
 def _user_data(request: ProvisionRequest) -> str:

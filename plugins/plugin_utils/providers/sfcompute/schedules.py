@@ -5,6 +5,7 @@ import time
 from decimal import Decimal
 from typing import TypedDict
 
+from ...text.names import counted
 from ..base import Resource
 
 
@@ -43,6 +44,11 @@ def missing_spans(held: list[Span], nodes: int, start: int, end: int) -> list[Sp
 
 def node_hours(spans: list[Span]) -> Decimal:
     return Decimal(sum((span["end_at"] - span["start_at"]) * span["node_count"] for span in spans)) / 3600
+
+
+def describe(span: Span) -> str:
+    nodes = counted(span["node_count"], "node")
+    return f"{nodes} from {format_time(span['start_at'])} until {format_time(span['end_at'])}"
 
 
 def format_time(seconds: int) -> str:

@@ -15,6 +15,8 @@ POOL = {
     "id": str,
     "name": str,
     "allocation_schedule": {"total": (_SCHEDULE, None), "by_sku": {"*": (_SCHEDULE, None)}},
+    "_preview_procurements?": [_LABELS],
+    "_preview_deployments?": [_LABELS],
 }
 INSTANCE = {
     "id": str,
@@ -24,14 +26,24 @@ INSTANCE = {
     "pool?": _REFERENCE,
     "sku?": _REFERENCE,
     "instance_sku?": _REFERENCE,
+    "managed_by?": _REFERENCE,
     "_preview_infiniband_partition?": _REFERENCE,
 }
 SSH = {"hostname?": str, "port?": (int, str), "host_keys?": [{"key_type": str, "key": str}]}
 ORDER_STATE = {"id": str, "state": str}
-ORDER = {**ORDER_STATE, "sku?": _REFERENCE, "created_at?": int, "allocation_schedule_delta": _SCHEDULE}
+ORDER = {
+    **ORDER_STATE,
+    "sku?": _REFERENCE,
+    "created_at?": int,
+    "filled_at?": int,
+    "allocation_schedule_delta": _SCHEDULE,
+}
 CONSTANTS = {"allocation_schedule_grid": {"time_grid": [int]}}
+IMAGE = {"upload_status?": str}
+LIMITS = {"data": [{"name": str, "value?": Decimal, "usage?": Decimal}]}
 PREVIEW = {"type": str}
 QUOTE = {
     "post_order_body": {"limit_price_dollars_per_node_hour": Decimal},
     "fee": {"percentage_bps": Decimal, "flat_dollars_per_node_hour": Decimal},
+    "notices?": [{"type": str, "start_at?": int, "end_at?": int}],
 }

@@ -11,7 +11,7 @@ from ...text.names import listed
 from ..base import CloudProvider, Listing, Machine, Resource
 from ..hosts import is_host
 from ..http import Api, segment
-from ..request import ProvisionPlan, ProvisionRequest
+from ..request import ProvisionPlan, ProvisionRequest, TeardownPlan
 from ..waiting import Waiter
 from . import api as sf
 from . import schemas
@@ -70,7 +70,7 @@ class SfCompute(CloudProvider):
         request = replace(request, login=request.login or self._login)
         return plan_provision(ClusterResources(self._connect(), self.options, waiter), request)
 
-    def plan_teardown(self, waiter: Waiter) -> ProvisionPlan:
+    def plan_teardown(self, waiter: Waiter) -> TeardownPlan:
         return plan_teardown(ClusterResources(self._connect(), self.options, waiter))
 
     @property
