@@ -117,7 +117,7 @@ class ActionModule(ProvisioningAction):
             for line in plan.final_notes:
                 self.say(line)
             for warning in plan.warnings:
-                self.warn(f"After the teardown: {warning}")  # Ansible would drop the same text as a duplicate
+                self.warn(f"After the teardown: {warning}")
 
     def _fetch_host_keys_once(self) -> None:
         """Write the known_hosts file that an exported inventory names. The export may come from another machine."""

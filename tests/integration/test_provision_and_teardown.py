@@ -122,7 +122,7 @@ def test_the_guides_fleet_file_on_crusoe(lab):
             lab.playbook("teardown", {}, ["--limit", "training-0"], inventory, api.env), False
         )
         down = output_of(lab.playbook("teardown", {"teardown_confirm": True}, (), inventory, api.env))
-        assert "training-1 could not be asked for checkpoints" in down
+        assert down.index("training-1 could not be asked for checkpoints") < down.index("To do:")
         assert (api.vms, api.partitions) == ([], [])
 
 

@@ -35,8 +35,9 @@ class CrusoeApi(ApiServer):
     def __init__(self, page_size=200):
         super().__init__()
         self.page_size = page_size
+        resources = {kind: {"count": 0} for kind in ("instances", "disks", "snapshots", "images", "vpc_networks")}
         self.projects = [
-            {"id": "p1", "name": "research", "organization_id": "o1", "relation": "owner", "resources": {}}
+            {"id": "p1", "name": "research", "organization_id": "o1", "relation": "owner", "resources": resources}
         ]
         self.networks = [
             {"id": f"net-{place}", "name": f"ib-{place}", "location": place, "capacities": capacities}
@@ -75,7 +76,10 @@ class CrusoeApi(ApiServer):
         ]
 
     def add_type(self, name, gpus=8):
-        self.types.append({"product_name": name, "num_gpu": gpus, "cpu_cores": 96, "memory_gb": 960})
+        texts = dict.fromkeys(("description", "cpu_type", "gpu_type", "memory_type", "disk_type"), "")
+        self.types.append(
+            {"product_name": name, "num_gpu": gpus, "cpu_cores": 96, "memory_gb": 960, "disk_gb": 0} | texts
+        )
 
     def add_operation(self, vm_id, own=True):
         """An operation that stays in progress until the test ends it."""

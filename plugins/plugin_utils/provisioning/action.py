@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
+from ansible import constants
+
 from ...module_utils.common.errors import MusterError
 from ..ansible_ext.inventory_action import InventoryAction
 from ..config.settings import Settings
@@ -23,6 +25,13 @@ class ProvisioningAction(InventoryAction):
         self.use_variables_of_group(GROUP)
         check_spelling(role, self.variables)
         return self.settings(role)
+
+    def warn(self, text: str) -> None:
+        """Print at once. Ansible holds a task's warnings back until it ends, which is after the confirmation."""
+        if self._task.no_log:
+            super().warn(text)
+        else:
+            self.say(f"[WARNING]: {text}", constants.COLOR_WARN)
 
     def load_provider(self) -> saved_provider.SavedProvider:
         """Call this on a host of `cluster`, or after `cluster_settings`."""
