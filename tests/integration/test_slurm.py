@@ -79,7 +79,7 @@ def test_slurm_and_the_site_s_variables_come_from_the_login_profile(cluster):
         (site / name).symlink_to(f"/usr/bin/{name}")
     profile = login.home / ".bash_profile"
     profile.write_text(
-        f"printf 'Welcome | to the cluster'; echo $$ >>~/logins; PATH={site}:$PATH\n"
+        f"printf 'Welcome | to the cluster'; hostname >>~/logins; PATH={site}:$PATH\n"
         "export NCCL_ALGO=Ring FI_PROVIDER=efa LD_LIBRARY_PATH=/opt/efa/lib SBATCH_PARTITION=short\n"
     )
     stage = Stage(cluster, launch_detach=True)
@@ -97,7 +97,7 @@ def test_slurm_and_the_site_s_variables_come_from_the_login_profile(cluster):
             path.unlink()
     assert "JobState=CANCELLED" in job_of(cluster, stage.record)
     # Each playbook's inventory, the facts and sbatch, but none of the many squeue calls.
-    assert len((login.home / "logins").read_text().split()) == 5
+    assert (login.home / "logins").read_text().split().count("login") == 5
 
 
 @pytest.mark.slow

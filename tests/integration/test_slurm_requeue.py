@@ -236,3 +236,15 @@ def test_a_crash_after_a_requeue_is_the_job_s_own_and_restarts_are_counted_over_
     assert (record["state"], record["cause"]["node"], record["attempts"]) == ("failed", "gpu02", 3)
     assert [restart.get("requeue") for restart in record["restarts"]] == [None, 1]
     assert record["warnings"] == ["Without launch_checkpoint_dir, a requeued job may start from zero."]
+
+
+@pytest.mark.slow
+def test_a_node_whose_gpu_fails_is_left_out_but_a_full_disk_ends_the_run(make_lab):
+    cluster = slurm_lab(make_lab, nodes=4)
+    stage = Stage(cluster, **TWO_NODES).start(2)
+    train_and_save(stage, 1)
+    stage.tell(0, "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')")
+    assert resumed(stage, attempt=2) == [("gpu02", "step-1"), ("gpu03", "step-1")]
+    stage.tell(1, "raise OSError(28, 'No space left on device')")
+    record = stage.finish()
+    assert (requeues(record), record["cause"]["id"]) == ([(1, "gpu_hardware", "gpu01")], "disk_full")

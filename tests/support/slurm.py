@@ -1,6 +1,7 @@
 """A real Slurm on a lab: `login` runs its controller, and the other hosts have two stand-in GPUs each."""
 
 from . import eventually, require
+from .hardware import nvidia_smi
 
 # A requeued job waits for cred_expire.
 # linuxproc and task/none need no writable cgroup, but slurmd still wants to be told which version there is.
@@ -67,6 +68,7 @@ def slurm_lab(make_lab, nodes=2):
         host.mount(settings, "/etc/slurm")
         if number > 1:
             host.stop_sshd()
+            host.install("nvidia-smi", nvidia_smi(2))
         booted = host.run(
             ["bash", "-c", BOOT.format(host=host, number=number, daemon="slurmd" if number > 1 else "slurmctld")]
         )

@@ -20,6 +20,9 @@ BATCH = "sbatch"
 NOTIFY_SECRET = "notify url"
 MAX_NOTIFIERS = 4
 
+# Causes after which the workers get time to save, and nothing restarts.
+STOPS = ("stopped", "time_limit", "gpu_idle", "preempted")
+
 AGAIN = "Run the same name again to go on."
 
 
@@ -269,7 +272,20 @@ class LauncherSpec(TypedDict):
     needs_hostfile: bool
 
 
-class BackendSpec(TypedDict):
+class CheckOptions(TypedDict):
+    """For the preflight of a job whose nodes the controller cannot probe."""
+
+    preflight: bool
+    allow_busy_gpus: bool
+    ib_devices: list[str] | None
+    env: dict[str, str]  # the job's own settings of NCCL
+
+
+class _NodeChecks(TypedDict, total=False):
+    checks: CheckOptions  # only under Slurm
+
+
+class BackendSpec(_NodeChecks):
     """The part of a supervisor's spec that the backend decides."""
 
     node: str
@@ -369,7 +385,7 @@ def state_for(why: Cause | None) -> RunState:
     """The state of a run that ends with this cause."""
     if why is None:
         return RunState.SUCCEEDED
-    if why["id"] in ("stopped", "time_limit", "preempted"):
+    if why["id"] in STOPS:
         return RunState.STOPPED
     return RunState.LOST if why["id"] in ("node_lost", "supervisor_died") else RunState.FAILED
 

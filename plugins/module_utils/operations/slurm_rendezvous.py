@@ -12,7 +12,6 @@ from typing import TypedDict
 
 from ..common.errors import MusterError
 from ..common.ports import free_ports
-from ..probe import rdma
 from ..runs.backends.slurm import SPEC_FILE
 from ..slurm import secret_transfer
 from ..slurm.commands import slurm
@@ -25,7 +24,6 @@ class SlurmRendezvous(TypedDict):
     address: str
     supervisor_port: int
     worker_port: int
-    has_rdma: bool
     token: str
     secrets: dict[str, str]
 
@@ -48,12 +46,10 @@ def choose_rendezvous(folder: Path) -> SlurmRendezvous:
         address = address_towards(named[1] if named else others[0])
     begin_allocation(folder, spec, [me, *others])
     worker_port, supervisor_port = free_ports(int(sys.argv[2]) if sys.argv[2:] else None)
-    ports = [port for adapter in rdma.adapters(rdma.DEVICES) for port in adapter["ports"]]
     return {
         "address": address,
         "supervisor_port": supervisor_port,
         "worker_port": worker_port,
-        "has_rdma": any(port["state"] == "ACTIVE" and port["link_layer"] == "InfiniBand" for port in ports),
         "token": os.urandom(32).hex(),
         "secrets": secret_transfer.unseal(folder, keep=bool(spec["limits"]["slurm_requeues"])),
     }

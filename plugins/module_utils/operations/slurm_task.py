@@ -40,8 +40,6 @@ def complete_spec(batch: Path, rendezvous: SlurmRendezvous, node: str) -> Superv
     owners = (each["name"] for each in interfaces() if any(own.startswith(f"{address}/") for own in each["addresses"]))
     if allocation["summary"] and allocation["summary"]["attempts"]:
         spec["limits"]["fresh"] = False  # the saves are now this run's own
-    if spec["limits"]["require_rdma"] is None:
-        spec["limits"]["require_rdma"] = rendezvous["has_rdma"] and len(nodes) > 1
     return {
         **spec,
         "node": node,

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from ..common.errors import not_none
-from ..common.run_model import Cause, SupervisorSpec
+from ..common.run_model import STOPS, Cause, SupervisorSpec
 from ..diagnosis.causes import TABLE
 from ..diagnosis.reader import first_cause
 from ..diagnosis.rules import Priority
@@ -19,9 +19,6 @@ from .membership import Membership
 from .node_agent import AttemptResult
 from .peer import CallFailed, Peer, call_all
 from .trace import logger
-
-# Causes after which the workers get time to save, and nothing restarts.
-STOPS = ("stopped", "time_limit", "gpu_idle")
 
 
 class Attempt:

@@ -11,8 +11,10 @@ from typing import Any
 
 from ..checkpoints.model import display_name
 from ..common.errors import not_none
+from ..common.names import listed
 from ..common.run_model import (
     BATCH,
+    STOPS,
     Cause,
     Ending,
     Restart,
@@ -29,7 +31,7 @@ from ..metrics.recorder import MetricsRecorder
 from ..rpc.protocol import Message
 from ..slurm.allocations import RequeueRequest, note_requeue
 from . import failure_causes, restart_policy
-from .attempt import STOPS, Attempt
+from .attempt import Attempt
 from .checkpoint_coordinator import CheckpointCoordinator
 from .membership import Membership
 from .notifications import introduce_notifiers
@@ -62,6 +64,7 @@ class Leader:
             )
         self._metrics = MetricsRecorder(spec, folder, self._set_warning, self._update)
         self._watch = WatchCoordinator(spec, self._note, self._set_warning, self._update, self._metrics)
+        self._failed_checks: list[str] = []  # nodes
         self._quick_failures = 0
         self._attempt: Attempt | None = None
         self._stop: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
@@ -112,13 +115,15 @@ class Leader:
         """Returns the end if Slurm has a part in it. The job is then requeued, or the cause says why it is not."""
         if not (self._allocation and cause):
             return None
-        faulty = [cause["node"]] if cause["node"] and remedy(cause["id"], cause["evidence"]) == "replace" else []
+        # Any other node would write to the same shared disk.
+        is_node_fault = remedy(cause["id"], cause["evidence"]) == "replace" and cause["id"] != "disk_full"
+        faulty = [cause["node"]] if cause["node"] and is_node_fault else []
         if cause["id"] == "node_lost":
             faulty = list(dict.fromkeys(not_none(each["node"]) for each in (cause, *self.membership.losses.values())))
         request: RequeueRequest = {
             "cause": cause,
             "is_out_of_time": cause == failure_causes.allocation_ending(),
-            "faulty": faulty,
+            "faulty": faulty or self._failed_checks,
             "newest_save": self._summary["newest_save"],
         }
         ending = await ask_for_requeue(self._folder.with_name(BATCH), self._allocation, request)
@@ -141,7 +146,35 @@ class Leader:
             self._note(f"Waiting for {after} to end.")
             if cause := await self._call_all_nodes("wait_for_runs"):
                 return cause
-        return await self._call_all_nodes("register")
+        return await self._call_all_nodes("register") or await self._check_allocation()
+
+    async def _check_allocation(self) -> Cause | None:
+        """Under Slurm, run the preflight and the proof of torch. launch_prepare may have installed that."""
+        if not self._allocation:
+            return None
+        from .allocation_checks import REPORT, judge_allocation  # a job over SSH does without their memory
+
+        answers = dict(zip(self._active, await call_all(self._active, "check", report=REPORT)))
+        if lost := self._lost_active():
+            return self.membership.losses[lost[0]]
+        reports = {peer.name: answer for peer, answer in answers.items() if isinstance(answer, dict)}
+        if unchecked := [peer.name for peer in answers if peer.name not in reports]:
+            self._warn(f"{listed(unchecked)} could not be checked. The node's log may say why.")
+        try:
+            verdict = await asyncio.to_thread(judge_allocation, reports, self._spec["checks"])  # type: ignore[arg-type]
+        except Exception as error:  # a check blocks only on proof
+            self._warn(f"The nodes could not be checked: {error!r}")
+            return None
+        for warning in verdict.warnings:
+            self._warn(warning)
+        if self._policy["require_rdma"] is None:
+            self._policy["require_rdma"] = verdict.expects_rdma
+        exports = [(peer, verdict.environments.get(peer.name)) for peer in self._active]
+        await asyncio.gather(*(peer.call("export", variables=variables) for peer, variables in exports if variables))
+        if verdict.cause:
+            self._note(f"Nothing was started. {verdict.cause['evidence']}")
+        self._failed_checks = verdict.faulty
+        return verdict.cause
 
     async def _call_all_nodes(self, method: str) -> Cause | None:
         """Wait until every node has done one step of the start, or one cannot. The last step prepares them."""

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import os
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from typing import Any
 
 from ..common import processes
 from ..common.errors import MusterError, not_none
-from ..common.files import is_locked
+from ..common.files import is_locked, read_json
 from ..common.ports import free_ports
 from ..common.run_model import (
     HOST_PROCESSES,
@@ -188,6 +189,23 @@ class NodeAgent:
             self._work = self._prepared = asyncio.ensure_future(self._prepare())
         return self._prepared
 
+    def on_check(self, report: str) -> asyncio.Future[Any]:
+        """Under Slurm, run check.sh and return the report that it writes."""
+
+        async def check() -> Any:
+            (self._folder / report).unlink(missing_ok=True)
+            self._job = WorkerGroup(self._folder / "check.sh", self._environment(), self.output, LauncherTraits())
+            await self._run_until_exit(self._job)
+            return read_json(self._folder / report)
+
+        self._work = asyncio.ensure_future(check())
+        return self._work
+
+    async def on_export(self, variables: dict[str, str]) -> None:
+        """Under Slurm, add to the variables of this node's commands."""
+        with open(self._folder / "node.sh", "a") as script:
+            script.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
     async def on_notifier_place(self) -> object:
         return self.notifier.place
 
@@ -285,7 +303,13 @@ class NodeAgent:
             self._tell({"event": "failed"})
         lines = await self.output.tail()  # before our signals cause secondary errors
         policy, saving = self._spec["limits"], self._halt_request.done() and self._halt_request.result()
-        what = "the job's command" if announce else "prepare.sh"
+        what = (
+            "the job's command"
+            if announce
+            else "check.sh"
+            if self._prepared and self._prepared.done()
+            else "prepare.sh"
+        )
         logger.info("%s %s", what, "is halted at node 0's request" if code is None else f"ended with exit code {code}")
         halted = await job.halt(policy["grace"], policy["save_grace"] if saving else None)
         return (halted, False, lines) if code is None else (code, True, lines)

@@ -8,8 +8,10 @@ from typing import Any
 from ....module_utils.common.errors import MusterError, not_none
 from ....module_utils.common.run_model import BATCH, BackendSpec, NodeStatus
 from ....module_utils.operations.launch_facts import SlurmFacts
+from ....module_utils.probe.shell import is_network_variable
 from ....module_utils.runs.backends.slurm import SCRIPT
 from ....module_utils.slurm.partitions import Partition, SlurmNode, choose
+from ....module_utils.topology.overrides import read_overrides
 from ...ansible_ext.action import NodeAction
 from ...config.settings import Settings
 from ...runs.follow import follow_batch
@@ -32,13 +34,14 @@ class SlurmBackend(Backend):
     """An instance holds what the sbatch file needs."""
 
     name = "slurm"
-    scripts = (SCRIPT,)
+    scripts = (SCRIPT, "check.sh")
 
     partition: str
     directives: list[str]
     cpus: int | None  # None takes all that each node has
     python: str  # on the login node, and at the same path on the others
     deadline: float
+    ib_devices: list[str] | None
 
     @classmethod
     def node_name(cls, host: str) -> str:
@@ -115,6 +118,7 @@ class SlurmBackend(Backend):
             cpus=cpus,
             python=slurm["python"],
             deadline=deadline,
+            ib_devices=read_overrides(host, probed.host_variables).ib_devices,
         )
         plan = Plan(run=run, policy=policy, head=host, node_count=nodes, even=True, backend=backend)
         assignment = NodeAssignment(host=host, node=None, probed=probed, gpu_count=gpus, workers=workers)
@@ -125,14 +129,23 @@ class SlurmBackend(Backend):
 
     def template_values(self, assignment: NodeAssignment) -> dict[str, Any]:
         job, paths = assignment.probed.job, assignment.probed.facts["paths"]
+        own = "launch_image" if job.container else "launch_venv" if job.settings["launch_venv"] else None
+        torch = {"torch_source": (own or "built") if job.settings["venv_check_cuda"] else ""}
         if not job.container:
-            return {"srun_words": [self.python], "scratch": None}
+            return {"srun_words": [self.python], "scratch": None, **torch}
         words = [*pyxis.srun_options(job, job.container, paths), "python3"]
-        return {"srun_words": words, "scratch": pyxis.scratch_folder(paths)}
+        return {"srun_words": words, "scratch": pyxis.scratch_folder(paths), **torch}
 
     def spec(self, assignment: NodeAssignment) -> BackendSpec:
         """Each node fills in its own name and addresses, in `slurm_task.complete_spec`."""
+        job = assignment.probed.job
         return {
+            "checks": {
+                "preflight": job.settings["launch_preflight"],
+                "allow_busy_gpus": job.settings["launch_allow_busy_gpus"],
+                "ib_devices": self.ib_devices,
+                "env": {name: value for name, value in job.env.items() if is_network_variable(name)},
+            },
             "node": BATCH,
             "address": "",
             "interface": "",
