@@ -70,10 +70,12 @@ def _deferring_signals() -> Iterator[list[int]]:
     """Collect SIGINT and SIGTERM in a list, and deliver the first one after the block."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM)
+    wakeup = signal.set_wakeup_fd(-1)  # through which a thread of `worker_exit` would end the worker at once
     handlers = {number: signal.signal(number, lambda number, frame: received.append(number)) for number in numbers}
     try:
         yield received
     finally:
+        signal.set_wakeup_fd(wakeup)
         for number, handler in handlers.items():
             signal.signal(number, handler)
         if received:
