@@ -29,6 +29,8 @@ class Runner:
 def interleave(runners, clock, random):
     """Only one runs at a time. Errors that are meant for the user become `outcome`, and others are raised."""
     send, scheduler, current = Api._send, threading.Semaphore(0), threading.local()
+    # Either the runs take strict turns, so that both pass a check before either acts, or a request is sometimes slow.
+    in_step = random.random() < 0.5
 
     def sleep(seconds):
         current.runner.wake_at = clock.now + seconds
@@ -36,7 +38,7 @@ def interleave(runners, clock, random):
         current.runner.turn.acquire()
 
     def sending(*arguments):
-        sleep(random.choice([0] * 12 + [1, 8]))  # now and then a request is slow, and the other run gets far ahead
+        sleep(0 if in_step else random.choice([0] * 12 + [1, 8]))
         try:
             return send(*arguments)
         finally:
@@ -61,7 +63,8 @@ def interleave(runners, clock, random):
             threading.Thread(target=run, args=(runner,), daemon=True).start()
         while alive := [runner for runner in runners if runner.outcome is None]:
             clock.now = max(clock.now, min(runner.wake_at for runner in alive))
-            runner = random.choice([runner for runner in alive if runner.wake_at <= clock.now])
+            ready = [runner for runner in alive if runner.wake_at <= clock.now]
+            runner = min(ready, key=lambda runner: runner.requests) if in_step else random.choice(ready)
             patch.setattr(constants, "ANSIBLE_HOME", runner.home)
             runner.turn.release()
             scheduler.acquire()

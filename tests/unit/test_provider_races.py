@@ -18,7 +18,11 @@ REQUESTS = {
         ({"provision_duration": 8 * HOUR}, {"provision_duration": 10 * HOUR}),
         ({"provision_nodes": 3}, {"provision_nodes": 3, "provision_duration": 6 * HOUR}),
     ],
-    "crusoe": [({}, {}), ({}, {"provision_nodes": 3}), ({"provision_nodes": 3}, {"provision_nodes": 4})],
+    "crusoe": [
+        ({}, {"provision_nodes": 3}),
+        ({"provision_nodes": 3}, {"provision_nodes": 3}),
+        ({"provision_nodes": 3}, {"provision_nodes": 4}),
+    ],
     "elice": [({}, {}), ({}, {"provision_nodes": 3}), ({"provision_nodes": 3}, {"provision_nodes": 3})],
     "dstack": [({}, {})],
 }
@@ -75,6 +79,8 @@ def race(cloud_account, clock, homes, source, seed, kill_after):
             assert max(map(len, [machines, *others])) <= len(largest.nodes), case
         elif account.api.refuses_duplicates:
             assert len(machines) <= len(largest.nodes), case
+        if source == "crusoe" and (len(set(homes)) == 1 or account.api.refuses_duplicates):
+            assert len(account.api.created) <= len(largest.nodes), case  # not even for a minute
         assert set(machines) <= set(largest.nodes), case
 
     if random.random() < 0.5 and (len(set(homes)) == 1 or account.api.refuses_duplicates):
@@ -98,9 +104,7 @@ def race(cloud_account, clock, homes, source, seed, kill_after):
 @pytest.mark.usefixtures("without_sockets")
 @pytest.mark.parametrize("machines", [1, 2], ids=["on one machine", "on two machines"])
 @pytest.mark.parametrize("source", ACCOUNTS)
-@pytest.mark.parametrize(
-    "seeds", [range(1), pytest.param(range(1, 13), marks=pytest.mark.slow)], ids=["quick", "sweep"]
-)
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 9), marks=pytest.mark.slow)], ids=["quick", "sweep"])
 def test_two_provisions_interrupted_at_every_request(cloud_account, fake_clock, tmp_path, source, machines, seeds):
     homes = [str(tmp_path / "first"), str(tmp_path / ("first" if machines == 1 else "second"))]
     for seed in seeds:

@@ -191,6 +191,13 @@ def test_nothing_is_bought_beside_an_automatic_buyer_and_teardown_warns_of_it(ac
     assert account.outcome() == account.DOWN
 
 
+def test_teardown_counts_an_order_that_the_pool_does_not_show_yet(account):
+    account.api.delay = 30
+    for step in account.plan().steps:
+        step.run()
+    assert "still has 9.33 paid node-hours" in account.teardown().final_notes[0]
+
+
 def test_teardown_warns_of_an_order_that_may_still_fill(account):
     account.provision()
     account.api.orders[0]["state"] = "standing"

@@ -167,11 +167,7 @@ class Market:
         return not missing_spans(self._held, nodes, now + CLOCK_SLACK, max(enough, now + CLOCK_SLACK + 60))
 
     def _settling(self) -> str | None:
-        """Describe an order that has only just filled, and that the pool's node counts may not include yet."""
-        for order in self._filled():
-            if abs(time.time() - (order.get("filled_at") or _placed_at(order))) < SETTLING_TIME:
-                return f"{order['id']} has just filled"
-        return None
+        return next((f"{order['id']} has just filled" for order in self._orders if has_just_filled(order)), None)
 
     def _pending_order(self, pool: Resource) -> str | None:
         """Describe an order that is still pending, if any."""
@@ -212,6 +208,12 @@ class Market:
                 f"provision_duration to {' or '.join(str(choice) for choice in choices if choice >= PLAN_LIFETIME)}."
             )
         return rounded
+
+
+def has_just_filled(order: Resource) -> bool:
+    """Return whether an order is paid, and so new that the pool's node counts may not include it yet."""
+    age = time.time() - (order.get("filled_at") or _placed_at(order))
+    return bool(order["state"] == OrderState.FILLED and abs(age) < SETTLING_TIME)
 
 
 def _remaining(span: Span) -> Span:

@@ -11,7 +11,7 @@ from ..waiting import by_state, raise_errors
 from . import api as sf
 from . import schemas
 from .cluster import PARTITION_FIELD, ClusterResources
-from .market import CLOSED
+from .market import CLOSED, has_just_filled
 from .schedules import format_time, from_now, node_hours
 
 SELL_ORDER_DOCS = "https://docs.sfcompute.com/preview/orders#sell-orders"
@@ -23,7 +23,11 @@ def plan_teardown(cluster: ClusterResources) -> TeardownPlan:
         for pool in cluster.pools
         if pool is cluster.pool or any(sf.refers_to(instance.get("pool"), pool) for instance in cluster.members)
     ]
-    plan = TeardownPlan(final_notes=_paid_time(cluster, pools), warnings=_buyers(cluster, pools))
+    plan = TeardownPlan()
+    for pool in pools:
+        orders = _buy_orders(cluster, pool)
+        plan.warnings += _buyers(pool, orders)
+        plan.final_notes.append(_paid_time(cluster, pool, orders))
     api, partition, waiter = cluster.api, cluster.partition, cluster.waiter
     own = [instance for instance in cluster.members if not instance.get("managed_by")]
     live = [instance for instance in cluster.live if instance in own]
@@ -108,42 +112,44 @@ def _managed(instances: list[Resource]) -> list[str]:
     ]
 
 
-def _buyers(cluster: ClusterResources, pools: list[Resource]) -> list[str]:
-    """Describe what can still spend money on the pools once the instances are gone."""
+def _buy_orders(cluster: ClusterResources, pool: Resource) -> list[Resource]:
+    with if_readable():
+        return list(sf.paged(cluster.api, "/v2/orders", schemas.ORDER, pool=pool["id"], side="buy"))
+    return []
+
+
+def _buyers(pool: Resource, orders: list[Resource]) -> list[str]:
+    """Describe what can still spend money on a pool once the instances are gone."""
     warnings = []
-    for pool in pools:
-        if buyers := sf.automatic_buyers(pool):
-            warnings.append(
-                f"Buying goes on for the pool {pool['name']}, by {buyers}. Muster leaves that alone: delete it "
-                "to stop the spending."
-            )
-        with if_readable():
-            orders = sf.paged(cluster.api, "/v2/orders", schemas.ORDER_STATE, pool=pool["id"], side="buy")
-            if open_orders := {order["id"]: order["state"] for order in orders if order["state"] not in CLOSED}:
-                warnings.append(
-                    f"The pool {pool['name']} has buy orders that may still fill: {by_state(open_orders)}. "
-                    "Cancel those that you do not want."
-                )
+    if buyers := sf.automatic_buyers(pool):
+        warnings.append(
+            f"Buying goes on for the pool {pool['name']}, by {buyers}. Muster leaves that alone: delete it to stop "
+            "the spending."
+        )
+    if open_orders := {order["id"]: order["state"] for order in orders if order["state"] not in CLOSED}:
+        warnings.append(
+            f"The pool {pool['name']} has buy orders that may still fill: {by_state(open_orders)}. Cancel those that "
+            "you do not want."
+        )
     return warnings
 
 
-def _paid_time(cluster: ClusterResources, pools: list[Resource]) -> list[str]:
-    lines = []
-    for pool in pools:
-        spans = from_now(pool["allocation_schedule"]["total"])
-        if not spans:
-            lines.append(f"The pool {pool['name']} has no paid time left.")
-            continue
-        users = [
-            sf.name_of(instance)
-            for instance in cluster.other_instances
-            if sf.state_of(instance) != sf.InstanceState.TERMINATED and sf.refers_to(instance.get("pool"), pool)
-        ]
-        lines.append(
-            f"The pool {pool['name']} still has {node_hours(spans):.2f} paid node-hours, until "
-            f"{format_time(spans[-1]['end_at'])}{f', some of them in use by {listed(users)}' if users else ''}. "
-            f"Terminating refunds nothing. {command_name('provision')} can use them again, "
-            "or place a sell order on the pool to get "
-            f"credit back: {SELL_ORDER_DOCS}"
-        )
-    return lines
+def _paid_time(cluster: ClusterResources, pool: Resource, orders: list[Resource]) -> str:
+    # A pool may show an order late, and it was read before the orders.
+    spans = from_now(pool["allocation_schedule"]["total"]) or [
+        span for order in orders if has_just_filled(order) for span in from_now(order["allocation_schedule_delta"])
+    ]
+    if not spans:
+        return f"The pool {pool['name']} has no paid time left."
+    end = max(span["end_at"] for span in spans)
+    users = [
+        sf.name_of(instance)
+        for instance in cluster.other_instances
+        if sf.state_of(instance) != sf.InstanceState.TERMINATED and sf.refers_to(instance.get("pool"), pool)
+    ]
+    return (
+        f"The pool {pool['name']} still has {node_hours(spans):.2f} paid node-hours, until "
+        f"{format_time(end)}{f', some of them in use by {listed(users)}' if users else ''}. "
+        f"Terminating refunds nothing. {command_name('provision')} can use them again, or place a sell order on the "
+        f"pool to get credit back: {SELL_ORDER_DOCS}"
+    )
