@@ -73,6 +73,7 @@ class CallbackModule(DefaultCallback):
         if not (kind and self.is_quiet(result.task)):
             super().v2_runner_on_failed(result, ignore_errors)
             return
+        self._handle_warnings(result.result)
         message, host = result.result["msg"], result.host.get_name()
         hosts = self._hosts_by_failure.setdefault(message, [])
         if kind != "reported" and not hosts:

@@ -43,6 +43,11 @@ def test_a_refusal_is_its_message_alone(lab):
     assert (result.returncode, result.stdout) == (2, "The job asks for 3 nodes, spares included, and the play has 2.\n")
 
 
+def test_a_warning_is_shown_although_its_task_then_fails(lab):
+    result = lab.playbook("train", PLAIN | {"launch_notify_url": "", "launch_script": "absent.py"}, env=BRIEF)
+    assert (result.returncode, "launch_notify_url is empty" in result.stdout) == (2, True), result.stdout
+
+
 def test_a_stop_is_no_error_on_the_screen(lab):
     stage = Stage(lab)
     controller = lab.start_playbook("train", stage.variables, env=BRIEF)

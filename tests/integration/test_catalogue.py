@@ -10,6 +10,7 @@ from support.catalogue import AWS_PLUGIN, CATALOGUE, DGX_COMPUTE, EFA_NAMES, mlx
 from support.health import run_health
 from support.inventories import write_inventory
 from support.node_files import NodeFiles, write
+from support.packages import uv_wheels, wheel
 
 JOB = {"launch_name": "kind", "launch_command": "env -0 >~/env", "launch_venv": sys.prefix}
 # The lab's own: it has no NVIDIA library, and may lack the right to lock memory.
@@ -289,3 +290,22 @@ def test_efa_without_its_plugin_is_named_its_counters_are_read_and_perftest_is_n
     result = lab.playbook("benchmark", {"benchmark_tests": ["perftest"], "launch_venv": sys.prefix})
     assert "unknown  node-0 and node-1  ib_write_bw  perftest is not run on EFA" in result.stdout
     assert not (lab.hosts[0].home / "perftest-ran").exists()
+
+
+def test_an_environment_from_before_the_driver_worked_is_not_used_on_gpus_that_it_does_not_fit(make_lab, tmp_path):
+    lab = make_lab(2)
+    wheel(tmp_path / "wheels", "nvidia_cuda_runtime", "13.0.96")
+    code = "import types; version = types.SimpleNamespace(cuda='13.0')"
+    wheel(tmp_path / "wheels", "torch", "2.13.0", code=code, requires=["nvidia_cuda_runtime"])
+    job = {"launch_name": "kind", "launch_command": "true", "venv_packages": ["torch"]}
+    env = {"PIP_FIND_LINKS": f"{tmp_path / 'wheels'} {uv_wheels()}", "PIP_NO_INDEX": "1"}
+    assert lab.playbook("setup", job, env=env).returncode == 0
+    for host, name in zip(lab.hosts, ("hgx-a100", "mi300x-broadcom"), strict=True):
+        NodeFiles(CATALOGUE[name], tmp_path / name).mount_on(host)
+    refused = lab.playbook("train", job, args=["--check"], env=env).stdout
+    assert "node-1: The environment's torch is built for CUDA 13.0, and this node has AMD Instinct MI300X" in refused
+    assert "venv_torch_backend=rocm7.2" in refused
+    old_driver = lab.playbook("train", job, args=["--check", "--limit", "node-0"], env=env)
+    assert (old_driver.returncode, "needs driver 580" in " ".join(old_driver.stdout.split())) == (0, True)
+    mixed = lab.playbook("train", job | {"venv_check_cuda": False}, args=["--check"], env=env).stdout
+    assert "The GPUs are AMD's on node-1 and NVIDIA's on node-0" in " ".join(mixed.split())

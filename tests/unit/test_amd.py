@@ -83,7 +83,7 @@ def test_a_process_holds_only_the_gpus_on_which_it_has_memory(mi300x):
 
 def test_ras_counts_are_summed_over_blocks_and_bad_pages_are_read(mi300x):
     pages = "0x00000001 : 0x00001000 : R\n0x00000002 : 0x00001000 : P"
-    counts = {"umc_err_count": "ue: 1\nce: 5\nde: 3", "gfx_err_count": "ue: 2\nce: 0", "aca_umc": "ue: 1\nce: 5"}
+    counts = {"umc_err_count": "ue: 1\nce: 5\nde: 3", "aca_sdma": "ue: 2\nce: 0", "aca_umc": "ue: 1\nce: 5"}
     write(mi300x.gpu_folders[1] / "ras", counts | {"gpu_vram_bad_pages": pages})
     expected = {"ecc_uncorrected": 3, "ecc_corrected": 5, "retirement_pending": True, "remap_failed": False}
     assert read_vitals()[1].items() >= expected.items()

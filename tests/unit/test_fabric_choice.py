@@ -69,12 +69,11 @@ LAYOUTS = [
     ([roce(f"mlx5_bond_{index}") for index in range(4)], []),
     (NEAR, STORAGE),
     ([NEAR[0], *STORAGE], []),
-    ([BOND], [roce("irdma0", 25)]),
-    ([FRONT], [roce("onboard", 10, has_address=False)]),
 ]
+MANAGEMENT_ONLY = [([BOND], [roce("irdma0", 25)]), ([FRONT], [roce("onboard", 10, has_address=False)])]
 
 
-@pytest.mark.parametrize(("compute", "others"), LAYOUTS)
+@pytest.mark.parametrize(("compute", "others"), LAYOUTS + MANAGEMENT_ONLY)
 def test_nccl_gets_the_compute_fabric_alone_and_each_other_port_has_a_reason(compute, others):
     (first, _), alarms = placed(others + compute)
     assert first.network_environment["NCCL_IB_HCA"] == "=" + ",".join(f"{name}:1" for name in names(compute))
@@ -102,7 +101,7 @@ def test_a_slower_idle_or_node_local_port_never_changes_the_chosen_fabric(layout
     before = others + compute
     (first, second), _ = placed(data.draw(st.sampled_from([before, [*before, extra]])), [*before, extra])
     assert first.ib_devices == second.ib_devices == names(compute)
-    assert second.expects_rdma <= placed(before)[0][0].expects_rdma
+    assert second.network_environment == placed(before)[0][1].network_environment
 
 
 @given(st.lists(st.tuples(st.sampled_from([25, 100, 200, 400]), st.booleans(), st.booleans()), min_size=1, max_size=12))
@@ -112,7 +111,8 @@ def test_no_working_port_is_left_for_a_slower_one(ports):
         for n, (rate, is_roce, near) in enumerate(ports)
     ]
     (first, _), _ = placed(adapters)
-    assert {rail.port["rate_gbps"] for rail in first.fabric.rails} == {max(rate for rate, _, _ in ports)}
+    rates, is_pinned = {rail.port["rate_gbps"] for rail in first.fabric.rails}, bool(first.fabric.environment)
+    assert (max(rates), len(rates)) == (max(rate for rate, _, _ in ports), 1 if is_pinned else 2)
 
 
 def test_a_rail_that_is_down_is_left_out_and_one_that_is_slow_stays():
@@ -145,15 +145,38 @@ def test_nccl_is_kept_off_ports_that_lead_nowhere():
     assert (first.ib_devices, first.expects_rdma, alarms) == ([], False, {})
 
 
-def test_where_slower_ports_carry_more_nccl_chooses_and_the_user_is_told():
-    slower = [roce(f"roce{index}", 200) for index in range(8)]
-    nodes, alarms = placed(STORAGE + slower + BRIDGE[:1])
-    assert (nodes[0].network_environment["NCCL_IB_HCA"], verdicts(alarms)) == ("^=bridge0:1", {"ib_selection": "warn"})
-    assert (
-        "carry 800 Gb/s, and the slower roce0:1, roce1:1, roce2:1 and 5 more carry 1600"
-        in alarms["ib_selection"].detail
-    )
+@pytest.mark.parametrize(
+    ("fastest", "rate", "count", "options", "evidence"),
+    [
+        ([FRONT], 200, 8, {}, "and 5 more carry 1600 Gb/s against 400"),
+        (ROCE[:4], 200, 8, {}, "carry 1600 Gb/s against 1600"),
+        ([BOND], 100, 1, {}, "would be a network apart from the management network"),
+        (STORAGE, 100, 4, {"gpu_switch": "switch"}, "lie beside the GPUs"),
+    ],
+)
+def test_where_slower_ports_may_be_the_fabric_nccl_chooses_and_both_sets_are_checked(
+    fastest, rate, count, options, evidence
+):
+    slower, others = [adapter(f"ib{n}", rate=rate, **options) for n in range(count)], [BRIDGE[0], roce("onboard", 10)]
+    nodes, alarms = placed(fastest + slower + others)
+    assert (nodes[0].network_environment["NCCL_IB_HCA"], nodes[0].expects_rdma) == ("^=bridge0:1", True)
+    assert (verdicts(alarms), evidence in alarms["ib_selection"].detail) == ({"ib_selection": "warn"}, True)
     assert [line.split()[0] for line in describe_ports(nodes)[0].splitlines()[2:]] == ["taken", "left", "allowed"]
+    _, alarms = placed(fastest + slower, [*fastest, adapter("ib0", "DOWN", **options), *slower[1:]])
+    assert verdicts(alarms) == {"ib_selection": "warn", "ib_port_state": "fail"}
+
+
+def test_a_roce_fabric_without_links_does_not_hide_behind_the_management_port():
+    _, alarms = placed([FRONT, *(roce(f"roce{index}", state="DOWN") for index in range(8))])
+    assert verdicts(alarms) == {"ib_port_state": "warn"}
+
+
+def test_a_setting_that_loses_one_nodes_ports_is_blamed_and_not_the_adapters():
+    cluster = {"n1": node(1, rails()), "n2": node(2, rails(), {"NCCL_IB_HCA": "mlx5_ib"})}
+    [failed] = [
+        each for each in preflight(cluster, place_nodes(cluster, {}), {}, False)["n2"] if each.verdict == "fail"
+    ]
+    assert failed.detail == "only 0 ports matched by NCCL_IB_HCA=mlx5_ib of /etc/nccl.conf; peers have 8"
 
 
 def test_the_management_networks_port_is_left_to_nccl_but_its_limits_are_checked():
@@ -201,7 +224,7 @@ def test_the_sites_ports_are_not_replaced_and_are_the_ones_that_are_checked():
     nodes, alarms = placed(rails(4) + UNCABLED, rails(4, mlx5_3={"state": "DOWN"}) + UNCABLED, site=site)
     assert (nodes[1].ib_devices, "NCCL_IB_HCA" in nodes[1].network_environment) == (["mlx5_0", "mlx5_1"], False)
     assert (alarms, nodes[1].expects_rdma) == ({}, True)
-    assert verdicts(placed(rails(4), rails(4, mlx5_1={"state": "DOWN"}), site=site)[1]) == {"ib_port_state": "fail"}
+    assert verdicts(placed(rails(4) + UNCABLED, rails(4, mlx5_1={"state": "DOWN"}) + UNCABLED, site=site)[1]) == {"ib_port_state": "fail"}
     assert describe_ports(nodes)[0].endswith("From /etc/nccl.conf: NCCL_IB_HCA")
 
 
@@ -210,6 +233,7 @@ def test_the_sites_ports_are_not_replaced_and_are_the_ones_that_are_checked():
     [
         ({"NCCL_IB_HCA": "ibp"}, "NCCL_IB_HCA=ibp of /etc/nccl.conf matches none of the fastest ports"),
         ({"NCCL_IB_HCA": "^none"}, "matches bridge0:1, bridge1:1, bridge2:1 and bridge3:1, which cannot reach"),
+        ({"NCCL_IB_HCA": '"mlx5_0,mlx5_1,mlx5_2"'}, 'no device matches "mlx5_0 and mlx5_2"'),
         ({"NCCL_IB_DISABLE": "1"}, "RDMA is off by NCCL_IB_DISABLE=1 of /etc/nccl.conf"),
         ({"NCCL_NET": "socket"}, "so the job does not use mlx5_0:1"),
     ],

@@ -17,6 +17,7 @@ def root(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("NCCL_", "LD_LIBRARY"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("SHELL", "/bin/bash")
     monkeypatch.setattr(cloud_images, "ROOT", tmp_path)
     monkeypatch.setattr(site, "SYSTEM_CONF", tmp_path / "etc/nccl.conf")
     return tmp_path
@@ -48,11 +49,17 @@ def test_each_setting_comes_from_the_place_that_wins_by_hand(root, monkeypatch):
     assert [name for name, setting in found["settings"].items() if not setting["inherited"]] == ["NCCL_D"]
 
 
-@pytest.mark.parametrize("profile", ["exit 1", "read answer; sleep 600", "exec sh"])
-def test_a_profile_that_fails_or_hangs_costs_only_its_own_settings(root, monkeypatch, profile):
-    monkeypatch.setattr(f"{site.variables_after.__module__}.TIMEOUT", 0.5)
+@pytest.mark.parametrize("profile", ["exit 1", "read answer; sleep 5", "exec sh"])
+def test_a_profile_that_fails_or_hangs_is_named_and_costs_only_its_own_settings(root, monkeypatch, profile):
+    monkeypatch.setattr(f"{site.login_variables.__module__}.TIMEOUT", 0.5)
     write(root, {".bash_profile": f"export NCCL_B=1; {profile}", "etc/nccl.conf": "NCCL_A=1"})
-    assert read()["values"] == {"NCCL_A": "1"}
+    found = read()
+    assert (found["values"], found["warning"]) == ({"NCCL_A": "1"}, site.UNREAD_PROFILE)
+
+
+def test_a_profile_may_leave_a_program_running(root):
+    write(root, {".bash_profile": "export NCCL_B=1; sleep 12 &"})
+    assert read()["values"] == {"NCCL_B": "1"}
 
 
 def test_the_site_beats_the_images_defaults(root):

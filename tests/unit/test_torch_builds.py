@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.common.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils.environments import build, uv
 from ansible_collections.muster.cluster.plugins.module_utils.probe import amd
+from ansible_collections.muster.cluster.plugins.plugin_utils.setup.same_versions import differences
 from support.catalogue import B200, CATALOGUE, H100, MI300X, RTX_4090
 from support.node_files import NodeFiles, write
 from support.packages import wheel
@@ -163,3 +164,23 @@ def test_a_gpu_that_another_job_fills_does_not_fail_the_build(node):
     torch_wheel(node.wheels, "3.0+own", cuda="13.0", kernel="CUDA error: out of memory")
     node.with_gpus(H100)
     assert node.build(venv_packages=["torch"])
+
+
+def test_another_packages_cuda_and_cuda_compat_do_not_get_a_working_torch_replaced(node, tmp_path, monkeypatch):
+    node.with_gpus(H100, "535.183.01")
+    wheel(node.wheels, "cuda_toolkit", "13.0.2")
+    node.build(venv_packages=["torch==2.5.1", "cuda-toolkit"])
+    assert "torch==2.5.1" in node.packages
+    write(tmp_path, {"compat/libcuda.so.580.65.06": ""})
+    (tmp_path / "compat/libcuda.so.1").symlink_to("libcuda.so.580.65.06")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "compat"))
+    node.build()
+    assert "torch==2.13.0" in node.packages
+
+
+def test_nodes_with_different_builds_are_told_how_to_get_one():
+    ready = {
+        host: {"env": {"kind": "x86_64", "packages": [f"torch==2.13.0{build}"]}}
+        for host, build in (("a", ""), ("b", "+cu126"))
+    }
+    assert differences(ready)[0].endswith("set venv_torch_backend=cu126.")

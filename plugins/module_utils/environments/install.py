@@ -74,7 +74,7 @@ class Installer:
         torch = next((package for package in planned if package.startswith("torch==")), "")
         release = cuda_release(planned)
         is_plain = bool(torch) and "+" not in torch  # a local version, such as +cu121, comes from the user's index
-        problem = misfit(release, gpus) if release and torch else None
+        problem = misfit(release, gpus) if release else None
         if not (problem or (is_plain and not release and os.uname().machine == "aarch64")):  # no CUDA there before 2.11
             return
         builds, is_locked = fitting_builds(gpus), bool(self._request["sync_options"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..probe.facts import Gpus
@@ -44,12 +44,17 @@ def fitting_builds(gpus: Gpus) -> list[str]:
     return [build.name for build in CUDA_BUILDS if not misfit(build.release, gpus)]
 
 
-def cuda_release(packages: Iterable[str]) -> Release | None:
-    """Return the CUDA release that a list of `name==version` brings, if any."""
-    return next(((int(found[1]), int(found[2])) for found in map(_RUNTIME.match, packages) if found), None)
+def cuda_release(packages: Sequence[str]) -> Release | None:
+    """Return the CUDA release of the torch in a list of `name==version`, if the list shows it beyond doubt."""
+    torch = next((package for package in packages if package.startswith("torch==")), "")
+    if not torch or "+" in torch:
+        named = re.search(r"\+cu(\d\d)(\d)$", torch)
+        return (int(named[1]), int(named[2])) if named else None
+    releases = {(int(found[1]), int(found[2])) for found in map(_RUNTIME.match, packages) if found}
+    return releases.pop() if len(releases) == 1 else None  # another package may bring a second one
 
 
-def misfit(release: Release, gpus: Gpus) -> str | None:
+def misfit(release: Release, gpus: Gpus, any_driver: bool = False) -> str | None:
     """Return why a build for this release of CUDA cannot run here, or None if nothing is known against it."""
     built = f"is built for CUDA {release[0]}.{release[1]}"
     if gpus["vendor"] == "amd":
@@ -63,6 +68,7 @@ def misfit(release: Release, gpus: Gpus) -> str | None:
         capability = min((int(major), int(minor)), CUDA_BUILDS[0].newest_gpu) if major else None
         if capability and not build.oldest_gpu <= capability <= build.newest_gpu:
             return f"{built}, and has no code for {gpu['name']} (compute capability {gpu['compute_cap']})"
-        if (driver := gpu["driver"].partition(".")[0]).isdecimal() and int(driver) < build.driver:
+        driver = gpu["driver"].partition(".")[0]
+        if not any_driver and driver.isdecimal() and int(driver) < build.driver:
             return f"{built}, which needs driver {build.driver} or later, and this node has {gpu['driver']}"
     return None

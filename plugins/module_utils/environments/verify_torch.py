@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 
 from ..common.errors import MusterError
+from ..common.names import natural_key
 from ..common.torch_proof import SCRIPT, Torch, proof_environment
+from ..probe.deep.software import library_version
 from ..probe.facts import Gpus
 from ..probe.gpus import gpus
+from ..probe.shell import library_path
 from .folders import output_of
 from .torch_builds import fitting_builds, misfit
 
@@ -19,7 +23,15 @@ SKIP = "To skip this check, set venv_check_cuda=false."
 def working_gpus(check_cuda: bool) -> Gpus | None:
     """None if there is no GPU to check. The preflight reports a driver that does not work."""
     found = gpus(TIMEOUT) if check_cuda else None
-    return found if found and found["devices"] and not found["error"] else None
+    if not (found and found["devices"]) or found["error"]:
+        return None
+    # With NVIDIA's cuda-compat, a newer libcuda stands in for the driver's own.
+    on_path = (folder / "libcuda.so.1" for folder in library_path(os.environ))
+    library = next((path.resolve().name.partition(".so.")[2] for path in on_path if path.exists()), None)
+    if library := library or library_version("libcuda.so.1", TIMEOUT):
+        for gpu in found["devices"] if found["vendor"] == "nvidia" else ():
+            gpu["driver"] = max(gpu["driver"], library, key=natural_key)
+    return found
 
 
 def verify_torch(python: Path, check_cuda: bool) -> str | None:

@@ -11,7 +11,7 @@ from .model import CheckedNode, Cluster, Outcome, Verdict
 MIB = 1 << 20
 MEMLOCK_TOO_LOW = 64 * MIB  # the distributions' defaults are 64 KiB, 8 MiB and 64 MiB
 MEMLOCK_ENOUGH_GIB = 4
-MANY_PORTS = 4  # a single machine with fewer ports without a link has an adapter that it does not need
+MANY_PORTS = 4  # fewer ports without a link may be an adapter that the machine does not need
 
 WORKAROUND = "To go on without it, leave the node out with --limit, or list the ports to use in ib_devices."
 
@@ -28,6 +28,9 @@ def devices(node: CheckedNode, cluster: Cluster) -> Outcome:
     most_common = 0 if "ib_devices" in placement.overridden else cluster.most_common(_rail_count) or 0
     if len(node.rails) < (wanted := node.expected.get("ib_device_count", most_common)):
         source = "you expect" if "ib_device_count" in node.expected else "peers have"
+        if not placement.fabric.is_detected and len(placement.fabric.detected.taken) >= wanted:
+            detail = f"only {counted(len(node.rails), 'port')} {placement.fabric.reason}; {source} {wanted}"
+            return Outcome(Verdict.FAIL, detail, "Correct that setting, or set ib_devices.")
         return Outcome(
             Verdict.FAIL,
             f"{counted(len(node.rails), 'port')} on the compute fabric; {source} {wanted}"
@@ -64,8 +67,13 @@ def _unused_ports(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if fabric.is_off or "ib_devices" in node.placement.overridden:
         return None
     unused = [port for port in fabric.detected.ports if port.name in fabric.detected.left_out and not port.node_local]
-    unlinked = [port.name for port in unused if not port.linked and (port.kind == INFINIBAND or port.gpu_switch)]
-    if len(unlinked) > len(fabric.detected.taken) and (len(cluster.nodes) > 1 or len(unlinked) >= MANY_PORTS):
+    down = [port for port in unused if not port.linked]
+    # Most servers have a few Ethernet ports without a cable.
+    is_many = min(len(down), node.placement.gpu_count) >= MANY_PORTS
+    unlinked = [port.name for port in down if port.kind == INFINIBAND or port.gpu_switch or is_many]
+    if len(unlinked) > len(fabric.detected.taken) + len(fabric.detected.rivals) and (
+        len(cluster.nodes) > 1 or len(unlinked) >= MANY_PORTS
+    ):
         instead = listed(fabric.ports, 3) or "TCP"
         return Outcome(
             Verdict.WARN,

@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..common.login_shell import in_login_shell, read_answer
 from .programs import Program
 
 TIMEOUT = 10
-_START = "\0muster-variables\0"
 _NETWORK_VARIABLE = re.compile(r"(NCCL|RCCL|FI|OFI_NCCL|HSA|IONIC)_\w+|GLOO_SOCKET_IFNAME", re.ASCII)
 
 
@@ -19,12 +19,19 @@ def is_network_variable(name: str) -> bool:
     return bool(_NETWORK_VARIABLE.fullmatch(name)) and not name.startswith("NCCL_DEBUG")
 
 
-def variables_after(line: str, login: bool = False) -> dict[str, str]:
-    """Run a line in bash, and return the environment after it. It is empty if the shell fails or takes too long."""
-    script = f"{{ {line}; }} >/dev/null 2>&1; printf '\\0muster-variables\\0'; exec env -0"
-    output = Program(["bash", "-lc" if login else "-c", script], TIMEOUT).result()[1]
-    rows = (entry.partition("=") for entry in output.partition(_START)[2].split("\0"))
-    return {name: value for name, equals, value in rows if equals}
+def login_variables() -> dict[str, str] | None:
+    """None if the profile exits, starts another shell or takes too long."""
+    answer = read_answer(Program(in_login_shell("/usr/bin/env -0", TIMEOUT), TIMEOUT).result()[1])
+    return _parse(answer[1]) if answer else None
+
+
+def variables_after(line: str) -> dict[str, str]:
+    """Run a line in bash, and return the environment after it. It is empty if the line exits or takes too long."""
+    return _parse(Program(["bash", "-c", f"{{ {line}; }} >/dev/null 2>&1; exec env -0"], TIMEOUT).result()[1])
+
+
+def _parse(output: str) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in output.split("\0") if "=" in entry)
 
 
 def library_path(variables: Mapping[str, str]) -> list[Path]:

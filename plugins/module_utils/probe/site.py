@@ -9,17 +9,22 @@ from pathlib import Path
 
 from . import cloud_images, kernel
 from .facts import Adapter, Gpu, Setting, Site
-from .shell import is_network_variable, library_path, variables_after
+from .shell import TIMEOUT, is_network_variable, library_path, login_variables
 
 SYSTEM_CONF = Path("/etc/nccl.conf")
 SESSION, PROFILE = "the login environment", "the login profile"
+UNREAD_PROFILE = (
+    f"The login profile exited, started another shell or took over {TIMEOUT} s, so a job lacks its NCCL settings. "
+    "Make it finish without a terminal, or put them in muster_env."
+)
 # Only these folders of a profile's LD_LIBRARY_PATH are taken. Others, such as CUDA's, often break torch's wheels.
 NETWORK_LIBRARIES = re.compile(r"lib[nr]ccl-(net|tuner)|libfabric\.so")
 
 
 def site(gpus: list[Gpu], adapters: list[Adapter]) -> Site:
     """Return each setting from the first of: the login profile, this session, NCCL's files, the cloud's image."""
-    login = variables_after(":", login=True) if gpus or adapters else {}
+    profile = login_variables() if gpus or adapters else {}
+    login = profile or {}
     own_conf = Path(login.get("NCCL_CONF_FILE") or os.environ.get("NCCL_CONF_FILE") or Path.home() / ".nccl.conf")
     added = {name: value for name, value in login.items() if os.environ.get(name) != value}
     settings = {
@@ -38,7 +43,7 @@ def site(gpus: list[Gpu], adapters: list[Adapter]) -> Site:
             if folder not in library_path(os.environ)
         ],
         "efa_plugin": image.efa_plugin,
-        "warning": image.warning,
+        "warning": " ".join(filter(None, [image.warning, UNREAD_PROFILE if profile is None else None])) or None,
     }
 
 

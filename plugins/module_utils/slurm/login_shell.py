@@ -13,22 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..common.files import write_atomic
+from ..common.login_shell import in_login_shell, read_answer
 
 TIMEOUT = 30
-BEGIN, END = "muster-output-begins", "muster-output-ends"
 
 # In the batch folder: what Slurm's commands need, so that following a job does not run the profile again and again.
 FILE = "slurm.env"
 _STORED = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
-
-# csh takes -l only as its sole option. The last `sed` ends the output even if the profile has left an agent running.
-_SCRIPT = """
-case $SHELL in
-  *csh) shell=(bash -c 'exec -l "$SHELL" -c "$0"') ;;
-  *) shell=("${SHELL:-bash}" -l -c) ;;
-esac
-timeout --signal=KILL "$0" "${shell[@]}" "$1" </dev/null 2>&1 | sed "/^$2/q"
-"""
 
 
 class LoginEnvironment(NamedTuple):
@@ -36,23 +27,10 @@ class LoginEnvironment(NamedTuple):
     warning: str | None
 
 
-def in_login_shell(line: str) -> list[str]:
-    """A command that runs a line of sh after the profile. `read_answer` takes what it prints."""
-    marked = f'echo; echo {BEGIN}; {line}; code=$?; echo; echo {END} "$code"'
-    script = " ".join(_SCRIPT.replace("esac\n", "esac;").split())  # csh refuses a newline within quotes
-    return ["bash", "-c", script, str(TIMEOUT), shlex.join(["/bin/sh", "-c", marked]), END]
-
-
-def read_answer(output: str) -> tuple[int, str] | None:
-    """The line's exit code and output, without the profile's. None if the shell never came to the line."""
-    text, found, code = output.replace(f"{BEGIN}\r\n", f"{BEGIN}\n").partition(f"\n{BEGIN}\n")[2].partition(f"\n{END} ")
-    return (int(code.split()[0]), text) if found else None
-
-
 def login_environment() -> LoginEnvironment:
     """This process's variables, and those that the profile adds."""
     done = subprocess.run(
-        in_login_shell("/usr/bin/env -0"), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=False
+        in_login_shell("/usr/bin/env -0", TIMEOUT), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=False
     )
     answer = read_answer(os.fsdecode(done.stdout))
     if not answer or answer[0]:

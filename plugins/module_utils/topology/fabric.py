@@ -94,8 +94,9 @@ def _turned_off_by(settings: Settings, ours: FabricChoice) -> str | None:
 
 
 def _our_choice(facts: Facts, detected: DetectedFabric) -> FabricChoice:
-    taken = {port.name for port in detected.taken}
-    choice = replace(_with_rails(facts, detected, taken, dict(detected.left_out), ""), is_detected=True)
+    taken = {port.name for port in (*detected.taken, *detected.rivals)}
+    left_out = {name: reason for name, reason in detected.left_out.items() if name not in taken}
+    choice = replace(_with_rails(facts, detected, taken, left_out, ""), is_detected=True)
     useless = [port.name for port in detected.ports if port.node_local]
     unpinned = {"NCCL_IB_HCA": f"^={','.join(useless)}"} if useless else {}
     if not choice.ports:
@@ -107,9 +108,9 @@ def _our_choice(facts: Facts, detected: DetectedFabric) -> FabricChoice:
             choice,
             reason=f"left to NCCL, since {detected.doubt}",
             environment=unpinned,
-            is_certain=False,
+            is_certain=bool(detected.rivals),
             # The check roce_address reports ports without an address.
-            warning=f"NCCL chooses among the ports, since {detected.doubt}" if detected.taken[0].has_address else None,
+            warning=f"NCCL chooses among the ports, since {detected.doubt}" if detected.rivals else None,
             advice="To choose yourself, set ib_devices.",
         )
     pinned = {"NCCL_IB_HCA": f"={','.join(choice.ports)}"}  # without =, mlx5_1 also matches mlx5_10
@@ -174,5 +175,12 @@ def _matching_ports(facts: Facts, ours: FabricChoice, settings: Settings) -> Fab
         return replace(choice, warning=warning, advice=advice)
     if ours.ports and ours.is_certain and not set(ours.ports) & set(choice.ports):
         warning = f"{setting} matches none of the fastest ports, {listed(ours.ports, 3)}"
+        return replace(choice, warning=warning, advice=advice)
+    # Leaving out some ports may be meant, but not together with an entry that matches nothing, such as one in quotes.
+    exact, ports = "=" if pattern.lstrip("^").startswith("=") else "", all_ports(facts)
+    entries = filter(None, pattern.lstrip("^=").split(","))
+    unmatched = [entry for entry in entries if not any(matches(exact + entry, port["device"]) for port in ports)]
+    if unmatched and (missed := [name for name in ours.ports if name not in matched]):
+        warning = f"{setting} leaves out {listed(missed, 3)}, and no device matches {listed(unmatched, 3)}"
         return replace(choice, warning=warning, advice=advice)
     return choice

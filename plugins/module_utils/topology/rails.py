@@ -49,6 +49,7 @@ class DetectedFabric:
     taken: list[PortSummary] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # the reason, by port
     doubt: str | None = None  # why NCCL should choose for itself
+    rivals: list[PortSummary] = field(default_factory=list)  # slower ports that may be the fabric all the same
 
     def leave_out(self, unwanted: Callable[[PortSummary], object], reason: Callable[[PortSummary], str]) -> None:
         self.left_out |= {port.name: reason(port) for port in self.taken if unwanted(port)}
@@ -102,13 +103,24 @@ def _detect(ports: list[PortSummary]) -> DetectedFabric:
         fabric.doubt = f"{_names(chosen.taken)} have the most bandwidth, but no IP address"
     fabric.left_out |= chosen.left_out
     fabric.leave_out(lambda port: port not in chosen.taken, lambda port: chosen.left_out.get(port.name) or _idle(port))
-    slower = [port for port in working if 0 < port.gbps < (fabric.best_gbps or 0)]
-    if chosen is usual and _total(slower) > _total(fabric.taken):
-        fabric.doubt = (
-            f"the fastest ports, {_names(fabric.taken)}, carry {_total(fabric.taken):g} Gb/s, "
-            f"and the slower {_names(slower)} carry {_total(slower):g} Gb/s"
-        )
+    if chosen is usual:
+        for rate in sorted({port.gbps for port in working if 0 < port.gbps < (fabric.best_gbps or 0)}):
+            slower = _best_of([port for port in working if port.gbps == rate]).taken
+            if evidence := _evidence_for(slower, fabric.taken):
+                fabric.rivals = slower
+                fabric.doubt = f"{_names(fabric.taken)} would be the fastest, but {_names(slower)} {evidence}"
     return fabric
+
+
+def _evidence_for(slower: list[PortSummary], fastest: list[PortSummary]) -> str | None:
+    """Return why the slower ports may be the compute fabric, and the fastest ones for storage or management."""
+    if _total(slower) >= _total(fastest):
+        return f"carry {_total(slower):g} Gb/s against {_total(fastest):g}"
+    if sum(bool(port.gpu_switch) for port in slower) > len(fastest) and not any(port.gpu_switch for port in fastest):
+        return "lie beside the GPUs"
+    if slower[0].kind == INFINIBAND and all(port.management for port in fastest):
+        return "would be a network apart from the management network"
+    return None
 
 
 def _best_of(ports: list[PortSummary]) -> DetectedFabric:

@@ -1,6 +1,8 @@
 """Check the driver's version, libcuda and Fabric Manager."""
 
-from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
+from collections.abc import Hashable
+
+from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
 from ..text.names import listed
 from .gpu_condition import vitals
 from .versions import Version
@@ -18,7 +20,7 @@ def driver_version(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     if series := node.expected.get("gpu_driver_version"):
         if not version.is_within(series):
             return Outcome(Verdict.FAIL, f"driver {version.text}; you expect {series}", advice)
-    elif (most_common := cluster.most_common(_driver)) and version != most_common:
+    elif (most_common := cluster.cached(_common_drivers).get(node.facts["gpus"]["vendor"])) and version != most_common:
         return Outcome(Verdict.WARN, f"driver {version.text}; peers have {most_common.text}", advice)
     return Outcome(Verdict.PASS, f"driver {version.text}")
 
@@ -62,6 +64,10 @@ def fabric_manager(node: CheckedNode, cluster: Cluster) -> Outcome | None:
     return Outcome(
         Verdict.UNKNOWN, f"systemd gives no state for nvidia-fabricmanager: {service}", "Look on the host itself."
     )
+
+
+def _common_drivers(cluster: Cluster) -> dict[Hashable, Version | None]:
+    return most_common_by_kind((node.facts["gpus"]["vendor"], _driver(node)) for node in cluster.nodes)
 
 
 def _driver(node: CheckedNode) -> Version | None:

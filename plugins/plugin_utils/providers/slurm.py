@@ -10,6 +10,7 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.login_shell import in_login_shell, read_answer
 from ...module_utils.slurm import login_shell, partitions
 from ..ansible_ext.connections import open_connection
 from . import ssh_login
@@ -18,7 +19,7 @@ from .hosts import Hosts, is_host
 
 LOCAL_LOGIN = Machine("login", variables={"ansible_connection": "local", "ansible_python_interpreter": sys.executable})
 SINFO = f"echo; {shlex.join(partitions.SINFO)}"  # a login banner may lack its final newline
-SINFO_AFTER_PROFILE = shlex.join(login_shell.in_login_shell(shlex.join(partitions.SINFO)))
+SINFO_AFTER_PROFILE = shlex.join(in_login_shell(shlex.join(partitions.SINFO), login_shell.TIMEOUT))
 
 
 class SlurmProvider(Provider):
@@ -57,7 +58,7 @@ class SlurmProvider(Provider):
             text, error_text = output.decode(errors="replace"), errors.decode(errors="replace")
             if code:  # the profile may be slow, so it runs only where Slurm needs it
                 output = connection.exec_command(SINFO_AFTER_PROFILE, sudoable=False)[1]
-                if answer := login_shell.read_answer(output.decode(errors="replace")):
+                if answer := read_answer(output.decode(errors="replace")):
                     code, text = answer
                     error_text = text
         except AnsibleError as error:

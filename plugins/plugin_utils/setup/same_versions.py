@@ -1,5 +1,6 @@
 """Run set-up steps so that nodes of one kind get the same versions of packages that the requirements leave open."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,7 +67,11 @@ def differences(ready: Mapping[str, Mapping[str, Versions]]) -> list[str]:
 
 def _difference(host: str, own: list[str], other: str, theirs: list[str]) -> str:
     here, there = sorted(set(own) - set(theirs)), sorted(set(theirs) - set(own))
+    builds = [package.partition("+")[2] for package in (*here, *there) if re.match(r"torch==.*\+(cu|rocm)", package)]
+    advice = (
+        f"For one build, set venv_torch_backend={builds[0]}." if builds else "Pin these versions in the requirements."
+    )
     return (
         f"The nodes' Python environments differ: {host} has {listed(here) or 'fewer packages'}, against "
-        f"{listed(there) or 'fewer'} on {other}. Pin these versions in the requirements."
+        f"{listed(there) or 'fewer'} on {other}. {advice}"
     )

@@ -44,8 +44,9 @@ def temperature(device: Path) -> int | None:
 
 def _vitals(index: int, node: amd.KfdNode, addresses: dict[int, str]) -> Vitals:
     ras = node.device / "ras"
-    # Newer drivers have each block's counts under both names.
-    files = list(ras.glob("*_err_count")) or list(ras.glob("aca_*"))
+    # Newer drivers name a block's file aca_umc, in place of umc_err_count or beside it.
+    paths = (*ras.glob("aca_*"), *ras.glob("*_err_count"))
+    files = {path.name.removeprefix("aca_").removesuffix("_err_count"): path for path in paths}.values()
     counts = re.findall(r"^(ue|ce): (\d+)", "\n".join(kernel.text(file) or "" for file in files), re.MULTILINE)
     has_pages = (ras / "gpu_vram_bad_pages").exists()
     pages = re.findall(r": ([RPF])$", kernel.text(ras / "gpu_vram_bad_pages") or "", re.MULTILINE)

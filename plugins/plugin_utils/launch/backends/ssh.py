@@ -12,6 +12,7 @@ from ...ansible_ext.front_end import command_name
 from ...runs.follow import follow
 from ...text.names import counted, listed
 from .. import validation
+from ..gpu_nodes import gpu_warnings
 from ..image_checks import facts_for_job
 from ..images import needs_refresh
 from ..job import Job
@@ -135,9 +136,7 @@ def _check_nodes(
     warnings = _check_duplicate_machines(assignments)
     if job.settings["launch_preflight"]:
         warnings += _preflight(nodes, assignments, will_be_free or job.settings["launch_allow_busy_gpus"])
-    sites = {facts_for_job(each.probed)["site"]["warning"] for each in assignments if each.gpu_count}
-    is_answered = "NCCL_TOPO_FILE" in job.env
-    return warnings + sorted(text for text in sites if text and not (is_answered and "NCCL_TOPO_FILE" in text))
+    return warnings + gpu_warnings([assignment for assignment in assignments if assignment.gpu_count])
 
 
 def _assign(nodes: list[NodePlacement], hosts: dict[str, ProbedHost], spares: int) -> list[NodeAssignment]:
