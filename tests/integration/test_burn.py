@@ -50,6 +50,20 @@ def test_a_slowed_worker_and_a_single_flipped_bit_are_named_and_the_healthy_node
 
 
 @pytest.mark.slow
+def test_a_worker_that_is_paused_for_most_of_the_time_is_named(make_lab, burn):
+    lab = make_lab(hosts=2)
+    pause = "while :; do pid=$(pgrep -f '[b]urn.py load'); kill -STOP $pid; sleep 0.4; kill -CONT $pid; sleep 0.1; done"
+    pauser = lab.hosts[1].popen(["sh", "-c", f"exec 2>/dev/null; {pause}"])
+
+    run = benchmark(lab, **burn | {"benchmark_burn_seconds": 4})
+
+    lab.hosts[1].kill_all()
+    pauser.wait()
+    [paused] = run.findings("fail", "warn", "unknown")
+    assert paused[:2] == ("node-1", "burn_speed") and "was paused or throttled for" in paused[2]
+
+
+@pytest.mark.slow
 def test_nobody_is_accused_on_busy_cpus_and_without_a_fabric(make_lab, burn):
     lab = make_lab(hosts=4)
     for host in lab.hosts:

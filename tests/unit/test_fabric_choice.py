@@ -224,7 +224,9 @@ def test_the_sites_ports_are_not_replaced_and_are_the_ones_that_are_checked():
     nodes, alarms = placed(rails(4) + UNCABLED, rails(4, mlx5_3={"state": "DOWN"}) + UNCABLED, site=site)
     assert (nodes[1].ib_devices, "NCCL_IB_HCA" in nodes[1].network_environment) == (["mlx5_0", "mlx5_1"], False)
     assert (alarms, nodes[1].expects_rdma) == ({}, True)
-    assert verdicts(placed(rails(4) + UNCABLED, rails(4, mlx5_1={"state": "DOWN"}) + UNCABLED, site=site)[1]) == {"ib_port_state": "fail"}
+    assert verdicts(placed(rails(4) + UNCABLED, rails(4, mlx5_1={"state": "DOWN"}) + UNCABLED, site=site)[1]) == {
+        "ib_port_state": "fail"
+    }
     assert describe_ports(nodes)[0].endswith("From /etc/nccl.conf: NCCL_IB_HCA")
 
 

@@ -244,6 +244,13 @@ def test_memory(device: torch.device) -> None:
     emit("memory", rate=rate, tested_bytes=count * block_bytes(device))
 
 
+def runnable_seconds() -> float | None:
+    """How long this thread has run or waited for a CPU. The rest of its time it was paused, asleep or throttled."""
+    with contextlib.suppress(OSError):
+        return sum(map(int, Path("/proc/thread-self/schedstat").read_text().split()[:2])) / 1e9
+    return None
+
+
 def load(device: torch.device, seconds: float) -> None:
     identity = describe(device)
     emit("device", **identity)
@@ -258,9 +265,11 @@ def load(device: torch.device, seconds: float) -> None:
     if device.type == "cuda":
         test_host_copies(device)
     begin("matrix products")
-    began = time.monotonic()
+    began, runnable_before = time.monotonic(), runnable_seconds()
     for window in range(1, WINDOWS + 1):
         products.run_until(began + seconds * window / WINDOWS)
+    if device.type == "cpu" and runnable_before and (runnable := runnable_seconds()):
+        emit("runnable", share=round((runnable - runnable_before) / (time.monotonic() - began), 3))
     del products
     emit("phase", name="the memory test")  # while the GPU is still hot
     test_memory(device)
