@@ -248,3 +248,28 @@ def test_a_node_whose_gpu_fails_is_left_out_but_a_full_disk_ends_the_run(make_la
     stage.tell(1, "raise OSError(28, 'No space left on device')")
     record = stage.finish()
     assert (requeues(record), record["cause"]["id"]) == ([(1, "gpu_hardware", "gpu01")], "disk_full")
+
+
+@pytest.mark.slow
+def test_a_job_that_slurm_itself_ends_for_time_is_requeued(make_lab):
+    cluster = slurm_lab(make_lab)
+    stage = Stage(cluster, **TWO_NODES).start(2)
+    save_on_sigterm(stage, 1)
+    assert ask(cluster, "scontrol", "update", "job=1", "TimeLimit=1") == ""
+    eventually(lambda: stage.events("start", attempt=2) or stage.controller.poll(), "the time to be up", timeout=200)
+    assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu02", "step-1")]
+    assert requeues(finish(stage)) == [(1, "time_limit", None)]
+
+
+@pytest.mark.slow
+def test_workers_under_torchrun_can_use_a_long_grace_time(make_lab, torch_env):
+    """Slurm signals torchrun too, which by default kills its workers 30 s later."""
+    cluster = slurm_lab(make_lab)
+    torchrun = {"launch_launcher": "torchrun", "launch_venv": torch_env, "launch_save_grace": 100}
+    stage = Stage(cluster, **TWO_NODES, **torchrun, launch_slurm_partition="grace").start(2)
+    stage.do(
+        [0, 1], "on_sigterm(lambda: (signal.signal(15, signal.SIG_IGN), time.sleep(35), dcp_save(1), sys.exit(0)))"
+    )
+    preempt(cluster)
+    assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu02", "step-1")]
+    assert requeues(finish(stage)) == [(1, "preempted", None)]

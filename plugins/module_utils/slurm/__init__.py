@@ -1,1 +1,1 @@
-"""Call Slurm's commands and parse their output, and pass secrets to a batch job."""
+"""Call Slurm's commands and parse their output, decide on requeues, and pass secrets to a batch job."""

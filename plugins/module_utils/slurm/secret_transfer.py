@@ -1,8 +1,8 @@
 """Get secrets into a job without letting Slurm store them.
 
 Slurm saves a job's environment on its controller's disk. So that holds only the secrets' XOR with random bytes, and
-those lie in the run's folder until the job can no longer be requeued.
-Either half alone says nothing but the length.
+those lie in the run's folder until the job can no longer be requeued. Either half alone says nothing but
+the length.
 """
 
 from __future__ import annotations
