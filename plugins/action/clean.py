@@ -1,13 +1,13 @@
 """The steps of the clean role: measure the disk use, ask, and remove ended runs and unused environments."""
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.names import counted, listed
 from ..module_utils.common.units import size
 from ..module_utils.operations.cleaning import DATA, Item
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.ansible_ext.next_command import next_command
 from ..plugin_utils.ansible_ext.play_state import PerHost, Shared
 from ..plugin_utils.runs.action import RunsAction, RunsState
-from ..plugin_utils.text.names import counted, listed
 from ..plugin_utils.text.tables import table
 
 

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from ansible import constants
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.names import listed
 from ..module_utils.common.run_model import BATCH
 from ..module_utils.operations.user_commands import CommandResult
 from ..module_utils.runs.backends.slurm import SCRIPT
@@ -23,7 +24,6 @@ from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.shell.folding import fold
 from ..plugin_utils.shell.forwarding import PortForward, forward_options, read_forwards
 from ..plugin_utils.shell.targets import Target, TargetChoice, choose_targets, container_options
-from ..plugin_utils.text.names import listed
 
 MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB for one argument
 MAX_TIMEOUT = 10**8

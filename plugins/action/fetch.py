@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.names import counted, listed
 from ..module_utils.common.units import size
 from ..module_utils.operations.outputs import FileManifest, SavesReport
 from ..module_utils.storage.blobs import Blobs, Tree
@@ -18,7 +19,6 @@ from ..plugin_utils.runs import fetching
 from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.runs.downloading import Downloader, finish_downloads, prepare_downloads
 from ..plugin_utils.runs.fetch_saves import SavesPlan, SavesScope, plan_saves
-from ..plugin_utils.text.names import counted, listed
 
 T = TypeVar("T")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..module_utils.common.errors import MusterError
 from ..module_utils.common.files import read_json, write_atomic, write_json
+from ..module_utils.common.names import listed
 from ..module_utils.common.run_model import Cause, NodeStatus, Run, RunState, cause
 from ..module_utils.topology.placement import HOST_VARIABLES
 from ..plugin_utils.ansible_ext import node_bundle
@@ -32,7 +33,6 @@ from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction
 from ..plugin_utils.runs.record import LIVE, make_record
 from ..plugin_utils.setup import same_versions
-from ..plugin_utils.text.names import listed
 from ..plugin_utils.workloads.setup_plan import (
     ROLES,
     check_job_is_named,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from ..module_utils.common.errors import MusterError, not_none
+from ..module_utils.common.names import listed
 from ..module_utils.common.run_model import BATCH, Ending, NodeStatus, blame, is_live, past_tense
 from ..module_utils.operations.control import MAX_BYTES, is_allocated
 from ..module_utils.runs.log_index import NOTES, SHARED
@@ -18,7 +19,6 @@ from ..plugin_utils.runs.ranks import RankRanges, parse_ranks
 from ..plugin_utils.runs.record import make_record
 from ..plugin_utils.runs.screen import Screen
 from ..plugin_utils.runs.tailing import Tail, follow_all
-from ..plugin_utils.text.names import listed
 
 
 class LogsState(RunsState):

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.names import counted, listed
 from ..module_utils.environments.versions import Versions
 from ..plugin_utils.ansible_ext import node_bundle
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
@@ -13,7 +14,6 @@ from ..plugin_utils.config.setup_steps import SetupStep
 from ..plugin_utils.config.typos import check_spelling
 from ..plugin_utils.launch.dstack_task import read_task
 from ..plugin_utils.setup import same_versions
-from ..plugin_utils.text.names import counted, listed
 from ..plugin_utils.workloads.setup_plan import ROLES, check_job_is_named, environment_steps, setup_steps
 
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 from typing import Any
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.names import listed
 from ..module_utils.preflight.model import Finding
 from ..module_utils.preflight.preflight import check_rdma
 from ..module_utils.probe.facts import Facts
 from ..module_utils.topology.placement import HOST_VARIABLES, place_nodes
 from ..plugin_utils.ansible_ext.action import NodeAction, Result
 from ..plugin_utils.ansible_ext.play_state import PerHost, PlayState
-from ..plugin_utils.text.names import listed
 
 INSTALLED_PACKAGES = "dpkg-query --show --showformat '${db:Status-Status} ${Package}\\n'"
 

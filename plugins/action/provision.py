@@ -1,5 +1,6 @@
 """Run the provision role: plan, confirm, create the nodes and wait for SSH."""
 
+from ..module_utils.common.names import listed
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.ansible_ext.inventory_context import command_line_user
 from ..plugin_utils.ansible_ext.next_command import next_command
@@ -12,7 +13,6 @@ from ..plugin_utils.providers.waiting import by_state
 from ..plugin_utils.provisioning import flow
 from ..plugin_utils.provisioning.action import ProvisioningAction
 from ..plugin_utils.provisioning.options import read_request
-from ..plugin_utils.text.names import listed
 
 LOGIN_TIMEOUT = 45
 

@@ -1,12 +1,12 @@
 """The steps of the stop role: stop a live run, and record how it ended."""
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.names import listed
 from ..module_utils.common.run_model import is_live
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.runs import summary
 from ..plugin_utils.runs.action import RunsAction, RunsState
 from ..plugin_utils.runs.record import LIVE, Participation
-from ..plugin_utils.text.names import listed
 
 
 class StopState(RunsState):

@@ -8,6 +8,7 @@ import contextlib
 from ansible.errors import AnsibleError
 
 from ..module_utils.common.errors import MusterError
+from ..module_utils.common.names import listed
 from ..module_utils.common.run_model import RunState, is_live
 from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, AlreadyReported, Result
 from ..plugin_utils.ansible_ext.front_end import report_outcome
@@ -24,7 +25,6 @@ from ..plugin_utils.provisioning.action import ProvisioningAction
 from ..plugin_utils.provisioning.after_job import reason_to_keep
 from ..plugin_utils.provisioning.losses import NodeRuns, loss_warnings
 from ..plugin_utils.runs.fetching import fetch_paths
-from ..plugin_utils.text.names import listed
 
 
 class TeardownState(PlayState):

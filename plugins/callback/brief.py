@@ -22,7 +22,7 @@ from ansible import constants
 from ansible.plugins.callback.default import CallbackModule as DefaultCallback
 from ansible.utils.display import Display
 
-from ..plugin_utils.text.names import listed
+from ..module_utils.common.names import listed
 
 PLAYBOOKS = (Path(__file__).parents[2] / "playbooks").resolve()
 

@@ -30,9 +30,9 @@ from typing import Any, NoReturn
 from ansible.errors import AnsibleParserError
 from ansible.plugins.lookup import LookupBase
 
+from ..module_utils.common.names import natural_key
 from ..plugin_utils.ansible_ext.inventory_context import is_syntax_check
 from ..plugin_utils.ansible_ext.inventory_errors import abort, failures
-from ..plugin_utils.text.names import natural_key
 
 
 def _refuse(message: str) -> NoReturn:

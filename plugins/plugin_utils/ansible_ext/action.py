@@ -19,9 +19,9 @@ from ansible.utils.display import Display
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.common.home import LIBRARIES, READY
+from ...module_utils.common.names import listed
 from ...module_utils.operations.dispatch import CALLS
 from ..config.settings import Settings, read_settings
-from ..text.names import listed
 from . import node_bundle, worker_exit
 from .connections import open_connection
 from .front_end import as_option

@@ -16,11 +16,11 @@ from ansible.utils.vars import load_extra_vars
 from ansible.vars.plugins import get_vars_from_inventory_sources
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..config.arguments import argument_warnings
 from ..config.parsing import VARIABLE_NAME
 from ..config.settings import ROLES, controller_path
 from ..config.typos import check_all_named, misplaced_environment, near_misses, split_values, unused_extra_variables
-from ..text.names import listed
 from .inventory_context import command_line_playbooks
 
 

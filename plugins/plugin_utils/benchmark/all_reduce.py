@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from ...module_utils.benchmark.nccl_output import NcclTestsOutput, read_nccl_tests
 from ...module_utils.benchmark.output_common import describe_last_line, first_match
+from ...module_utils.common.names import counted, listed
 from ...module_utils.common.units import figure
 from ...module_utils.common.units import size as size_text
 from ...module_utils.diagnosis.reader import diagnose, first_cause
 from ...module_utils.preflight.model import Outcome, Verdict
 from ..ansible_ext.front_end import command_name
 from ..reports.measurements import Curve
-from ..text.names import counted, listed
 from .nodes import BenchmarkNode, HardwareClass
 from .options import Thresholds
 from .published import expected_busbw

@@ -8,12 +8,12 @@ from typing import Any
 from ...module_utils.benchmark.builds import BuildSpec
 from ...module_utils.benchmark.model import TestKind
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed, split_names
 from ...module_utils.environments.url_credentials import logins_in, without_logins
 from ..config import parsing
 from ..config.job_values import worker_environment
 from ..config.settings import Settings
 from ..setup.environment import login_args
-from ..text.names import listed
 from ..workloads.setup_plan import ROLES as SETUP_ROLES
 from ..workloads.setup_plan import environment_folder
 
@@ -92,7 +92,7 @@ def environment_args(settings: Settings) -> dict[str, Any]:
 def build_args(settings: Settings) -> dict[str, Any]:
     """The arguments of the module nccl_build, apart from those that locate muster_home."""
     given = settings["nccl_tests_arch"]
-    arch = [word.removeprefix("sm_").replace(".", "") for word in parsing.names(given or "")]
+    arch = [word.removeprefix("sm_").replace(".", "") for word in split_names(given or "")]
     if not all(re.fullmatch(r"\d{2,3}[af]?", word) for word in arch):
         raise MusterError(f"nccl_tests_arch is {given!r}. Give a compute capability, such as 90 for an H100.")
     spec: BuildSpec = {

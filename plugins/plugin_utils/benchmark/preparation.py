@@ -4,13 +4,13 @@ from collections import defaultdict
 
 from ...module_utils.benchmark.facts import BenchmarkFacts
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.preflight.gpus import holders_of
 from ...module_utils.topology.placement import HOST_VARIABLES
 from ..ansible_ext.action import NodeAction
 from ..ansible_ext.next_command import next_command
 from ..reports.publish import report_folder
 from ..setup import same_versions
-from ..text.names import listed
 from ..workloads.setup_plan import environment_steps
 from .nodes import build_nodes
 from .options import ROLES, build_args, environment_args, read_options, shared_options

@@ -10,12 +10,12 @@ from collections import defaultdict
 
 from ...module_utils.benchmark.model import RoundSpec, TestCase
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import counted
 from ...module_utils.common.units import duration
 from ..ansible_ext import node_bundle
 from ..ansible_ext.action import NodeAction, Result
 from ..reports.publish import publish, report_folder
 from ..reports.terminal import printable
-from ..text.names import counted
 from .burn.heartbeat import wait_for_nodes
 from .burn.judge import summary
 from .logs import write_logs

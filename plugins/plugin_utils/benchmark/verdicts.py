@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ...module_utils.benchmark.model import TestCase, TestResult
+from ...module_utils.common.names import listed
 from ...module_utils.preflight.model import Outcome, Verdict
 from ..reports.report import WORST_FIRST
-from ..text.names import listed
 from .pairing import PairingStatus, PairResult, classify
 
 SEE_LOGS = "The programs' output is in logs/, beside the report."

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from ...module_utils.common.names import listed
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
 from ...module_utils.preflight.rdma import describe_port
 from ...module_utils.probe.deep.facts import PortDetail
@@ -11,7 +12,6 @@ from ...module_utils.probe.facts import Port
 from ...module_utils.topology.nccl_settings import describe
 from ...module_utils.topology.rails import is_active, port_name
 from ...module_utils.topology.subnets import IPOIB
-from ..text.names import listed
 from .pcie import ExpectedWidths, PcieLink, check_widths, widest
 from .versions import Version
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...module_utils.common.names import counted, listed
 from ...module_utils.common.units import duration
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ...module_utils.preflight.rdma import describe_port
 from ...module_utils.probe.facts import Port
 from ...module_utils.topology.rails import EFA, all_ports, is_active, port_name
-from ..text.names import counted, listed
 
 HOUR = 3600
 FLAPS = "link_downed"

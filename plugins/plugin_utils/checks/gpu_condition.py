@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
+from ...module_utils.common.names import counted, listed
 from ...module_utils.preflight import gpus
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
 from ...module_utils.probe.deep.facts import Vitals
-from ..text.names import counted, listed
 from .pcie import ExpectedWidths, PcieLink, check_widths, widest
 
 RESET = {"nvidia": "Reset the GPU with `nvidia-smi -r`, or reboot.", "amd": "Reboot the node."}

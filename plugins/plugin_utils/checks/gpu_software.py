@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
+from ...module_utils.common.names import listed
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict, most_common_by_kind
-from ..text.names import listed
 from .gpu_condition import vitals
 from .versions import Version
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed, split_names
 from ...module_utils.preflight.node_data import HealthOptions
 from ...module_utils.probe.shell import is_network_variable
 from ..config import parsing
 from ..config.settings import Settings, options
-from ..text.names import listed
 from .counters import COUNTER_LIMITS
 from .health_registry import HEALTH_CHECKS
 from .xids import CLASSES
@@ -23,7 +23,7 @@ VERSIONS = ("ib_firmware", "gpu_driver_version")
 
 
 def read_health_options(settings: Settings) -> HealthOptions:
-    selected, skipped = parsing.names(settings["health_checks"]), parsing.names(settings["health_skip"])
+    selected, skipped = split_names(settings["health_checks"]), split_names(settings["health_skip"])
     checks = (_matching("health_checks", selected) if selected else {*NAMES}) - _matching("health_skip", skipped)
     if not checks:
         raise MusterError("health_checks and health_skip leave no check to run.")

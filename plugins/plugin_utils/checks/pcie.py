@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from ...module_utils.common.names import listed
 from ...module_utils.preflight.model import Outcome, Verdict
-from ..text.names import listed
 
 
 class PcieLink(NamedTuple):

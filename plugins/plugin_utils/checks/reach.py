@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
+from ...module_utils.common.names import listed
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
-from ..text.names import listed
 
 Item = TypeVar("Item")
 ADVICE = "Look at the interface with `ip address`, then at firewalls, the partition and the switch port."

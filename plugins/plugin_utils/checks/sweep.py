@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from ...module_utils.common.names import counted, listed
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ...module_utils.preflight.rdma import describe_port
 from ...module_utils.probe.deep.facts import Cable, Sweep
 from ...module_utils.topology.rails import is_active, port_name
-from ..text.names import counted, listed
 
 LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200}
 

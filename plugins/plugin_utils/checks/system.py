@@ -2,11 +2,11 @@
 
 import statistics
 
+from ...module_utils.common.names import listed
 from ...module_utils.common.units import duration
 from ...module_utils.preflight.host import GIB
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ..ansible_ext.front_end import command_name
-from ..text.names import listed
 
 NEARLY_FULL = GIB
 

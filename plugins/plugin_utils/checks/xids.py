@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
+from ...module_utils.common.names import listed
 from ...module_utils.common.units import duration
 from ...module_utils.preflight.model import CheckedNode, Cluster, Outcome, Verdict
 from ...module_utils.probe.deep.facts import Xid
-from ..text.names import listed
 
 
 class Remedy(NamedTuple):

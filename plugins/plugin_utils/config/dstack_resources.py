@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
-from ..text.names import listed
+from ...module_utils.common.names import listed
 
 VENDORS = {"nvidia", "amd", "intel", "google", "tpu", "tenstorrent", "tt"}
 ARCHITECTURES = {"x86", "arm"}

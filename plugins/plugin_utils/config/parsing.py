@@ -11,7 +11,6 @@ from typing import Any
 import yaml
 
 from ...module_utils.common.errors import MusterError
-from ...module_utils.common.names import split_names
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -25,9 +24,6 @@ def as_list(value: Any) -> Any:
         with contextlib.suppress(yaml.YAMLError, RecursionError):
             return yaml.load(str(value), yaml.BaseLoader)
     return value
-
-
-names = split_names
 
 
 def words(variable: str, value: Any) -> list[str]:

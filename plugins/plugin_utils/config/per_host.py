@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
-from ..text.names import listed
+from ...module_utils.common.names import listed
 
 _PER_HOST = {
     *("launch_script", "launch_command", "launch_args", "launch_extra_args", "launch_resume_args"),

@@ -7,9 +7,9 @@ from typing import Any
 from ansible.module_utils.parsing.convert_bool import BOOLEANS
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..providers.base import Provider
 from ..providers.registry import PROVIDERS
-from ..text.names import listed
 
 COMMON_OPTIONS = ("user", "ssh_args")  # every provider gets these
 SOURCE_OPTIONS = sorted({name for provider in PROVIDERS.values() for name in provider.OPTIONS})

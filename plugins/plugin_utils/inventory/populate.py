@@ -13,12 +13,12 @@ from ansible.template import Templar, trust_as_template
 from ansible.utils.display import Display
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed, natural_key
 from ...module_utils.probe.facts import Facts
 from ...module_utils.topology.overrides import PROBED, set_by_user
 from ..ansible_ext.staged_inventory import StagedInventory
 from ..providers import ssh_login
 from ..providers.base import Listing, Machine, Provider
-from ..text.names import listed, natural_key
 from . import payload
 from .probing import explain, probe_hosts
 from .values import compute_host_variables

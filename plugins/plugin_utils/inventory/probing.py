@@ -17,10 +17,10 @@ from multiprocessing.process import BaseProcess
 from ansible.errors import AnsibleError
 from ansible.template import Templar
 
+from ...module_utils.common.names import listed
 from ...module_utils.probe.facts import Facts
 from ..ansible_ext.action import KEEP_ALIVE
 from ..ansible_ext.connections import open_connection
-from ..text.names import listed
 from . import payload
 
 MAX_PARALLEL = 64

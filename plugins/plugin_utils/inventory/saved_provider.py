@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ansible.inventory.data import InventoryData
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..ansible_ext.inventory_context import inventory_files
 from ..ansible_ext.inventory_errors import failures
 from ..ansible_ext.next_command import short_path
@@ -19,7 +20,6 @@ from ..providers.credentials import from_environment
 from ..providers.http import check_api_url
 from ..providers.registry import PROVIDERS
 from ..providers.schema import SchemaError, validate
-from ..text.names import listed
 from .options import COMMON_OPTIONS, SOURCE_OPTIONS
 from .populate import GROUP, trust_plain_strings
 

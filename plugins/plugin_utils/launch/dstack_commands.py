@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import counted
 from ..config.dstack_resources import Hardware, check_keys, mapping, read_resources
-from ..text.names import counted
 
 # command.sh replaces this with the node's address, which a spare or Slurm decides only at the start.
 ADDRESS_MARK = "MUSTER_ADDRESS_OF_NODE_{}_"

@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import counted, listed
 from ...module_utils.probe.facts import Gpu
 from ...module_utils.slurm.partitions import choose
 from ...module_utils.topology.overrides import read_overrides
 from ...module_utils.topology.placement import rank_keys
 from ..config.dstack_resources import Hardware
-from ..text.names import counted, listed
 from .dstack_commands import NodeGroup
 from .model import ProbedHost
 

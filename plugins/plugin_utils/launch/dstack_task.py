@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.containers.model import RegistryLogin
 from ..config.dstack_files import read_dstack_file
 from ..config.dstack_resources import check_keys, mapping
 from ..config.job_values import script_arguments
 from ..config.settings import Settings, controller_path, options
-from ..text.names import listed
 from . import dstack_commands
 from .container_request import with_image
 from .dstack_commands import NodeGroup, as_list

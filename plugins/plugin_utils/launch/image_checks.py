@@ -3,9 +3,9 @@
 from pathlib import PurePosixPath
 
 from ...module_utils.common.errors import MusterError, not_none
+from ...module_utils.common.names import counted, listed
 from ...module_utils.containers.model import ImageContents, Mount
 from ...module_utils.probe.facts import Facts, Site
-from ..text.names import counted, listed
 from .model import NodeAssignment, Plan, ProbedHost
 
 

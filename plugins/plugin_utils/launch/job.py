@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed, split_names
 from ...module_utils.containers.model import ContainerRequest
 from ...module_utils.metrics.patterns import read_patterns
 from ..config import parsing
 from ..config.job_values import script_arguments, worker_environment
 from ..config.settings import Settings
-from ..text.names import listed
 from . import validation
 from .container_request import read_container
 from .dstack_task import Task, read_task
@@ -129,7 +129,7 @@ def read_job(settings: Settings, given: Container[str] = ()) -> Job:
         gpus=_gpus(settings["launch_gpus"]),
         checkpoint_dir=parsing.inner_folder("launch_checkpoint_dir", settings["launch_checkpoint_dir"]),
         launcher_args=parsing.words("launch_launcher_args", settings["launch_launcher_args"]),
-        preload=list(dict.fromkeys(parsing.names(settings["launch_preload"] or []))),
+        preload=list(dict.fromkeys(split_names(settings["launch_preload"] or []))),
         slurm_options=parsing.words("launch_slurm_options", settings["launch_slurm_options"]),
         container=read_container(settings),
         task=task,
@@ -205,7 +205,7 @@ def _site_environment(settings: Settings) -> dict[str, str]:
 def _gpus(value: Any) -> list[int] | None:
     if value is None or value == "all":
         return None
-    words = parsing.names(value)
+    words = split_names(value)
     if not all(re.fullmatch("[0-9]{1,3}", word) for word in words) or len({*map(int, words)}) < len(words):
         raise MusterError(f"launch_gpus must be different GPU indices, such as [0, 1], not {value!r}.")
     return [int(word) for word in words]

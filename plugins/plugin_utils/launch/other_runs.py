@@ -1,10 +1,10 @@
 """Decide what a launch does about the live runs on its hosts: wait for them, replace one, or refuse to start."""
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.operations.launch_facts import LiveRun
 from ..ansible_ext.front_end import as_option
 from ..ansible_ext.next_command import next_command
-from ..text.names import listed
 from ..workloads.setup_plan import chosen_workload
 from .model import ProbedHost
 

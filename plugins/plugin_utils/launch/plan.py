@@ -3,10 +3,10 @@
 import shlex
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import counted, listed
 from ...module_utils.topology.overrides import read_overrides
 from ...module_utils.topology.placement import rank_keys
 from ..config.per_host import check_same, may_differ
-from ..text.names import counted, listed
 from ..workloads.setup_plan import chosen_workload
 from .backends.registry import backend_for
 from .dstack_nodes import fit_to_task

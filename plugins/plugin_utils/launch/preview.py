@@ -1,6 +1,6 @@
 """Format a launch plan, in two lines or in full for --check."""
 
-from ..text.names import counted, listed
+from ...module_utils.common.names import counted, listed
 from ..text.tables import table
 from . import commands
 from .description import command_line

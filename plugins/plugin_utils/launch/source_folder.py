@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..setup.git_files import list_files
-from ..text.names import listed
 from .sources import Found
 
 MAX_FILES = 100_000

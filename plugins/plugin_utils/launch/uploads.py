@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils.common.errors import MusterError, not_none
+from ...module_utils.common.names import counted, listed
 from ...module_utils.common.units import size
 from ..ansible_ext.action import NodeAction, PlayFailure
 from ..ansible_ext.connections import needs_password
 from ..ansible_ext.play_state import PerHost, Shared
 from ..runs.action import RunsState
-from ..text.names import counted, listed
 from ..transfer.model import Destination, Upload
 from .data import Dataset, collect_data, data_key
 from .job import Job

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ...module_utils.common.errors import MusterError
-from ..text.names import listed
+from ...module_utils.common.names import listed
 from .launchers import COMMAND, LAUNCHERS, Launcher
 
 _SEPARATE = "If each node is meant to train by itself, say so with"

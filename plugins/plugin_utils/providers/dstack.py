@@ -10,8 +10,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..ansible_ext.front_end import command_name
-from ..text.names import listed
 from .base import CloudProvider, Listing, Machine, Resource
 from .credentials import from_environment, read_yaml, with_token
 from .fleet_file import KUBERNETES

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..config.dstack_files import read_dstack_file
 from ..config.dstack_resources import Hardware, check_keys, mapping, names, read_range, read_resources
-from ..text.names import listed
 
 SUPPORTED_KEYS = {"type", "nodes", "placement", "backends", "regions", "instance_types", "resources", "spot_policy"}
 # These only affect dstack's scheduler or other backends, so ignoring them gives the same VMs.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ...module_utils.common.errors import MusterError
-from ..text.names import listed
+from ...module_utils.common.names import listed
 from .http import is_transient
 
 FIRST_POLL_INTERVAL = 0.5  # doubled after each poll

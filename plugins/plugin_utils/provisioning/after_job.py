@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from ...module_utils.common.names import listed
 from ...module_utils.common.run_model import RunState
 from ..ansible_ext.play_state import temp_path
-from ..text.names import listed
 from .losses import NodeRuns
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ...module_utils.common.names import listed, natural_key
 from ..ansible_ext.next_command import next_command
-from ..text.names import listed, natural_key
 
 
 @dataclass(frozen=True)

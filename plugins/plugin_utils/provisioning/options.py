@@ -6,13 +6,13 @@ from dataclasses import replace
 from decimal import Decimal
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..ansible_ext.front_end import command_name
 from ..ansible_ext.next_command import short_path
 from ..config.settings import Settings, controller_path
 from ..providers.base import CloudProvider
 from ..providers.fleet_file import Fleet, read_fleet
 from ..providers.request import ProvisionRequest
-from ..text.names import listed
 
 MAX_NODES = 1024
 MIN_DURATION = 600

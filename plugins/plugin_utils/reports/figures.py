@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from ...module_utils.common.names import natural_key
 from ...module_utils.common.units import figure
-from ..text.names import natural_key
 from .axes import round_step
 from .measurements import Curve, RailMeasurement
 

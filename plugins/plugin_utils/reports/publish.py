@@ -9,11 +9,11 @@ from ansible import constants
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.common.files import read_versioned, replacing, write_json
+from ...module_utils.common.names import listed
 from ...module_utils.preflight.model import Finding, Verdict
 from ..ansible_ext.action import AlreadyReported, NodeAction, Result
 from ..ansible_ext.next_command import same_command, short_path
 from ..config.settings import controller_path
-from ..text.names import listed
 from . import terminal
 from .measurements import Measurements
 from .page import page

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import jinja2
 
+from ...module_utils.common.names import counted, listed
 from ...module_utils.common.units import duration, figure
-from ..text.names import counted, listed
 
 
 def render(template: str, **values: object) -> str:

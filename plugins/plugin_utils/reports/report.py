@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from ...module_utils.common.names import natural_key
 from ...module_utils.preflight.model import Finding, Verdict
-from ..text.names import natural_key
 from .measurements import Measurements
 
 FORMAT_VERSION = 1

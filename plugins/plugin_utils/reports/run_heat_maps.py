@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from ...module_utils.common.names import natural_key
 from ...module_utils.common.units import figure
 from ...module_utils.metrics.rows import Row
-from ..text.names import natural_key
 from .axes import Axis
 from .run_history import RunHistory
 

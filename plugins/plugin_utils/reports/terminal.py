@@ -2,7 +2,7 @@
 
 import itertools
 
-from ..text.names import counted, listed
+from ...module_utils.common.names import counted, listed
 from ..text.tables import table
 from .report import VERDICT_LABELS, Report
 

@@ -3,6 +3,7 @@
 from pathlib import Path, PurePosixPath
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.common.run_model import Cause, NodeStatus, Run, is_live
 from ...module_utils.operations.control import LogChunk
 from ..ansible_ext.action import CALL_TIMEOUT, NodeAction, Result, Unreachable
@@ -10,7 +11,6 @@ from ..ansible_ext.play_state import HostValues, PerHost, PlayState, Shared
 from ..config.per_host import check_same
 from ..config.settings import controller_path
 from ..config.typos import check_spelling
-from ..text.names import listed
 from .archive import Archive
 from .catalog import Catalog, RunInfo
 from .record import Record, make_record

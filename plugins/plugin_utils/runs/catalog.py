@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.common.run_model import NodeStatus, Run, is_live
 from ..ansible_ext.next_command import next_command
-from ..text.names import listed
 from .record import Record, make_record
 
 

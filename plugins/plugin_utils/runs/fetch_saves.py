@@ -11,11 +11,11 @@ from ...module_utils.checkpoints.history import OTHER_FILES, History
 from ...module_utils.checkpoints.model import Evidence, File, FileKind, SaveState, Snapshot, display_name, stamps_of
 from ...module_utils.checkpoints.selection import by_priority, has_copy, name_of, select
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.common.run_model import Run
 from ...module_utils.operations.outputs import SavesReport
 from ...module_utils.storage.blobs import Entry, Tree
 from ..ansible_ext.front_end import as_option
-from ..text.names import listed
 
 
 class SavesScope(Enum):

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.operations.outputs import FileManifest
 from ...module_utils.storage.blobs import Entry, Tree, inside
 from ...module_utils.storage.trees import holds
 from ..config.settings import Settings
-from ..text.names import listed
 from .fetch_saves import SavesPlan
 
 

@@ -1,8 +1,8 @@
 """The phrases about a run that its summary in the terminal and its report share."""
 
+from ...module_utils.common.names import counted
 from ...module_utils.common.run_model import past_tense
 from ...module_utils.common.units import duration
-from ..text.names import counted
 from .record import LIVE, Record
 
 TRANSPORTS = {"ib": "InfiniBand", "roce": "RoCE", "socket": "TCP sockets", "other": "a network plugin"}

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from ...module_utils.common.names import listed
 from ...module_utils.common.run_model import Cause, RunState, blame
 from ...module_utils.watch.wording import straggler_line
 from ..reports import run_curves, run_heat_maps, run_timeline
@@ -11,7 +12,6 @@ from ..reports.axes import short
 from ..reports.rendering import render
 from ..reports.run_hardware import hardware_by_node, mean_of
 from ..reports.run_history import RunHistory
-from ..text.names import listed
 from . import phrases
 from .record import LIVE, Participation, Record
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from ansible import constants
 
+from ...module_utils.common.names import listed
 from ...module_utils.common.run_model import RunState, blame, past_tense
 from ...module_utils.common.units import duration
 from ...module_utils.runs.log import readable
 from ...module_utils.watch.wording import straggler_line
 from ..ansible_ext.front_end import as_option
 from ..ansible_ext.next_command import next_command, short_path
-from ..text.names import listed
 from .error_place import error_place
 from .phrases import TRANSPORTS, extent, outcome
 from .record import LIVE, Participation, Record

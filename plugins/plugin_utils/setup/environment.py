@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed, split_names
 from ...module_utils.environments.indexes import machine_indexes, no_indexes, secrets_of
 from ...module_utils.environments.install import EnvironmentSpec
 from ...module_utils.environments.url_credentials import secrets_in, without_logins
 from ..ansible_ext.next_command import short_path
-from ..config import parsing
 from ..config.settings import Settings, controller_path
 from ..config.setup_steps import SetupStep
-from ..text.names import listed
 from .files import read_text
 from .local_projects import LocalProjects
 from .project import Project, normalized
@@ -49,10 +48,10 @@ def _requirements(settings: Settings, default_packages: Sequence[str]) -> Requir
     projects = LocalProjects(source or (Path.cwd() if settings["launch_workdir"] else None))
     requirements = Requirements(projects)
     file = controller_path(settings["venv_requirements"]) if settings["venv_requirements"] else None
-    extras, groups = parsing.names(settings["venv_extras"] or []), settings["venv_groups"]
+    extras, groups = split_names(settings["venv_extras"] or []), settings["venv_groups"]
     if folder:
         variable = "venv_project" if settings["venv_project"] else "venv_requirements"
-        projects.add_main(Project(folder, variable), extras, None if groups is None else parsing.names(groups))
+        projects.add_main(Project(folder, variable), extras, None if groups is None else split_names(groups))
     elif extras or groups:
         raise MusterError("venv_extras and venv_groups need venv_project, the folder of pyproject.toml.")
     requirements.add_packages(list(default_packages) if _uses_defaults(settings) else settings["venv_packages"])
@@ -72,7 +71,7 @@ def _requirements(settings: Settings, default_packages: Sequence[str]) -> Requir
             "venv_torch_backend cannot change the torch of uv.lock. Choose the build in pyproject.toml, or with "
             "venv_extras if the project has an extra for it."
         )
-    named = [*parsing.names(settings["venv_no_build_isolation"] or []), *projects.no_build_isolation]
+    named = [*split_names(settings["venv_no_build_isolation"] or []), *projects.no_build_isolation]
     requirements.no_build_isolation |= set(map(normalized, named))
     return requirements
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ..ansible_ext.next_command import short_path
-from ..text.names import listed
 from .files import parse_toml, read_text
 
 _COMPILING_BACKENDS = ("maturin", "scikit_build_core", "mesonpy")

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils.common.files import locked, read_json, write_json
+from ...module_utils.common.names import listed
 from ...module_utils.environments.versions import Versions
 from ..ansible_ext.action import NodeAction
 from ..ansible_ext.play_state import temp_path
 from ..config.setup_steps import SetupStep
-from ..text.names import listed
 
 
 def _oldest(folder: str, seen: Versions | None, is_new: bool) -> dict[str, Versions]:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ...module_utils.common.names import listed
 from ...module_utils.operations.user_commands import CommandResult
 from ...module_utils.runs.log import readable
-from ..text.names import listed
 
 # srun repeats a step's exit code with the node's name, which would keep equal failures apart.
 _SRUN_EXIT = re.compile(r"srun: error: \S+: task 0: .*\n")

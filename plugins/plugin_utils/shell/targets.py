@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import listed
 from ...module_utils.common.run_model import BATCH, NodeState, NodeStatus, is_live
 from ...module_utils.containers.model import CONTAINER_SCRIPT
 from ...module_utils.slurm import login_shell
 from ..runs.catalog import RunInfo
-from ..text.names import listed
 
 # Under sshd, each `bash -c` would otherwise read ~/.bashrc again, which may undo the run's environment.
 _BASH = ("bash", "--norc", "-c")

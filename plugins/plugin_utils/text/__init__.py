@@ -1,1 +1,1 @@
-"""Format names and tables."""
+"""Format text for the terminal."""

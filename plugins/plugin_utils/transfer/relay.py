@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 from ...module_utils.common.errors import MusterError
+from ...module_utils.common.names import counted, listed
 from ...module_utils.common.units import duration, size
 from ...module_utils.storage.blobs import Damaged, digest_of
 from ...module_utils.transfer.frames import Frame
@@ -21,7 +22,6 @@ from ...module_utils.transfer.inboxes import InboxSpec
 from ...module_utils.transfer.pieces import Piece, batches, decode_pieces, read_range
 from ...module_utils.transfer.receiver import WrongDigest
 from ..ansible_ext.action import NodeAction, Unreachable
-from ..text.names import counted, listed
 from .links import AgentLink, CallLink, DiskFull, SessionLink, retry_after_breaks
 from .model import Destination, Upload
 

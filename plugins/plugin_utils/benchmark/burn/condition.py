@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from ....module_utils.benchmark.burn_sensors import POWER_CAP, SensorReport
+from ....module_utils.common.names import counted
 from ....module_utils.common.units import figure
 from ....module_utils.preflight.model import Verdict
 from ....module_utils.probe.deep.facts import KernelEvent, Vitals, Xid
 from ...checks import xids
 from ...checks.kernel_log import GPU_FAULTS
-from ...text.names import counted
 from .devices import BurnedDevice, BurnedNode
 from .model import REPLACE, Observation
 

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from ....module_utils.benchmark.output_common import first_match, quoted
+from ....module_utils.common.names import counted, listed
 from ....module_utils.common.units import size
 from ....module_utils.preflight.model import Verdict
-from ...text.names import counted, listed
 from ..verdicts import SEE_LOGS
 from .devices import BurnedDevice, BurnedNode, Event, WorkerOutput
 from .model import REPLACE, RUN_AGAIN, Observation

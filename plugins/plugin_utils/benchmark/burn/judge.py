@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from ....module_utils.common.names import counted, listed
 from ....module_utils.common.units import figure
 from ....module_utils.preflight.model import Finding, Verdict
 from ...reports.measurements import BurnRecord
 from ...reports.report import worst
-from ...text.names import counted, listed
 from ..nodes import BenchmarkNode
 from ..options import Thresholds
 from ..verdicts import CompletedTest

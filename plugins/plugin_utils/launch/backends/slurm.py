@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils.common.errors import MusterError, not_none
+from ....module_utils.common.names import counted, listed
 from ....module_utils.common.run_model import BATCH, BackendSpec, NodeStatus
 from ....module_utils.operations.launch_facts import SlurmFacts
 from ....module_utils.probe.shell import is_network_variable
@@ -15,7 +16,6 @@ from ....module_utils.topology.overrides import read_overrides
 from ...ansible_ext.action import NodeAction
 from ...config.settings import Settings
 from ...runs.follow import follow_batch
-from ...text.names import counted, listed
 from .. import validation
 from ..job import Job
 from ..model import MAX_NODES, NodeAssignment, Plan, PlannedLaunch, ProbedHost, new_run, policy_of

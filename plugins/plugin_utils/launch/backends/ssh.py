@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....module_utils.common.errors import MusterError, not_none
+from ....module_utils.common.names import counted, listed
 from ....module_utils.common.run_model import BackendSpec, NodeStatus
 from ....module_utils.preflight.preflight import preflight
 from ....module_utils.topology.placement import NodePlacement, place_nodes
 from ...ansible_ext.action import NodeAction
 from ...ansible_ext.front_end import command_name
 from ...runs.follow import follow
-from ...text.names import counted, listed
 from .. import validation
 from ..gpu_nodes import gpu_warnings
 from ..image_checks import facts_for_job

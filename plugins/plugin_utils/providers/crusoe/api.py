@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource
 from ..credentials import check_config, clean_token, from_environment, read_toml
 from ..http import FORBIDDEN, Api, ApiError, segment

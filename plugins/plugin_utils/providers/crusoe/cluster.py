@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed, natural_key
+from ....module_utils.common.names import listed, natural_key
 from ..base import Resource, is_node_name
 from ..http import segment
 from ..waiting import by_state

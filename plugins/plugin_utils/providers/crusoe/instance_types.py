@@ -3,8 +3,8 @@
 import re
 
 from ....module_utils.common.errors import MusterError
+from ....module_utils.common.names import counted, listed
 from ...config.dstack_resources import Hardware
-from ...text.names import counted, listed
 from ..base import Resource
 from ..http import if_readable
 from ..request import ProvisionRequest

@@ -7,8 +7,8 @@ at what exists, and followed by a search for duplicates.
 import contextlib
 
 from ....module_utils.common.errors import MusterError
+from ....module_utils.common.names import listed, natural_key
 from ...ansible_ext.front_end import command_name
-from ...text.names import listed, natural_key
 from ..base import Resource, new_names
 from ..keys import public_keys, startup_script
 from ..request import ProvisionPlan, ProvisionRequest

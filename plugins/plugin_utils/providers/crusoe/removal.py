@@ -3,7 +3,7 @@
 from functools import partial
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import counted, listed
+from ....module_utils.common.names import counted, listed
 from ..base import Resource
 from ..request import TeardownPlan
 from ..waiting import Waiter, raise_errors

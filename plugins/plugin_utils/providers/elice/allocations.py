@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import partial
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource
 from ..http import CONFLICT, ApiError
 from ..waiting import Waiter, by_state, raise_errors

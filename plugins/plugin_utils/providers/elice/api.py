@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource
 from ..credentials import from_environment, read_yaml, with_token
 from ..http import segment

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource
 from ..keys import public_keys, startup_script
 from ..request import ProvisionPlan, ProvisionRequest

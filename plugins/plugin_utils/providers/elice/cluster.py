@@ -1,7 +1,7 @@
 """Read the Elice resources of one virtual cluster: the cluster, its VMs, and their disks and addresses."""
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed, natural_key
+from ....module_utils.common.names import listed, natural_key
 from ..base import Resource
 from .api import CLUSTERS, DISKS, INTERFACES, MEMBERS, PUBLIC_IPS, Kind, Zone, names_of, oldest_first
 

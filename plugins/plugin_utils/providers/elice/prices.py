@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource
 from ..http import if_readable
 from .api import PRICES, Zone

@@ -1,8 +1,8 @@
 """Plan a virtual cluster at Elice: build what is missing, start the cluster, and then start its VMs."""
 
 from ....module_utils.common.errors import MusterError
+from ....module_utils.common.names import listed, natural_key
 from ...ansible_ext.front_end import command_name
-from ...text.names import listed, natural_key
 from ..base import Resource, new_names
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter

@@ -1,7 +1,7 @@
 """Plan the teardown of a virtual cluster at Elice. It stops the VMs and the cluster, and deletes nothing."""
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource
 from ..request import TeardownPlan
 from ..waiting import Waiter

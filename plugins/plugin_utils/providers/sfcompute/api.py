@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource
 from ..credentials import from_environment, with_token
 from ..http import Api, segment

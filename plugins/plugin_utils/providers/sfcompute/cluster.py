@@ -3,7 +3,7 @@
 from typing import Any
 
 from ....module_utils.common.errors import MusterError
-from ...text.names import listed
+from ....module_utils.common.names import listed
 from ..base import Resource, is_node_name
 from ..http import Api, segment
 from ..waiting import Waiter

@@ -6,8 +6,8 @@ from decimal import Decimal
 from functools import partial
 
 from ....module_utils.common.errors import MusterError
+from ....module_utils.common.names import counted, listed, natural_key
 from ...ansible_ext.front_end import command_name
-from ...text.names import counted, listed, natural_key
 from ..base import Resource, new_names
 from ..http import if_readable, segment
 from ..keys import public_keys, startup_script

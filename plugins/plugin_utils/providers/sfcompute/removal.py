@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from ....module_utils.common.names import listed, natural_key
 from ...ansible_ext.front_end import command_name
-from ...text.names import listed, natural_key
 from ..base import Resource
 from ..http import if_readable, segment
 from ..request import TeardownPlan

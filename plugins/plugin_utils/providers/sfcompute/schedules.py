@@ -5,7 +5,7 @@ import time
 from decimal import Decimal
 from typing import TypedDict
 
-from ...text.names import counted
+from ....module_utils.common.names import counted
 from ..base import Resource
 
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from ....module_utils.common.errors import MusterError
+from ....module_utils.common.names import listed
 from ...ansible_ext.front_end import command_name
 from ...ansible_ext.next_command import next_command
-from ...text.names import listed
 from ..base import CloudProvider, Listing, Machine, Resource
 from ..hosts import is_host
 from ..http import Api, segment
