@@ -100,7 +100,8 @@ def _refuse_to_leave_gpus_idle(version: str) -> None:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     problem = f"rank {rank()} on {node()} was given GPUs that torch {version} cannot use."
     if os.environ.get("MUSTER_ON_GPUS") and visible not in ("", "-1"):
-        raise RuntimeError(f"{problem} Install a build that fits them or, to train on CPUs, set gpu_count=0.")
+        variable = "launch_slurm_gpus" if "SLURM_JOB_ID" in os.environ else "gpu_count"
+        raise RuntimeError(f"{problem} Install a build that fits them or, to train on CPUs, set {variable}=0.")
     if visible not in (None, "", "-1"):
         warn(f"{problem} It runs on the CPU.")
 

@@ -34,33 +34,50 @@ def working_gpus(check_cuda: bool) -> Gpus | None:
     return found
 
 
-def verify_torch(python: Path, check_cuda: bool) -> str | None:
-    """Return torch's version, or None if it is not installed. Raise if it does not work here."""
+class TorchUnusable(MusterError):
+    """torch imports, but cannot use the GPUs. `fault` is `cpu_build`, `wrong_build` or `node`."""
+
+    def __init__(self, fault: str, message: str) -> None:
+        super().__init__(f"{message} {SKIP}")
+        self.fault = fault
+
+
+def verify_torch(python: Path, check_cuda: bool, variable: str | None = None) -> str | None:
+    """Return torch's version, or None if it is not installed. Raise if it does not work here.
+
+    `variable` names the user's own environment or image, if Muster did not build it.
+    """
     found = working_gpus(check_cuda)
     command = [str(python), "-I", "-c", SCRIPT, *(["gpus"] if found else [])]
     answer = output_of(command, "torch was installed but does not import", env=proof_environment())
     torch: Torch | None = json.loads(answer.splitlines()[-1])
     if found and torch and torch["error"]:
-        raise MusterError(f"{_advice(torch, found)} {SKIP}")
+        raise _explain(torch, found, variable)
     return torch["version"] if torch else None
 
 
-def _advice(torch: Torch, found: Gpus) -> str:
+def _explain(torch: Torch, found: Gpus, variable: str | None) -> TorchUnusable:
     builds, name, gpu = fitting_builds(found), f"torch {torch['version']}", found["devices"][0]
-    choose = f"set venv_torch_backend={builds[0]}" if builds else "use launch_venv"
+    if variable:
+        choose = f"put in {variable} a torch that is built for {builds[0] if builds else 'this driver'}"
+    else:
+        choose = f"set venv_torch_backend={builds[0]}" if builds else "use launch_venv"
     is_amd = found["vendor"] == "amd"
     if torch["cuda"]:
         major, minor = map(int, torch["cuda"].split(".")[:2])
         if problem := misfit((major, minor), found):
-            return f"{name} {problem}. To get a build that fits, {choose}."
+            return TorchUnusable("wrong_build", f"{name} {problem}. To get a build that fits, {choose}.")
     elif not (is_amd and torch["hip"]):
-        return (
+        return TorchUnusable(
+            "cpu_build",
             f"This node has GPUs, but {name} is a build without {'ROCm' if is_amd else 'CUDA'}. "
-            f"Take it out of your index settings or requirements, or {choose}."
+            f"Take it out of your index settings or requirements, or {choose}.",
         )
     failure = f"{name} cannot use this node's GPUs ({gpu['name']}, driver {gpu['driver']}): {torch['error']}\n"
     if any(words in str(torch["error"]) for words in ("no kernel image", "invalid device function", "too old")):
-        return f"{failure}This build does not fit them. Use another version of torch, or {choose}."
+        return TorchUnusable("wrong_build", f"{failure}This build does not fit them. Use another version, or {choose}.")
     if is_amd:
-        return f"{failure}Look at `amd-smi list` and `dmesg`. The amdgpu driver may be too old for this ROCm."
-    return f"{failure}Look at nvidia-smi and, on a node with NVSwitch, at the nvidia-fabricmanager service."
+        advice = "Look at `amd-smi list` and `dmesg`. The amdgpu driver may be too old for this ROCm."
+    else:
+        advice = "Look at nvidia-smi and, on a node with NVSwitch, at the nvidia-fabricmanager service."
+    return TorchUnusable("node", f"{failure}{advice}")

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from ..common.errors import MusterError
 from ..common.files import write_json
-from ..environments.verify_torch import SKIP, verify_torch
+from ..environments.verify_torch import TorchUnusable, verify_torch
 from ..probe.facts import Gpu
 from ..probe.gather import probe
-from ..supervisor.allocation_checks import REPORT, NodeReport
+from ..supervisor.allocation_checks import REPORT, NodeReport, ProofFailure
 
 PROOF_TIMEOUT = 600  # the first import of torch from a network disk can take minutes
 
@@ -29,20 +29,20 @@ def allocated_gpus(devices: list[Gpu], count: int, env: Mapping[str, str]) -> li
     return [gpu["index"] for gpu in devices if gpu["uuid"] in words] or None
 
 
-def torch_error(source: str) -> str | None:
+def torch_error(source: str) -> ProofFailure | None:
     """`source` is `built` for an environment of Muster's, and else the variable that names the user's own."""
     if not (python := shutil.which("python") or shutil.which("python3")):
         return None
+    variable = None if source == "built" else source
+    # The user's own torch may be meant for CPUs, or need a PYTHONPATH, which the proof ignores.
     try:
-        verify_torch(Path(python), check_cuda=True)
+        verify_torch(Path(python), check_cuda=True, variable=variable)
+    except TorchUnusable as error:
+        if not (variable and error.fault == "cpu_build"):
+            return {"message": str(error), "blames_node": error.fault == "node"}
     except MusterError as error:
-        text = str(error)
-        if source == "built":
-            return text
-        # The user's own torch may be meant for CPUs, or need a PYTHONPATH, which the proof ignores.
-        if SKIP in text and " is a build without " not in text:
-            text = text.replace("set venv_torch_backend=", f"put in {source} a torch that is built for ")
-            return text.replace("use launch_venv", f"put another torch in {source}")
+        if not variable:
+            return {"message": str(error), "blames_node": False}
     return None
 
 

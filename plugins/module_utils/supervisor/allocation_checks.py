@@ -24,11 +24,16 @@ REWORDED = {
 }
 
 
+class ProofFailure(TypedDict):
+    message: str
+    blames_node: bool  # and not the build of torch
+
+
 class NodeReport(TypedDict):
     facts: Facts
     gpus: list[int] | None  # the job's, as the probe counts them; None if they cannot be told from other jobs'
     is_finished: bool  # the proof too
-    torch_error: str | None
+    torch_error: ProofFailure | None
 
 
 class AllocationVerdict(NamedTuple):
@@ -52,14 +57,14 @@ def judge_allocation(reports: dict[str, NodeReport], options: CheckOptions) -> A
             findings[name] = [_under_slurm(each, has_gpus) for each in found if each.check not in skipped]
     for name, report in reports.items():
         if report["torch_error"]:
-            findings[name].append(Finding(TORCH, Verdict.FAIL, report["torch_error"]))
+            findings[name].append(Finding(TORCH, Verdict.FAIL, report["torch_error"]["message"]))
         elif not report["is_finished"]:
             findings[name].append(Finding(TORCH, Verdict.WARN, "the proof that torch can use the GPUs did not finish"))
     failed = {name: [each for each in found if each.verdict == Verdict.FAIL] for name, found in findings.items()}
     failed = {name: found for name, found in failed.items() if found}
     return AllocationVerdict(
         cause=_cause(failed) if failed else None,
-        faulty=list(failed) if _is_fault_of_nodes(failed, len(reports)) else [],
+        faulty=list(failed) if _is_fault_of_nodes(failed, reports) else [],
         warnings=_lines(findings, Verdict.WARN, with_advice=True),
         expects_rdma=len(nodes) > 1 and all(node.expects_rdma for node in nodes),
         environments={node.name: _environment(node) for node in nodes},
@@ -89,14 +94,13 @@ def _environment(node: NodePlacement) -> dict[str, str]:
     return node.fabric.environment if "ib_devices" in node.overridden or has_local_ports else {}
 
 
-def _is_fault_of_nodes(failed: dict[str, list[Finding]], nodes: int) -> bool:
+def _is_fault_of_nodes(failed: dict[str, list[Finding]], reports: dict[str, NodeReport]) -> bool:
     """False if the rest of the partition would fail too."""
-    if len(failed) < nodes:
+    if len(failed) < len(reports):
         return True
-    if nodes > 1:
+    if len(reports) > 1:
         return not set.intersection(*({each.check for each in found} for found in failed.values()))
-    # Only the advice for a GPU that does not work says where to look. Any other error is in the build.
-    return all(each.check != TORCH or "\nLook at " in each.detail for found in failed.values() for each in found)
+    return all(error["blames_node"] for report in reports.values() if (error := report["torch_error"]))
 
 
 def _cause(failed: dict[str, list[Finding]]) -> Cause:
