@@ -1,5 +1,7 @@
 """Run the provision role: plan, confirm, create the nodes and wait for SSH."""
 
+from dataclasses import replace
+
 from ..module_utils.common.names import listed
 from ..plugin_utils.ansible_ext.action import Result
 from ..plugin_utils.ansible_ext.inventory_context import command_line_user
@@ -27,13 +29,15 @@ class ActionModule(ProvisioningAction):
         login = self.variable("ansible_user") or command_line_user()
         request = read_request(settings, given, saved.provider, str(login) if login else None)
         waiter = self.waiter(settings, "provision_timeout")
-        plan = saved.provider.plan_provision(request, waiter)
+        plan = saved.provider.plan_provision(replace(request, has_own_address=self._has_own_address), waiter)
         plan.notes += request.notes
         if self.confirm_plan(plan, settings, "provision_confirm"):
-            with self.on_failure_say(
+            note = (
                 "What was made or started stays, and may cost money. Run this again to continue, or remove it: "
                 + next_command("teardown")
-            ):
+            )
+            self.say_if_interrupted(note)
+            with self.on_failure_say(note):
                 flow.apply_plan(plan, waiter)
                 waiting = list(plan.nodes)
                 waiter.until("SSH", lambda: self._try_logins(waiting, saved))
@@ -44,6 +48,12 @@ class ActionModule(ProvisioningAction):
                 lines.append(f"Next: {next_command('train')}")
             self.say("\n".join(lines))
         return {"changed": bool(plan.steps)}
+
+    def _has_own_address(self, name: str) -> bool:
+        self.add_host(name, GROUP)  # an exported inventory may lack it
+        variables = self.host_variables(name) or {}
+        from_provider = variables.get(LOGIN_VARIABLES, {}).get("ansible_host")
+        return variables.get("ansible_host") not in (None, from_provider)
 
     def _try_logins(self, waiting: list[str], saved: SavedProvider) -> str:
         """Log in as a play would, remove the hosts that answer from `waiting`, and describe the rest.

@@ -49,6 +49,7 @@ class ActionModule(ProvisioningAction):
 
     def step_teardown(self) -> Result:
         settings = self.cluster_settings("teardown")
+        self.say_if_interrupted(_not_finished())  # before the plan, which may have to wait for the API
         plan, waiter = self._plan(settings)
         if plan.steps:
             for warning in loss_warnings(self.state.runs.all()):
@@ -95,6 +96,7 @@ class ActionModule(ProvisioningAction):
             raise AlreadyReported("The job would not start.")
         if reason := reason_to_keep(record, self.state.runs.all(), self.state.accepted):
             raise MusterError(f"The cluster was not removed, since {reason}.\n{_still_up()}")
+        self.say_if_interrupted(_not_finished())
         with self.on_failure_say(f"What is left may still cost money. To finish: {next_command('teardown')}"):
             plan, waiter = self._plan(self.cluster_settings("teardown"))
             self._apply(plan, waiter)
@@ -141,6 +143,10 @@ class ActionModule(ProvisioningAction):
             live=[name for name, status in runs.items() if is_live(status)],
             unfetched=[item["name"] for item in items if item["unfetched"]],
         )
+
+
+def _not_finished() -> str:
+    return f"Nodes may keep running and cost money, until you finish with: {next_command('teardown')}"
 
 
 def _still_up() -> str:

@@ -3,7 +3,9 @@
 import json
 import os
 import pty
+import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -157,6 +159,41 @@ def test_a_virtual_cluster_is_built_and_a_teardown_that_leaves_a_vm_fails(lab):
         assert ("The cluster is down" in failed, api.live(elice.VM, second)) == (False, [])
         down = output_of(lab.playbook("teardown", {"teardown_confirm": True}, (), inventory, api.env))
         assert down.index("The cluster is down") < down.index("the disk training-0-disk")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "options", "is_accepted"),
+    [
+        ({"host_vars/a-0.yml": {"ansible_host": "127.0.0.1"}}, {}, False),
+        ({"host_vars/a-1.yml": {"ansible_host": "127.0.0.1"}}, {}, True),
+        ({}, {"compose": {"ansible_host": "muster_instance.private_ip"}}, True),
+    ],
+)
+def test_check_refuses_a_vm_without_any_address(lab, files, options, is_accepted):
+    inventory = write_inventory(lab.dir, files, source="elice", cluster="a", probe=False, **options)
+    with serve(lab, elice.EliceApi) as api:
+        api.add_cluster("a", {"a-0": lab.hosts[0].address, "a-1": None})
+        said = output_of(lab.playbook("provision", {}, ["--check"], inventory, api.env), is_accepted)
+        assert ("Start a-0 and a-1" if is_accepted else "no public IP and no ansible_host for a-1") in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("playbook", "route"), [("provision", "POST .*/instances"), ("teardown", "DELETE .*")])
+def test_a_user_who_interrupts_has_been_told_what_costs_money(lab, playbook, route):
+    inventory = write_inventory(lab.dir, source="crusoe", partition="training", probe=False)
+    variables = {f"{playbook}_confirm": True, "provision_type": crusoe.H100}
+    with serve(lab, crusoe.CrusoeApi) as api:
+        api.add_vm("training-0", api.add_partition()["id"], lab.hosts[0].address)
+        api.fail(route, api.error(429, Retry_After="100"))
+        play = lab.start_playbook(playbook, variables, (), inventory, api.env)
+        waiting = "Waiting 100 s for the rate limit of Crusoe."
+        eventually(lambda: waiting in play.log.read_text() or play.poll() is not None, "the wait")
+        play.send_signal(signal.SIGINT)
+        play.wait(timeout=60)
+        said = play.log.read_text()
+        assert waiting in said
+        assert re.search(r"If you interrupt this: .*cost money.*: .*teardown", said.partition(waiting)[0])
 
 
 def test_dstack_fleets(lab):

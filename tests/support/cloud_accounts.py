@@ -3,6 +3,7 @@
 import copy
 import os
 import time
+from dataclasses import replace
 
 import pytest
 from ansible import constants
@@ -101,9 +102,10 @@ class Account:
     def listing(self):
         return self.provider.listing(None)
 
-    def plan(self, **variables):
+    def plan(self, own_addresses=(), **variables):
         given = {name: value for name, value in (self.variables | variables).items() if value is not None}
         request = read_request(read_settings(("provision",), given, lambda value: value), given, self.provider, None)
+        request = replace(request, has_own_address=lambda name: name in own_addresses)
         return self.provider.plan_provision(request, self.waiter)
 
     def provision(self, **variables):

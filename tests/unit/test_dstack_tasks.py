@@ -14,6 +14,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils.launch.description 
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.dstack_nodes import fit_to_task
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.job import read_job
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.model import ProbedHost
+from ansible_collections.muster.cluster.plugins.plugin_utils.launch.secrets import read_secrets
 from ansible_collections.muster.cluster.plugins.plugin_utils.launch.validation import check_command
 from ansible_collections.muster.cluster.plugins.plugin_utils.workloads.setup_plan import ROLES
 
@@ -247,3 +248,16 @@ def test_one_of_the_job_s_gpus_must_be_below_the_limit_for_the_whole_window(uses
 def test_a_utilization_policy_needs_the_watch(task):
     with pytest.raises(MusterError, match="need launch_watch"):
         task("utilization_policy: {min_gpu_utilization: 10, time_window: 1h}", launch_watch=False)
+
+
+@pytest.mark.parametrize("secret", ["hf_token", "hub"])
+def test_a_secret_is_given_by_its_own_name_or_by_the_variables(task, monkeypatch, secret):
+    for name in (secret, "HF_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    job = task(f"env: ['HF_TOKEN=${{{{ secrets.{secret} }}}}']")
+    with pytest.raises(MusterError, match=f"Export {secret} or HF_TOKEN here"):
+        read_secrets(job, {}.get)
+    assert read_secrets(job, {secret: "first-token"}.get) == {"HF_TOKEN": "first-token"}
+    monkeypatch.setenv("HF_TOKEN", "second-token")
+    assert read_secrets(job, {}.get) == {"HF_TOKEN": "second-token"}
+    assert read_secrets(job, {secret: "first-token"}.get) == {"HF_TOKEN": "first-token"}

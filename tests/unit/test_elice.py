@@ -217,3 +217,49 @@ def test_teardown_names_the_disks_and_addresses_that_stay_even_if_vms_share_a_na
         "the disk training-1-disk, the address 192.0.2.1 and the address 192.0.2.1."
     ]
     assert portal.outcome() == portal.DOWN
+
+
+@pytest.mark.parametrize("cluster_is_deleted", [False, True])
+def test_a_detached_vm_that_muster_built_fails_the_teardown_until_it_is_stopped(account, cluster_is_deleted):
+    account.provision()
+    first, second = account.vms
+    second["cluster_id"] = None
+    if cluster_is_deleted:
+        account.api.end(account.api.live(VM, first)[0])
+        account.cluster["status"] = "deleted"
+    with pytest.raises(MusterError, match=r"not complete\.\nStill billed: training-1, at 43,200 won per hour\."):
+        account.teardown()
+    assert "Still billed: training-1" in account.output  # in the plan too
+    assert account.api.live(VM, first) == []
+    account.api.end(account.api.live(VM, second)[0])
+    second["always_on"] = True
+    with pytest.raises(MusterError, match="because of always_on: training-1"):
+        account.teardown()
+    second["always_on"] = False
+    assert account.teardown().steps == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "own_addresses", "message"),
+    [
+        (IP, ["training-0"], "no public IP and no ansible_host for training-1"),
+        (DISK, [], "No disk is attached to training-1"),
+        (NIC, NAMES, "No network interface is attached to training-1"),
+    ],
+)
+def test_a_portal_vm_that_cannot_become_ready_is_refused_before_anything_starts(portal, kind, own_addresses, message):
+    portal.api.tables[kind].pop()
+    with pytest.raises(MusterError, match=message):
+        portal.provision(own_addresses=own_addresses)
+    assert portal.writes() == []
+
+
+def test_a_vm_with_the_users_own_address_needs_no_public_ip(portal):
+    portal.api.tables[IP].pop()
+    portal.provision(own_addresses=["training-1"])
+    assert portal.outcome()[1] == NAMES
+
+
+def test_a_zone_without_clusters_says_so(account):
+    account.api.tables[CLUSTER].clear()
+    assert account.teardown().notes == ["The Elice zone has no virtual cluster training. It has none at all."]

@@ -174,7 +174,7 @@ def test_a_task_file_gives_our_variables_and_the_user_s_win(tmp_path):
         ("user: root", "cannot honour `user`"),
         ("volumes: [/mnt/data:/data]", "only at its own path"),
         ("stop_criteria: first-done", "`stop_criteria` is 'first-done'"),
-        ("env: {KEY: '${{ secrets.other }}'}", "only dstack can fill in"),
+        ("env: {KEY: 'Bearer ${{ secrets.other }}'}", "only dstack can fill in"),
         ("nodes: 0..2", "`nodes` must be"),
         ("type: fleet", "goes to provision.yml"),
     ],

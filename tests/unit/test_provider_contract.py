@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections import Counter
 
 import pytest
@@ -44,6 +45,13 @@ def test_provision_and_teardown_are_idempotent(account):
     assert (account.outcome(), usable(account)) == (account.DOWN, [])
     assert "training-0 and training-1" in removal
     assert account.teardown().steps == []
+
+
+def test_the_teardown_of_a_misspelt_name_lists_those_that_exist(account):
+    [option] = [name for name, value in account.options.items() if value == "training"]
+    account.options[option] = "trainng"
+    assert (account.teardown().steps, account.writes()) == ([], [])
+    assert re.search(r" trainng.*\. It has training2( and training)?\.", account.output)
 
 
 def test_planning_changes_nothing(account):

@@ -152,6 +152,13 @@ def test_transient_errors_are_retried(api, waits):
     assert (len(waits), waits[-1]) == (3, 7)
 
 
+def test_a_long_wait_for_a_rate_limit_is_announced_on_stderr(api, waits, capsys):
+    for seconds in ("1", "100"):
+        api.fail("partitions", error(429, Retry_After=seconds))
+    listing(api)
+    assert capsys.readouterr() == ("", "  Waiting 100 s for the rate limit of SF Compute.\n")
+
+
 def test_a_rate_limit_without_retry_after_is_waited_out_for_minutes(api, waits):
     api.fail("partitions", error(429), times=11)
     assert listing(api).machines == []

@@ -318,3 +318,9 @@ def test_missing_spans_fill_each_hour_exactly(held, nodes):
     assert [count(added, at) for at in range(20)] == [
         max(0, nodes - count(held, at)) if 2 <= at < 10 else 0 for at in range(20)
     ]
+
+
+def test_a_node_that_is_added_for_less_time_is_not_said_to_end_the_others(account):
+    account.provision(provision_duration=10 * HOUR)
+    [note] = account.provision(provision_nodes=3, provision_duration=5 * HOUR).final_notes
+    assert "pays for 3 nodes until 2026-01-02 09:00 UTC, then for 2 nodes until 2026-01-02 14:00 UTC." in note

@@ -65,6 +65,7 @@ class Task:
     scripts: dict[str, Path] = field(default_factory=dict)  # those beside the file that its commands name
     has_run_args: bool = False  # its commands hold ${{ run.args }}
     has_registry_auth: bool = False  # for the job's image; the login itself is never stored
+    secret_names: dict[str, str] = field(default_factory=dict)  # NAME of ${{ secrets.NAME }}, by the variable in `env`
     # What dstack's default image has, and a node without an image must have.
     needs_nvcc: bool = False
     nccl_tests: list[str] = field(default_factory=list)  # the programs' names
@@ -121,6 +122,7 @@ def _read(path: Path, settings: Settings, given: Container[str], arguments: str)
         scripts={name: path.parent / name for name in named if ".." not in name and (path.parent / name).is_file()},
         has_run_args=bool(_RUN_ARGS.search(written)),
         has_registry_auth="registry_auth" in task and merged["launch_image"] == values["launch_image"],
+        secret_names=_environment(task)[1],
         needs_nvcc=on_hosts and bool(task.get("nvcc")),
         nccl_tests=sorted(set(nccl_tests)),
     )
@@ -238,18 +240,22 @@ def _mount(volume: Any, has_image: bool) -> str:
     return f"{both[0]}:{both[1]}"
 
 
-def _environment(task: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """A name without a value is taken from where dstack is run, which is how tokens are passed."""
+def _environment(task: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the plain values, and the secret's name for each variable that holds one.
+
+    A name without a value is taken from where dstack is run, which is how tokens are passed.
+    """
     given = task.get("env")
     if not isinstance(given, dict):
         parts = [str(item).partition("=") for item in as_list(given)]
         given = {name: value if sign else None for name, sign, value in parts}
-    secrets = [
-        str(name)
-        for name, value in given.items()
-        if value is None or re.fullmatch(rf"\$\{{\{{\s*secrets\.{re.escape(str(name))}\s*\}}\}}", str(value), re.I)
-    ]
-    return {str(name): value for name, value in given.items() if name not in secrets}, secrets
+    secrets = {}
+    for name, value in given.items():
+        if value is None:
+            secrets[str(name)] = str(name)
+        elif (place := _VARIABLE.fullmatch(str(value))) and place[1] == "secrets":
+            secrets[str(name)] = place[2]
+    return {str(name): value for name, value in given.items() if str(name) not in secrets}, secrets
 
 
 def _duration(key: str, value: object) -> int | None:

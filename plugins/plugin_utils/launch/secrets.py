@@ -47,7 +47,13 @@ def _read_listed(job: Job, variable: Callable[[str], Any]) -> dict[str, str]:
     for position, name in enumerate(job.settings["launch_secrets"], 1):
         if not VARIABLE_NAME.fullmatch(name):
             raise MusterError(f"Item {position} of launch_secrets is not a variable's name. List names, never values.")
-        secret = _value(name, variable)
+        source = job.task.secret_names.get(name, name)
+        secret = _value(source, variable) or _value(name, variable)
+        if not secret and source != name:
+            raise MusterError(
+                f"launch_task takes {name} from the secret {source}, which has no value. Export {source} or {name} "
+                "here, or define one of them as an Ansible variable."
+            )
         if not secret:
             shown = name if name.isupper() or name.islower() else f"Item {position}"
             raise MusterError(

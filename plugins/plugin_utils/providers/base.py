@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from ansible.inventory.manager import InventoryManager
 
+from ...module_utils.common.names import listed
 from .request import ProvisionPlan, ProvisionRequest, TeardownPlan
 from .waiting import Waiter
 
@@ -81,6 +82,11 @@ class CloudProvider(Provider):
 
     @abstractmethod
     def plan_teardown(self, waiter: Waiter) -> TeardownPlan: ...
+
+
+def what_exists(clusters: list[Resource]) -> str:
+    """Return the sentence that follows "There is no such cluster", from which a user can see a misspelt name."""
+    return f"It has {listed((cluster['name'] for cluster in clusters), 20) or 'none at all'}."
 
 
 def is_node_name(name: str, cluster: str) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ...module_utils.common.errors import MusterError
 from ...module_utils.common.names import listed
 from ..ansible_ext.front_end import command_name
-from .base import CloudProvider, Listing, Machine, Resource
+from .base import CloudProvider, Listing, Machine, Resource, what_exists
 from .credentials import from_environment, read_yaml, with_token
 from .fleet_file import KUBERNETES
 from .hosts import HOST_NAME, is_host
@@ -171,9 +171,8 @@ class Dstack(CloudProvider):
         if not (wanted := self.options["fleet"]):
             raise MusterError("`source: dstack` needs `fleet`, the name of the fleet.")
         visible = [fleet for fleet in self._call("list", {}, [FLEET]) if fleet["status"] != Status.TERMINATED]
-        others = f" It has {listed(fleet['name'] for fleet in visible)}." if visible else ""
         found = next((fleet for fleet in visible if fleet["name"] == wanted), {})
-        return found, f"There is no fleet {wanted} in {self._project_label}.{others}"
+        return found, f"There is no fleet {wanted} in {self._project_label}. {what_exists(visible)}"
 
     def _call(self, verb: str, body: Resource, schema: Schema = None) -> list[Resource]:
         url, token, project, token_origin = _credentials(self.options["project"], self.options["api_url"])

@@ -15,6 +15,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlencode, urlsplit
 
 from ansible.module_utils.urls import open_url
+from ansible.utils.display import Display
 
 from ...module_utils.common.errors import MusterError
 from .schema import Schema, SchemaError, validate
@@ -23,6 +24,7 @@ ATTEMPTS = 5
 FIRST_WAIT = 0.25  # doubled after each attempt
 MAX_WAIT = 60
 RATE_LIMIT_TIMEOUT = 300  # the total wait for one request that is rate-limited
+QUIET_WAIT = 5  # a rate limit that takes longer is announced
 MAX_EXPLANATION = 500
 TIMEOUT = 20
 TRANSIENT_STATUSES = {408, 500, 502, 503, 504}
@@ -95,6 +97,9 @@ class Api:
                     retry = error.transient and safe and attempt < ATTEMPTS and pause <= MAX_WAIT
                 if not retry:
                     raise
+                if error.status == RATE_LIMITED and waited > QUIET_WAIT:
+                    # Not on stdout, where ansible-inventory prints its JSON.
+                    Display().display(f"  Waiting {pause:.0f} s for the rate limit of {self.service}.", stderr=True)
                 time.sleep(pause)
             else:
                 return None if schema is None else self.validated(response, schema, route)

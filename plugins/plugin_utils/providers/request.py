@@ -20,6 +20,7 @@ class ProvisionRequest:
     check_capacity: bool = True
     key_files: list[str] = field(default_factory=list)
     login: str | None = None  # the user's `ansible_user`
+    has_own_address: Callable[[str], bool] = lambda name: False  # whether the user has set a node's `ansible_host`
     notes: list[str] = field(default_factory=list)  # notes about settings that have no effect
 
 

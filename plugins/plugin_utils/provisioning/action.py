@@ -51,6 +51,11 @@ class ProvisioningAction(InventoryAction):
             self.confirm("Do all of this?", variable)
         return not self.check_mode
 
+    def say_if_interrupted(self, note: str) -> None:
+        """Say this in advance. After Ctrl-C, Ansible ends the worker and may not print what that still sends."""
+        if not self.check_mode:
+            self.say(f"If you interrupt this: {note}")
+
     @contextlib.contextmanager
     def on_failure_say(self, note: str) -> Iterator[None]:
         """Tell the user what may still be billed, whether the provider failed or Muster has a bug."""

@@ -4,7 +4,7 @@ from collections import Counter
 
 from ....module_utils.common.errors import MusterError
 from ....module_utils.common.names import listed, natural_key
-from ..base import Resource, is_node_name
+from ..base import Resource, is_node_name, what_exists
 from ..http import segment
 from ..waiting import by_state
 from . import schemas
@@ -32,8 +32,9 @@ class CrusoeCluster:
     def read_partitions(self) -> None:
         visible = self.project.items(PARTITIONS, schemas.PARTITION)
         self.partitions = [partition for partition in visible if self._wanted in (partition["name"], partition["id"])]
-        others = f" It has {listed(partition['name'] for partition in visible)}." if visible else ""
-        self.not_found_message = f"The Crusoe project {self.project.name} has no partition {self._wanted}.{others}"
+        self.not_found_message = (
+            f"The Crusoe project {self.project.name} has no partition {self._wanted}. {what_exists(visible)}"
+        )
 
     def read_with_operations(self) -> list[Resource]:
         """Read the VMs again, and return the operations in progress that concern a member or may add one.

@@ -88,10 +88,10 @@ class ClusterBuilder:
         return body
 
     def add_attachment_steps(
-        self, plan: ProvisionPlan, vms: list[Resource], new: list[str], subnet_name: str | None
+        self, plan: ProvisionPlan, vms: list[Resource], new: list[str], attached: Attachments, subnet_name: str | None
     ) -> None:
         """Plan what the new VMs need, and what Muster's earlier ones lack. VMs from the portal are left as they are."""
-        own, attached = [vm for vm in vms if self._cluster.node_of(vm) == vm["name"]], Attachments(self._zone)
+        own = [vm for vm in vms if self._cluster.is_own(vm)]
         self._vms = {vm["name"]: vm for vm in own}
         billed = []
         if without_disk := [vm["name"] for vm in own if not attached.disks_of(vm)] + new:

@@ -2,8 +2,8 @@
 
 from ....module_utils.common.errors import MusterError
 from ....module_utils.common.names import listed, natural_key
-from ..base import Resource
-from .api import CLUSTERS, DISKS, INTERFACES, MEMBERS, PUBLIC_IPS, Kind, Zone, names_of, oldest_first
+from ..base import Resource, is_node_name, what_exists
+from .api import CLUSTERS, DISKS, INTERFACES, MEMBERS, PUBLIC_IPS, VMS, Kind, Zone, oldest_first
 
 # Muster tags what it creates, so that a later run finds what an interrupted one did not attach.
 CLUSTER_TAG = "muster-cluster"  # the cluster's id. On the cluster itself, its name.
@@ -21,12 +21,19 @@ class VirtualCluster:
             raise MusterError(f"Elice has several clusters named {wanted}. Set `cluster` to one of their ids: {ids}.")
         self.resource: Resource = matches[0] if matches else {}
         self.name: str = self.resource.get("name", wanted)
-        others = f" It has {names_of(visible)}." if visible else ""
-        self.not_found_message = f"The Elice zone has no virtual cluster {wanted}.{others}"
+        self.not_found_message = f"The Elice zone has no virtual cluster {wanted}. {what_exists(visible)}"
 
     def vms(self) -> list[Resource]:
         vms = self.zone.items(MEMBERS, cluster_id=self.resource["id"]) if self.resource else []
         return sorted(vms, key=lambda vm: natural_key(vm["name"]))
+
+    def detached_vms(self) -> list[Resource]:
+        """Return the VMs that Muster built for this cluster, or for a deleted one of its name, and that are in none."""
+        return [
+            vm
+            for vm in self.zone.items(VMS)
+            if not vm.get("cluster_id") and (self.node_of(vm) or is_node_name(tag_of(vm, NODE_TAG) or "", self.name))
+        ]
 
     def uniquely_named_vms(self) -> list[Resource]:
         vms = self.vms()
@@ -38,6 +45,10 @@ class VirtualCluster:
         """Return the name of the VM for which Muster created a resource, if it did so for this cluster."""
         is_ours = self.resource and tag_of(resource, CLUSTER_TAG) == self.resource["id"]
         return tag_of(resource, NODE_TAG) if is_ours else None
+
+    def is_own(self, vm: Resource) -> bool:
+        """Return whether Muster built the VM under this name, and so may give it what it lacks."""
+        return bool(self.node_of(vm) == vm["name"])
 
 
 class Attachments:

@@ -4,12 +4,13 @@ from ....module_utils.common.errors import MusterError
 from ....module_utils.common.names import listed, natural_key
 from ...ansible_ext.front_end import command_name
 from ..base import Resource, new_names
+from ..http import if_readable
 from ..request import ProvisionPlan, ProvisionRequest
 from ..waiting import Waiter
 from . import allocations
 from .api import CLUSTER_ALLOCATIONS, INSTANCE_TYPES, VM_ALLOCATIONS, names_of
 from .building import ClusterBuilder
-from .cluster import VirtualCluster
+from .cluster import Attachments, VirtualCluster
 from .prices import PriceList
 
 MIN_VMS = 2
@@ -23,6 +24,8 @@ def plan_provision(
     names = new_names(cluster.name, present, request.nodes)
     if len(present + names) < MIN_VMS:
         raise MusterError(f"A virtual cluster needs two VMs to start. Set provision_nodes to {MIN_VMS} or more.")
+    attached = Attachments(cluster.zone)
+    _check_portal_vms([vm for vm in vms if not cluster.is_own(vm)], attached, request)
     # The VMs are read first. Otherwise those that another run starts in between would seem to precede their cluster.
     up = allocations.wait_for_earlier_stops(cluster, VM_ALLOCATIONS, allocations.of_vms(cluster, vms), waiter)
     running = {allocation["name"] for allocation in up}
@@ -38,7 +41,7 @@ def plan_provision(
         f"You are billed for {len(plan.nodes)} x {instance_type['name']} {prices.per_hour(vms + new_vms)}, until "
         f"{command_name('teardown')} stops them."
     )
-    builder.add_attachment_steps(plan, vms, names, subnet)
+    builder.add_attachment_steps(plan, vms, names, attached, subnet)
     if not cluster.resource:
         plan.notes.append(cluster.not_found_message)
 
@@ -61,6 +64,23 @@ def plan_provision(
         plan.add(f"Start {listed(idle, len(idle))}", lambda: allocations.start_vms(cluster, idle, waiter))
     plan.wait_until_done = lambda: allocations.wait_for_vms(cluster, plan.nodes, waiter)
     return plan
+
+
+def _check_portal_vms(vms: list[Resource], attached: Attachments, request: ProvisionRequest) -> None:
+    """Refuse VMs that could not start or could not be reached. Muster adds nothing to those that it did not build."""
+    problems = []
+    with if_readable():
+        if without_disk := [vm for vm in vms if not attached.disks_of(vm)]:
+            problems.append(f"No disk is attached to {names_of(without_disk)}. Attach a boot disk in the portal.")
+    if without_interface := [vm for vm in vms if not attached.interfaces_of(vm)]:
+        problems.append(f"No network interface is attached to {names_of(without_interface)}. Attach one in the portal.")
+    if unreachable := [vm for vm in vms if not (attached.public_ips_of(vm) or request.has_own_address(vm["name"]))]:
+        problems.append(
+            f"There is no public IP and no ansible_host for {names_of(unreachable)}. Attach a public IP in the portal. "
+            "If you use a VPN or a jump host, set ansible_host to the private address."
+        )
+    if problems:
+        raise MusterError("\n".join(["The cluster could not become ready, so nothing was started.", *problems]))
 
 
 def _instance_type(cluster: VirtualCluster, vms: list[Resource], request: ProvisionRequest) -> Resource:

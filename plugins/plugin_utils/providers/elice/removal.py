@@ -1,5 +1,7 @@
 """Plan the teardown of a virtual cluster at Elice. It stops the VMs and the cluster, and deletes nothing."""
 
+import contextlib
+
 from ....module_utils.common.errors import MusterError
 from ....module_utils.common.names import listed
 from ..base import Resource
@@ -12,17 +14,21 @@ from .prices import PriceList
 
 
 def plan_teardown(cluster: VirtualCluster, waiter: Waiter) -> TeardownPlan:
-    if not cluster.resource:
-        return TeardownPlan(notes=[cluster.not_found_message])
+    plan = TeardownPlan(leftovers=lambda: _leftovers(cluster))
     vms = cluster.vms()
     running = {allocation["machine_id"] for allocation in allocations.of_vms(cluster, vms)}
-    plan = TeardownPlan(final_notes=_storage_and_addresses(cluster, vms), leftovers=lambda: _leftovers(cluster))
     if up := [vm for vm in vms if vm["id"] in running or vm.get("always_on")]:
         always_on = names_of([vm for vm in up if vm.get("always_on")])
         first = f", after switching off always_on of {always_on}, with which Elice would start them again"
         plan.add(f"Stop {names_of(up)}{first if always_on else ''}", lambda: allocations.stop_vms(cluster, up, waiter))
     if allocations.of_cluster(cluster):
         plan.add(f"Stop the virtual cluster {cluster.name}", lambda: allocations.stop_cluster(cluster, waiter))
+    if cluster.resource:
+        plan.final_notes += _storage_and_addresses(cluster, vms)
+    else:
+        plan.notes.append(cluster.not_found_message)
+    with contextlib.suppress(MusterError):  # this must not keep the VMs running, and it is read again at the end
+        plan.notes += _detached(cluster)
     return plan
 
 
@@ -34,7 +40,20 @@ def _leftovers(cluster: VirtualCluster) -> list[str]:
         sentences.append(f"Elice will start {names_of(always_on)} again. Switch always_on off in the portal.")
     if allocations.of_cluster(cluster):
         sentences.append(f"The virtual cluster {cluster.name} is still started.")
-    return sentences
+    return sentences + _detached(cluster)
+
+
+def _detached(cluster: VirtualCluster) -> list[str]:
+    """Name the detached VMs that cost money. They are not stopped, since someone may have taken them for other work."""
+    vms = cluster.detached_vms()
+    running = {allocation["machine_id"] for allocation in allocations.of_vms(cluster, vms)}
+    return [
+        f"{'Still billed' if vm['id'] in running else 'Billed again soon, because of always_on'}: {vm['name']}, "
+        f"{PriceList(cluster.zone).per_hour([vm])}. Muster built it, but it is no longer attached to {cluster.name}, "
+        "so Muster does not stop it. Stop it in the portal, with always_on off."
+        for vm in vms
+        if vm["id"] in running or vm.get("always_on")
+    ]
 
 
 def _storage_and_addresses(cluster: VirtualCluster, vms: list[Resource]) -> list[str]:

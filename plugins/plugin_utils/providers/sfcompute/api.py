@@ -6,7 +6,7 @@ from typing import Any
 
 from ....module_utils.common.errors import MusterError
 from ....module_utils.common.names import listed
-from ..base import Resource
+from ..base import Resource, what_exists
 from ..credentials import from_environment, with_token
 from ..http import Api, segment
 from ..schema import Schema
@@ -79,8 +79,7 @@ def find_partition(visible: list[Resource], wanted: str) -> Resource | None:
 
 def no_partition(visible: list[Resource], wanted: str, workspace: str | None) -> str:
     where = f" in the workspace {workspace}" if workspace else ""
-    others = f" It has {listed(partition['name'] for partition in visible)}." if visible else ""
-    return f"SF Compute has no InfiniBand partition {wanted}{where}.{others}"
+    return f"SF Compute has no InfiniBand partition {wanted}{where}. {what_exists(visible)}"
 
 
 def members(api: Api, partition: Resource) -> list[Resource]:

@@ -56,10 +56,7 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
         plan.notes.append(f"The pool {cluster.pool_name} has enough paid time, so nothing is bought.")
     if sharing:
         plan.notes.append(f"The pool also pays for {listed(map(sf.name_of, sharing))}, of no or another partition.")
-    until = market.paid_until(needed, purchase)
-    plan.final_notes.append(
-        f"They are paid until {format_time(until)}. SF Compute then terminates them, with their disks."
-    )
+    plan.final_notes.append(_paid_time({market.paid_until(count, purchase): count for count in range(1, needed + 1)}))
 
     workspace = cluster.workspace["id"]
     pool, partition = cluster.pool or {}, cluster.partition or {}
@@ -99,6 +96,19 @@ def plan_provision(cluster: ClusterResources, request: ProvisionRequest) -> Prov
         plan.add(f"Buy {sf.label(sku)}: {describe(quote.span)}", partial(market.buy, pool, quote))
     plan.wait_until_done = lambda: cluster.waiter.until("the instances", lambda: _not_running(cluster, ids))
     return plan
+
+
+def _paid_time(nodes_until: dict[int, int]) -> str:
+    """`nodes_until` has each time at which the pool shrinks, with the number of nodes that it pays for until then."""
+    if len(nodes_until) == 1:
+        return (
+            f"They are paid until {format_time(min(nodes_until))}. SF Compute then terminates them, with their disks."
+        )
+    spans = [f"{counted(count, 'node')} until {format_time(end)}" for end, count in sorted(nodes_until.items())]
+    return (
+        f"The pool pays for {', then for '.join(spans)}. At each of these times SF Compute terminates the instances "
+        "that are no longer paid for, with their disks. Muster does not choose which."
+    )
 
 
 def _sku(cluster: ClusterResources, request: ProvisionRequest) -> Resource:
