@@ -81,8 +81,9 @@ def test_slurm_and_the_site_s_variables_come_from_the_login_profile(cluster):
     profile.write_text(
         f"printf 'Welcome | to the cluster'; hostname >>~/logins; PATH={site}:$PATH\n"
         "export NCCL_ALGO=Ring FI_PROVIDER=efa LD_LIBRARY_PATH=/opt/efa/lib SBATCH_PARTITION=short\n"
+        'module() { echo "$*" >>~/modules; }; export -f module\n'
     )
-    stage = Stage(cluster, launch_detach=True)
+    stage = Stage(cluster, launch_detach=True, launch_prepare="module load cuda")
     missing = [login.install(name, "#!/bin/sh\nexit 127\n") for name in commands]
     try:
         result = stage.train()
@@ -96,6 +97,7 @@ def test_slurm_and_the_site_s_variables_come_from_the_login_profile(cluster):
         for path in (*missing, profile):
             path.unlink()
     assert "JobState=CANCELLED" in job_of(cluster, stage.record)
+    assert (login.home / "modules").read_text() == "load cuda\n" * 2
     # Each playbook's inventory, the facts and sbatch, but none of the many squeue calls.
     assert (login.home / "logins").read_text().split().count("login") == 5
 

@@ -1,6 +1,7 @@
 """Jobs that a real Slurm preempts, that lose a node or that run out of time. The site has JobRequeue=0."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -19,7 +20,7 @@ def preempt(cluster):
 
 
 def save_on_sigterm(stage, step):
-    stage.do([0, 1], f"on_sigterm(lambda: (signal.signal(15, signal.SIG_IGN), dcp_save({step}), sys.exit(0)))")
+    stage.do([0, 1], f"on_sigterm(lambda: (dcp_save({step}), sys.exit(0)))")
 
 
 def train_and_save(stage, step):
@@ -66,6 +67,9 @@ def test_a_preempted_job_saves_and_finishes_from_that_save_as_one_run(make_lab):
     assert (stage.workdir(cluster.hosts[0]) / "ended").read_text() == "succeeded\n"
     assert stage.log("gpu02").count("rank 1 is up") == stage.screen.count("rank 0 is up") == 2
     assert "The job was requeued after preempted" in stage.screen
+    assert "Workers can save until Slurm kills them" in stage.log("gpu01")
+    assert "Workers have" not in stage.log("gpu01")
+    assert "it would survive the loss of a node" in stage.screen
     assert not (stage.output / "earlier").exists()
     assert not list(cluster.hosts[0].home.glob(".muster/runs/*/sbatch/pad"))
     rows = list(map(json.loads, (stage.output / "metrics.jsonl").read_text().splitlines()))
@@ -94,6 +98,7 @@ def test_a_job_whose_node_is_drained_and_killed_finishes_without_it(make_lab):
     assert requeues(record) == [(1, "node_lost", "gpu02")]
     nodes = [(node["name"], node["node_rank"], node["state"]) for node in record["nodes"]]
     assert nodes == [("gpu01", 0, "ended"), ("gpu03", 1, "ended"), ("gpu02", None, "replaced")]
+    assert re.search(rf"{stage.name} +succeeded +2 ", stage.play("status").stdout)
     assert "rank 1 is up" in stage.log("gpu02")
     assert logs.wait(60) == 0
     shown = logs.log.read_text()
@@ -201,6 +206,7 @@ def test_a_job_that_is_killed_before_it_has_saved_is_requeued_and_can_be_stopped
     record = stage.finish()
     assert (record["state"], record["attempts"], record["slurm"]["state"]) == ("stopped", 1, "CANCELLED")
     assert record["newest_save"]["name"] == "step-1"
+    assert ["Slurm killed attempt 1 before its workers had exited" in text for text in record["warnings"]] == [True]
 
 
 @pytest.mark.slow
@@ -267,9 +273,67 @@ def test_workers_under_torchrun_can_use_a_long_grace_time(make_lab, torch_env):
     cluster = slurm_lab(make_lab)
     torchrun = {"launch_launcher": "torchrun", "launch_venv": torch_env, "launch_save_grace": 100}
     stage = Stage(cluster, **TWO_NODES, **torchrun, launch_slurm_partition="grace").start(2)
-    stage.do(
-        [0, 1], "on_sigterm(lambda: (signal.signal(15, signal.SIG_IGN), time.sleep(35), dcp_save(1), sys.exit(0)))"
-    )
+    stage.do([0, 1], "on_sigterm(lambda: (time.sleep(35), dcp_save(1), sys.exit(0)))")
     preempt(cluster)
     assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu02", "step-1")]
     assert requeues(finish(stage)) == [(1, "preempted", None)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["direct", "torchrun"])
+@pytest.mark.parametrize("proctrack", ["linuxproc", "pgid"])  # pgid signals no worker, like cgroup by default
+def test_workers_get_one_sigterm_and_their_own_exit_code(make_lab, torch_env, proctrack, launcher):
+    cluster = slurm_lab(make_lab, proctrack=proctrack)
+    stage = Stage(cluster, **TWO_NODES, launch_launcher=launcher, launch_venv=torch_env).start(2)
+    handler = "on_sigterm(lambda: (report('sigterm'), time.sleep(3), dcp_save({}), sys.exit(0)))"
+    stage.do([0, 1], handler.format(1))
+    preempt(cluster)
+    assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu02", "step-1")]
+    stage.do([0, 1], handler.format(2))
+    ask(cluster, "scancel", "1")
+    record = stage.finish()
+    signalled = [(event["rank"], event["attempt"]) for event in stage.events("sigterm")]
+    assert signalled == [(0, 1), (0, 2), (1, 1), (1, 2)]
+    assert ([node["exit_code"] for node in record["nodes"]], record["warnings"]) == ([0, 0], [])
+    assert "Traceback" not in stage.log("gpu01") + stage.log("gpu02")
+    assert stage.play("status").stdout.count("job 1 was cancelled from outside, as by `scancel`.") == 2
+
+
+@pytest.mark.slow
+def test_a_job_whose_node_0_is_dead_names_it_and_is_stopped_at_once(make_lab):
+    cluster = slurm_lab(make_lab)
+    stage = Stage(cluster, **TWO_NODES, launch_detach=True)
+    assert stage.train().returncode == 0
+    stage.started(2, attempt=1)
+    cluster.hosts[1].kill_all()
+    eventually(lambda: stage.state(cluster.hosts[2])["ending"], "the other node to stop")
+    record = stage.status()
+    assert (record["state"], [node["state"] for node in record["nodes"]]) == ("pending", ["lost", "pending"])
+    assert "until it marks gpu01 down" in record["warnings"][0]
+    ask(cluster, "scontrol", "update", "node=gpu01", "state=down", "reason=Not responding")
+    assert stage.status()["nodes"][0]["state"] == "lost"
+    assert stage.play("stop").returncode == 0
+    assert (stage.record["state"], [node["state"] for node in stage.record["nodes"]]) == ("stopped", ["lost", "ended"])
+
+
+@pytest.mark.slow
+def test_stop_does_not_wait_for_slurm_to_give_up_on_a_dead_node_0(make_lab):
+    cluster = slurm_lab(make_lab)
+    stage = Stage(cluster, **TWO_NODES).start(2)
+    cluster.hosts[1].kill_all()
+    eventually(lambda: stage.state(cluster.hosts[2])["ending"], "the other node to stop")
+    assert stage.play("stop").returncode == 0
+    assert ask(cluster, "squeue", "-h", "-o", "%T") == "COMPLETING"
+    assert stage.finish()["cause"]["evidence"] == "Slurm's job 1 was cancelled by `stop`."
+
+
+@pytest.mark.slow
+def test_a_single_node_s_save_is_safe_and_one_that_outlasts_the_grace_is_named(make_lab):
+    cluster = slurm_lab(make_lab)
+    stage = Stage(cluster, launch_nodes=1, launch_checkpoint_dir="out", launch_save_grace=2).start(2)
+    train_and_save(stage, 1)
+    wait_for_save(stage, cluster.hosts[1], "step-1")
+    stage.do([0, 1], "on_sigterm(lambda: time.sleep(1000))")
+    assert "it would survive the loss of a node" in stage.play("stop").stdout
+    assert ["cut short. launch_save_grace gives them 2 s" in text for text in stage.finish()["warnings"]] == [True]
+    assert "Workers have 2 s to save." in stage.log("gpu01")

@@ -56,13 +56,14 @@ munged --force --key-file=/etc/slurm/munge.key --log-file=/run/munge/log --seed-
 """
 
 
-def slurm_lab(make_lab, nodes=2):
+def slurm_lab(make_lab, nodes=2, proctrack="linuxproc"):
     """The lab's `inventory` then lists the partition. Compute nodes accept no SSH."""
     require("slurmctld", "slurmd", "munged", "sbatch")
     lab = make_lab(["login", *(f"gpu0{number + 1}" for number in range(nodes))], shared_home=True)
     settings = lab.dir / "slurm"
     settings.mkdir()
     for name, text in {**FILES, "munge.key": "not a secret " * 8}.items():
+        text = text.replace("proctrack/linuxproc", f"proctrack/{proctrack}")
         (settings / name).write_text(text.replace("NODES", str(nodes)).replace("LAST", str(nodes + 1)) + "\n")
     for number, host in reversed(list(enumerate(lab.hosts, 1))):
         host.mount(settings, "/etc/slurm")

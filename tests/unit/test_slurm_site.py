@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils.slurm import login_shell
@@ -38,6 +39,12 @@ def test_what_the_user_has_set_outranks_the_profile_and_search_paths_are_joined(
         "/site:/mine",
         "/mine",
     ]
+
+
+def test_a_function_that_the_profile_exports_reaches_a_later_bash(after_profile, monkeypatch):
+    monkeypatch.setenv("SHELL", "/bin/bash")
+    variables, __ = after_profile('module() {\n echo "did $*"\n}; export -f module')
+    assert subprocess.check_output(["bash", "-c", "module load cuda"], env=variables) == b"did load cuda\n"
 
 
 def test_an_agent_that_the_profile_leaves_running_is_not_waited_for(after_profile):

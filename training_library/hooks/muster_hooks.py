@@ -12,6 +12,7 @@ _HOOKS = (
     ("MUSTER_SHARED_ENV", "muster_hook_layer"),
     ("MUSTER_OUTPUT", "muster_hook_output"),
     ("MUSTER_STACKS", "muster_hook_stacks"),
+    ("MUSTER_TORCHRUN", "muster_hook_torchrun"),
     ("MUSTER_WATCH", "muster_hook_watch"),
 )
 

@@ -182,6 +182,7 @@ class Summary(TypedDict):
     goodput: Goodput | None
     started: float | None
     ended: float | None
+    is_saving: bool  # under Slurm, the workers were told to stop and have not all exited; not in release 0.1.0
 
 
 class Ending(TypedDict):
@@ -368,6 +369,7 @@ def first_summary(active: list[str]) -> Summary:
         "goodput": None,
         "started": None,
         "ended": None,
+        "is_saving": False,
     }
 
 
@@ -392,6 +394,15 @@ def state_for(why: Cause | None) -> RunState:
 
 def is_requeue(ending: Ending | None) -> bool:
     return ending is not None and ending["state"] == RunState.PENDING
+
+
+def loss_of_head(statuses: list[NodeStatus]) -> Cause | None:
+    """Why another node has given up on node 0, if node 0 has written no end of its own. Its status comes first."""
+    head = statuses[0]["state"] if statuses else None
+    if not (head and head["summary"]) or head["ending"] or head["summary"]["ended"]:
+        return None
+    causes = (ending["cause"] for each in statuses if (ending := each["state"]["ending"]) and not ending["agreed"])
+    return next((why for why in causes if why and (why["id"], why["node"]) == ("node_lost", head["node"])), None)
 
 
 def past_tense(state: RunState) -> str:

@@ -22,7 +22,7 @@ from ..common.run_model import (
 from ..runs import log, state
 from ..runs.backends.slurm import allocated_state
 from ..runs.metrics import HISTORY_FILE
-from ..slurm import allocations, job_control, queue
+from ..slurm import allocations, job_control
 from ..slurm.allocations import RequeueRequest
 from ..slurm.requeue_policy import JobFacts, explain, is_counted, not_requeued
 
@@ -34,7 +34,7 @@ class RunIsOver(Exception):
 def begin_allocation(batch: Path, spec: SupervisorSpec, nodes: list[str]) -> Allocation:
     job_id, restarts = os.environ["SLURM_JOB_ID"], int(os.environ.get("SLURM_RESTART_COUNT", 0))
     policy = spec["limits"]
-    if restarts and (queue.STOP in os.listdir(batch) or not_none(state.load(batch))["slurm_job"] != job_id):
+    if restarts and (allocations.STOP in os.listdir(batch) or not_none(state.load(batch))["slurm_job"] != job_id):
         raise RunIsOver("it was stopped")
     allocation = allocations.first_allocation(spec["run"]["id"], nodes)
     if last := allocations.load(batch, spec["run"]["id"]):
@@ -68,6 +68,7 @@ def _take_over(batch: Path, last: Allocation, nodes: list[str], policy: RunPolic
     (batch.parent / nodes[0]).mkdir(exist_ok=True)
     with contextlib.suppress(FileNotFoundError):
         (old_head / HISTORY_FILE).replace(batch.parent / nodes[0] / HISTORY_FILE)
+    allocations.note_killed_workers(summary)
     unannounced = allocations.note_requeue(summary, last, why)
     summary.update({"state": RunState.PENDING, "seats": nodes, "exit_codes": {}, "stragglers": []})
     return {

@@ -29,7 +29,7 @@ from ..common.run_model import (
 )
 from ..runs import log
 from ..runs.backends.slurm import SPEC_FILE, allocated_state
-from ..slurm import allocations, job_control, queue, secret_transfer
+from ..slurm import allocations, job_control, secret_transfer
 from ..slurm.allocations import RequeueRequest
 from ..slurm.requeue_policy import JobFacts, decide_requeue, not_requeued
 
@@ -85,7 +85,7 @@ class RequeueMonitor:
         }
 
     def _decide(self, request: RequeueRequest) -> Ending | None:
-        if queue.STOP in os.listdir(self._batch):
+        if allocations.STOP in os.listdir(self._batch):
             return None
         for node in self._allocation["nodes"][1:]:  # srun then ends the other tasks, which looks like a stop
             member = allocated_state(self._batch, self._allocation, node)

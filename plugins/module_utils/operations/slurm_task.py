@@ -20,7 +20,8 @@ from ..probe.network import interfaces
 from ..runs import state
 from ..runs.backends.slurm import SPEC_FILE
 from ..runs.spawn import spawn_supervisor
-from ..slurm import allocations, queue, secret_transfer
+from ..slurm import allocations, secret_transfer
+from ..slurm.signals import SignalProbe
 from . import slurm_rendezvous, start
 from .slurm_rendezvous import SlurmRendezvous
 
@@ -68,14 +69,17 @@ def write_scripts(batch: Path, folder: Path, spec: SupervisorSpec, rendezvous: S
     write_atomic(folder / "node.sh", "".join(f"export {name}={shlex.quote(str(v))}\n" for name, v in values.items()))
 
 
-def forward_stop(batch: Path, folder: Path, guard: subprocess.Popen[bytes]) -> None:
-    """Turn the login node's stop file into a signal. Listing the folder makes NFS show a new file."""
-    node_state = state.load(folder)
+def forward_stops(batch: Path, folder: Path, cancelled: list[bool], probe: SignalProbe) -> None:
+    """Pass on Slurm's SIGTERM, and on node 0 the login node's stop file. Listing the folder makes NFS show that."""
+    node_state, is_forwarded = state.load(folder), False
     while node_state and (supervisor := processes.find(node_state["supervisor"])):
-        # Slurm's time limit bounds the start, so we stand in for an attached controller.
-        processes.send([supervisor], signal.SIGTERM if queue.STOP in os.listdir(batch) else signal.SIGUSR1)
+        if cancelled and not is_forwarded:
+            processes.send([supervisor], probe.reach())
+            is_forwarded = True
+        if node_state["node"] == node_state["run"]["nodes"][0]:
+            # Slurm's time limit bounds the start, so we stand in for an attached controller.
+            processes.send([supervisor], signal.SIGTERM if allocations.STOP in os.listdir(batch) else signal.SIGUSR1)
         time.sleep(0.3)
-    guard.wait()
 
 
 def exit_code(node_state: NodeState | None) -> int:
@@ -93,16 +97,16 @@ def main(batch: Path) -> int:
     os.environ.pop(secret_transfer.VARIABLE, None)
     node = os.environ["SLURMD_NODENAME"]
     folder, spec = batch.parent / node, complete_spec(batch, rendezvous, node)
-    cancelled = []
-    signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))  # the supervisor gets it too, and acts on it
+    cancelled: list[bool] = []
+    signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))
     write_scripts(batch, folder, spec, rendezvous)
     guard, notifier = spawn_supervisor(Path.cwd(), folder, spec)
-    if node == spec["run"]["nodes"][0]:
-        forward_stop(batch, folder, guard)
-        deadline = time.monotonic() + CANCEL_TIMEOUT
-        while (batch / queue.STOP).exists() and not cancelled and time.monotonic() < deadline:
-            time.sleep(0.1)
+    forward_stops(batch, folder, cancelled, SignalProbe())
     guard.wait()
+    if node == spec["run"]["nodes"][0]:
+        deadline = time.monotonic() + CANCEL_TIMEOUT
+        while (batch / allocations.STOP).exists() and not cancelled and time.monotonic() < deadline:
+            time.sleep(0.1)
     if notifier:
         with contextlib.suppress(subprocess.TimeoutExpired):
             notifier.wait(NOTIFY_TIMEOUT)

@@ -6,6 +6,7 @@ batch script, on the same node, answers in DECISION.
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -15,6 +16,7 @@ from ..common.run_model import Allocation, Cause, Ending, Restart, SaveSummary, 
 ALLOCATION = "allocation.json"
 REQUEST = "requeue-request.json"
 DECISION = "requeue-decision.json"
+STOP = "stop"  # the login node asks the job to stop
 
 
 class RequeueRequest(TypedDict):
@@ -71,6 +73,22 @@ def read_request(batch: Path, allocation: Allocation) -> RequeueRequest | None:
 
 def read_answer(batch: Path, allocation: Allocation) -> RequeueAnswer | None:
     return _read_message(batch / DECISION, allocation)
+
+
+def is_on_shared_disk(path: Path, run_folder: Path) -> bool:
+    """Whether a path, which need not exist yet, is on the file system that the nodes share with the login node."""
+    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    return existing.stat().st_dev == run_folder.stat().st_dev
+
+
+def note_killed_workers(summary: Summary) -> None:
+    """Warn if the leader that wrote this summary, and is now gone, was still waiting for the workers to save."""
+    if summary.get("is_saving"):
+        summary["is_saving"] = False
+        summary["warnings"].append(
+            f"Slurm killed attempt {summary['attempts']} before its workers had exited, so any save that they were "
+            "writing was cut short. The site's KillWait and GraceTime decide how long they have."
+        )
 
 
 def note_requeue(summary: Summary, allocation: Allocation, cause: Cause) -> Restart | None:

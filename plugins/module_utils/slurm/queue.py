@@ -10,10 +10,10 @@ from ..common.errors import MusterError
 from ..common.files import read_json, write_json
 from ..common.run_model import SlurmJob
 from . import login_shell
+from .allocations import STOP
 from .commands import slurm
 
 FILE = "queue.json"
-STOP = "stop"
 
 # How long an answer is good for, so that following a job does not load Slurm's controller.
 FRESH = {"PENDING": 2, "RUNNING": 10}

@@ -48,6 +48,10 @@ class Attempt:
         self.abort()
 
     @property
+    def is_aborted(self) -> bool:
+        return self._abort.done()
+
+    @property
     def clean(self) -> bool:
         """Every worker succeeded, apart from those that were halted because node 0 had finished."""
         counted = [each for each in self.results.values() if each["exited_before_signal"] or not self._head_is_done]

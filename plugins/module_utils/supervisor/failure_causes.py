@@ -17,6 +17,10 @@ def stopped() -> Cause:
     return cause("stopped", None, "The job was asked to stop.", AGAIN)
 
 
+def signalled_by_slurm() -> Cause:
+    return cause("stopped", None, "Slurm has signalled the job, as it does on scancel and on preemption.", AGAIN)
+
+
 def time_limit(seconds: float) -> Cause:
     return cause("time_limit", None, f"The job reached launch_time_limit, {seconds:g} s.", AGAIN)
 

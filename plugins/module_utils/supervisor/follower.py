@@ -38,6 +38,10 @@ class Follower:
         self.node.stop_requested.set()
         self.channel.send({"event": "stop"})
 
+    def stop_for_slurm(self, reached_workers: bool) -> None:
+        self.node.note_slurm_signal(reached_workers)
+        self.stop()
+
     def spawn(self, work: Awaitable[Any]) -> None:
         task = asyncio.ensure_future(work)
         self._tasks.add(task)  # the event loop holds tasks only weakly

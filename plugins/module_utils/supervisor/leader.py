@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -29,7 +30,7 @@ from ..common.run_model import (
 from ..diagnosis.causes import remedy
 from ..metrics.recorder import MetricsRecorder
 from ..rpc.protocol import Message
-from ..slurm.allocations import RequeueRequest, note_requeue
+from ..slurm.allocations import STOP, RequeueRequest, is_on_shared_disk, note_requeue
 from . import failure_causes, restart_policy
 from .attempt import Attempt
 from .checkpoint_coordinator import CheckpointCoordinator
@@ -66,6 +67,7 @@ class Leader:
         self._watch = WatchCoordinator(spec, self._note, self._set_warning, self._update, self._metrics)
         self._failed_checks: list[str] = []  # nodes
         self._quick_failures = 0
+        self._saves_are_shared = False  # with Slurm's login node
         self._attempt: Attempt | None = None
         self._stop: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
         self._joined_at = self._attached_at = time.monotonic()
@@ -202,6 +204,9 @@ class Leader:
         return None
 
     async def _run_attempts(self) -> Cause | None:
+        if self._allocation and (name := self._spec["run"]["checkpoint_dir"]):
+            saves = Path(self._spec["workdir"], name)
+            self._saves_are_shared = await asyncio.to_thread(is_on_shared_disk, saves, self._folder)
         while True:
             cause, failure = await self._unless_stopped(self._restore()), None
             if cause is None:
@@ -261,12 +266,20 @@ class Leader:
             checkpoints.begin_attempt(attempt.number)
         self._watch.begin_attempt(attempt)
         cause = await attempt.run(resumed["path"] if resumed else None, tick, on_abort)
+        was_saving = self._summary.get("is_saving")
+        self._update(is_saving=False)
         cause = self._watch.end_attempt(cause)
         self._metrics.end_attempt(state_for(cause))
         if checkpoints:
             with checkpoints.errors_as_warnings():
                 await checkpoints.end_attempt(attempt.results, attempt.clean, attempt.stop_requested)
         codes = {peer.name: result["exit_code"] for peer, result in attempt.results.items()}
+        killed = [name for name, code in codes.items() if code == 128 + signal.SIGKILL]
+        if killed and was_saving:
+            self._warn(
+                f"Workers on {listed(killed)} were killed in attempt {attempt.number}, so any save that they were "
+                f"writing was cut short. launch_save_grace gives them {self._policy['save_grace']:g} s."
+            )
         self._update(exit_codes=codes, transport=attempt.transport)
         return cause
 
@@ -350,7 +363,15 @@ class Leader:
         if not self._stop.done():
             logger.info("stop requested: %s", cause["id"])
             self._stop.set_result(cause)
-            self._note(f"{cause['evidence']} Workers have {self._policy['save_grace']:g} s to save.")
+            limit = f"Workers have {self._policy['save_grace']:g} s to save."
+            if cause == failure_causes.signalled_by_slurm():
+                limit = (
+                    "Workers can save until Slurm kills them, after the site's KillWait and a preemption's GraceTime, "
+                    f"and for at most {self._policy['save_grace']:g} s."
+                )
+            self._note(f"{cause['evidence']} {limit}")
+            if self._allocation and self._attempt and not self._attempt.is_aborted:
+                self._update(is_saving=True)
             self.membership.timeout = min(self.membership.timeout, STOPPING_TIMEOUT)
             if self._attempt:
                 self._attempt.abort(cause)
@@ -359,8 +380,9 @@ class Leader:
         kind = event["event"]
         if kind == "joined":
             self._joined_at = time.monotonic()
-        elif kind == "stop":
-            self._request_stop(failure_causes.stopped())
+        elif kind == "stop" and not self._stop.done():
+            is_slurm = self._allocation and not (self._folder.with_name(BATCH) / STOP).exists()
+            self._request_stop(failure_causes.signalled_by_slurm() if is_slurm else failure_causes.stopped())
         elif kind == "gpu_idle" and event["attempt"] == self._summary["attempts"]:
             percent, seconds = self._policy["idle_percent"], self._policy["idle_timeout"] or 0
             self._request_stop(failure_causes.gpu_idle(peer.name, event["gpu"], percent, seconds))
@@ -390,6 +412,8 @@ class Leader:
 
     def _update(self, **changes: Any) -> None:
         if changes.get("newest_save"):
+            if self._saves_are_shared:
+                changes["newest_save"] = {**changes["newest_save"], "replicated": True}
             self._metrics.note_save(changes["newest_save"])
         self._summary.update(changes)  # type: ignore[typeddict-item]
         self._report(self._summary)

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from ..common import processes
 from ..common.run_model import SupervisorSpec
+from ..slurm import signals
 from . import trace, watchdog
 from .follower import Follower
 from .leader import Leader
@@ -50,6 +51,9 @@ async def supervise(spec: SupervisorSpec, folder: Path, guard_pipe: int) -> None
         leader = await lead(spec, folder, follower) if spec["node"] == spec["run"]["nodes"][0] else None
         loop.add_signal_handler(signal.SIGTERM, follower.stop)
         loop.add_signal_handler(signal.SIGUSR1, leader.controller_attached if leader else lambda: None)
+        if spec["allocation"]:
+            loop.add_signal_handler(signals.SENT_TO_TASK, follower.stop_for_slurm, False)
+            loop.add_signal_handler(signals.SENT_TO_ALL, follower.stop_for_slurm, True)
         follower.node.begin()
     except OSError as error:
         _answer(str(error))

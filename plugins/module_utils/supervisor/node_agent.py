@@ -38,6 +38,7 @@ from ..diagnosis.reader import diagnose
 from ..metrics.agent import MetricsAgent
 from ..rpc.protocol import Message
 from ..runs import log, state
+from ..slurm import signals
 from . import restart_policy, stacks, trace
 from .checkpoint_agent import CheckpointAgent
 from .end_hook import run_end_hook
@@ -94,6 +95,7 @@ class NodeAgent:
         self._ready, self._go, self._started = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.notifier = NotifierPipe(spec)
         self.stop_requested = asyncio.Event()
+        self._slurm_signal: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._prepared: asyncio.Future[Message] | None = None
         on_host = json.loads(os.environ.pop(HOST_PROCESSES, "{}"))
         self.state: NodeState = {
@@ -119,6 +121,15 @@ class NodeAgent:
 
     def warn(self, text: str) -> None:
         self._tell({"event": "warning", "text": text})
+
+    def note_slurm_signal(self, reached_workers: bool) -> None:
+        if not self._slurm_signal.done():
+            self._slurm_signal.set_result(reached_workers)
+
+    async def _has_slurm_signalled(self) -> bool:
+        """Whether the workers have had SIGTERM from Slurm. Node 0's halt may arrive a moment before that."""
+        await asyncio.wait([self._slurm_signal], timeout=signals.JOB_TIMEOUT)
+        return self._slurm_signal.done() and self._slurm_signal.result()
 
     def report(self, summary: Summary) -> None:
         self.state["summary"] = summary
@@ -296,6 +307,8 @@ class NodeAgent:
 
     async def _run_until_exit(self, job: WorkerGroup, announce: bool = False) -> tuple[int, bool, list[str]]:
         """Wait until the job ends or is to be halted, and leave nothing of it running."""
+        # Workers that started after Slurm's signal have missed it.
+        may_be_signalled = announce and self._spec["allocation"] and not self.stop_requested.is_set()
         either: list[asyncio.Future[Any]] = [job.over, self._halt_request]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         code = job.over.result() if job.over.done() else None
@@ -311,7 +324,8 @@ class NodeAgent:
             else "prepare.sh"
         )
         logger.info("%s %s", what, "is halted at node 0's request" if code is None else f"ended with exit code {code}")
-        halted = await job.halt(policy["grace"], policy["save_grace"] if saving else None)
+        signalled = self._has_slurm_signalled if saving and may_be_signalled else None
+        halted = await job.halt(policy["grace"], policy["save_grace"] if saving else None, signalled)
         return (halted, False, lines) if code is None else (code, True, lines)
 
     async def on_halt(self, saving: bool) -> None:

@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,11 +80,14 @@ class WorkerGroup:
         )
         self._finder = asyncio.ensure_future(self._find_workers())
 
-    async def halt(self, grace: float, save_grace: float | None) -> int:
+    async def halt(
+        self, grace: float, save_grace: float | None, signalled: Callable[[], Awaitable[bool]] | None = None
+    ) -> int:
         """End every process, and return the node's exit code: 0 only if all workers ended with success.
 
         SIGTERM goes to the workers themselves. Their children would take them down in the middle of a save, and
-        their launcher would cut the grace short.
+        their launcher would cut the grace short. If they are `signalled` already, a second SIGTERM would re-enter
+        their handler.
         """
         self._halting, exits, saving = True, self._exits, save_grace is not None
         self._finder.cancel()
@@ -99,7 +102,8 @@ class WorkerGroup:
         if self._traits.central:  # mpirun crashes with a backtrace if it gets SIGTERM while it ends its workers
             spared.update(process for process in found if process.pid == self._command.pid)
         targets = [process for process in found if process not in spared]
-        processes.send(targets, signal.SIGTERM, signal.SIGCONT)
+        if not (signalled and await signalled()):
+            processes.send(targets, signal.SIGTERM, signal.SIGCONT)
 
         deadline = last_moment = time.monotonic() + (grace if save_grace is None else save_grace)
         while (targets := list(filter(processes.is_alive, targets))) and time.monotonic() < deadline:

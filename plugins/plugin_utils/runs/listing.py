@@ -6,7 +6,7 @@ from ...module_utils.common.run_model import JobDescription, RunState, blame
 from ...module_utils.common.units import duration
 from ...module_utils.runs.log import readable
 from ..text.tables import table
-from .record import Record
+from .record import Participation, Record
 from .slurm import describe
 
 MAX_ARGUMENTS_WIDTH = 48
@@ -19,7 +19,7 @@ def of_runs(records: list[Record]) -> str:
         (
             record["name"],
             record["state"],
-            len(record["nodes"]),
+            sum(node["state"] != Participation.REPLACED for node in record["nodes"]),
             record["attempts"],
             duration(record["seconds"]),
             _loss(record),
@@ -80,6 +80,8 @@ def _grouped_words(job: JobDescription) -> list[str]:
 
 
 def _news(record: Record) -> str:
+    if record["cause"] and record["slurm"] and record["cause"]["id"] == "stopped":
+        return record["cause"]["evidence"]
     if record["cause"]:
         return blame(record["cause"])
     if awaited := record.get("waiting_for"):

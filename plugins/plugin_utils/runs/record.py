@@ -20,6 +20,7 @@ from ...module_utils.common.run_model import (
     Summary,
     cause,
     first_summary,
+    loss_of_head,
 )
 from ...module_utils.diagnosis.transport import combine
 from . import slurm
@@ -112,6 +113,12 @@ def make_record(
                 "last_line": status["last_line"] if status else "",
             }
         )
+    if batch and (loss := loss_of_head(batch["members"])):
+        for node in nodes:
+            if node["name"] == loss["node"]:
+                node["state"] = Participation.LOST
+            elif node["state"] == Participation.LOST:  # it only stopped because node 0 had
+                node["state"] = Participation.ENDED
     first = next(iter(summary["seats"]), None)
     until = summary["ended"] or (time.time() if state in LIVE else None)
     return {

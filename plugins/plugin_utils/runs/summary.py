@@ -42,6 +42,8 @@ def of_run(record: Record, folder: Path) -> str:
         if cause["node"] and (place := error_place(folder / f"{cause['node']}.log", cause["evidence"])):
             rows.append(("At", place))
         rows.append(("What to do", cause["advice"]))
+    elif cause and record["slurm"]:
+        rows.append(("Cause", cause["evidence"]))
     if (metrics := record["metrics"]) and metrics["values"]:
         figures = [f"{readable(name)} {value:.6g}" for name, value in list(metrics["values"].items())[:8]]
         rows.append(

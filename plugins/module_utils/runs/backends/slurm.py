@@ -9,14 +9,19 @@ from pathlib import Path
 from ...common.errors import MusterError
 from ...common.files import write_json
 from ...common.run_model import (
+    AGAIN,
     BATCH,
     Allocation,
+    Ending,
     NodeState,
     NodeStatus,
+    RunState,
     SlurmJob,
     SupervisorSpec,
+    cause,
     first_state,
     is_requeue,
+    loss_of_head,
 )
 from ...slurm import allocations, login_shell, queue, secret_transfer
 from ...slurm.commands import slurm
@@ -48,6 +53,12 @@ def _node_status(folder: Path, node_state: NodeState, job: SlurmJob, allocation:
     return state.status_from_files(folder, node_state, supervised, job)
 
 
+def _cancellation(job: SlurmJob, by_stop: bool) -> Ending:
+    how = "by `stop`" if by_stop else "from outside, as by `scancel`"
+    why = cause("stopped", None, f"Slurm's job {job['job_id']} was cancelled {how}.", AGAIN)
+    return {"state": RunState.STOPPED, "cause": why, "agreed": True}
+
+
 def _batch_status(batch: Path, node_state: NodeState, job: SlurmJob, allocation: Allocation) -> NodeStatus:
     """Its `ending` is Slurm's part in the run's end. Its `summary` stands in until node 0 has written one."""
     members = [
@@ -63,12 +74,24 @@ def _batch_status(batch: Path, node_state: NodeState, job: SlurmJob, allocation:
     is_over = bool(ending and not is_requeue(ending) and (ending["agreed"] or not is_requeued))
     if summary and decided and decided["cause"] and is_requeue(decided) and not is_over:
         allocations.note_requeue(summary, allocation, decided["cause"])
-    supervised = queue.is_active(job) and not is_over
+    was_stopped, is_cancelled = (batch / allocations.STOP).exists(), job["state"] == "CANCELLED"
+    if loss := loss_of_head(members):
+        members[0]["supervised"] = False
+        is_cancelled |= was_stopped and job["state"] == "COMPLETING"  # as it stays until Slurm gives up on that node
+        if summary and queue.is_active(job) and not (is_cancelled or is_requeued):
+            summary["warnings"].append(
+                f"{loss['evidence']} Slurm keeps the job until it marks {loss['node']} down. `stop` cancels it now."
+            )
+    elif summary and not any(member["supervised"] and member["state"]["summary"] for member in members):
+        allocations.note_killed_workers(summary)
+    supervised = queue.is_active(job) and not (is_over or is_cancelled)
     node_state["run"]["nodes"] = allocation["nodes"]
     node_state["allocation"], node_state["allocation_log_start"] = allocation["number"], allocation["log_start"]
     node_state["summary"] = allocation["summary"]
     if not supervised:
         node_state["ending"] = None if is_requeue(decided) else decided
+        if is_cancelled and not node_state["ending"]:
+            node_state["ending"] = _cancellation(job, was_stopped)
     return {**state.status_from_files(batch, node_state, supervised, job), "members": members}
 
 
@@ -83,7 +106,7 @@ class SlurmNodeBackend(NodeBackend):
         }
         login_shell.store(folder, environment)
         environment.update(secret_transfer.seal(spec["secrets"], folder))
-        (folder / queue.STOP).unlink(missing_ok=True)
+        (folder / allocations.STOP).unlink(missing_ok=True)
         write_json(folder / SPEC_FILE, {**spec, "token": "", "secrets": {}})
         log_start = log.end(folder)
         try:
