@@ -23,6 +23,11 @@ def save_on_sigterm(stage, step):
     stage.do([0, 1], f"on_sigterm(lambda: (dcp_save({step}), sys.exit(0)))")
 
 
+def save_on_first_sigterm(stage, step):
+    """With proctrack/linuxproc, Slurm 22.05 itself signals a preempted job's processes twice."""
+    stage.do([0, 1], f"on_sigterm(lambda: (signal.signal(15, signal.SIG_IGN), dcp_save({step}), sys.exit(0)))")
+
+
 def train_and_save(stage, step):
     stage.do([0, 1], f"train(); dcp_save({step}); train()")
 
@@ -55,7 +60,7 @@ def test_a_preempted_job_saves_and_finishes_from_that_save_as_one_run(make_lab):
         ends = {"launch_notify_url": hook.address, "launch_on_end": "echo $MUSTER_STATE >>ended"}
         stage = Stage(cluster, **TWO_NODES, **secret, **ends, launch_fresh=True).start(2)
         train_and_save(stage, 1)
-        save_on_sigterm(stage, 2)
+        save_on_first_sigterm(stage, 2)
         preempt(cluster)
         assert resumed(stage, attempt=2) == [("gpu01", "step-2"), ("gpu02", "step-2")]
         assert {start["env"]["HF_TOKEN"] for start in stage.events("start")} == {secret["HF_TOKEN"]}
@@ -161,7 +166,7 @@ def test_a_job_that_runs_out_of_time_finishes_from_its_save_unless_it_has_made_n
 def test_requeues_are_bounded(make_lab, partition):
     cluster = slurm_lab(make_lab)
     stage = Stage(cluster, **TWO_NODES, launch_slurm_requeues=1, launch_slurm_partition=partition).start(2)
-    save_on_sigterm(stage, 1)
+    save_on_first_sigterm(stage, 1)
     preempt(cluster)
     assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu02", "step-1")]
     preempt(cluster)
@@ -183,7 +188,7 @@ def test_a_site_that_does_not_requeue_is_named(make_lab, partition, reason):
         stage = Stage(cluster, **TWO_NODES, launch_slurm_partition=partition, launch_notify_url=hook.address).start(2)
         if reason == "Requeue=0":  # as a site's job_submit plugin may
             ask(cluster, "scontrol", "update", "job=1", reason)
-        save_on_sigterm(stage, 1)
+        save_on_first_sigterm(stage, 1)
         preempt(cluster)
         record = stage.finish()
         eventually(lambda: not ask(cluster, "squeue", "-h"), "the queue to empty")
@@ -269,14 +274,15 @@ def test_a_job_that_slurm_itself_ends_for_time_is_requeued(make_lab):
 
 @pytest.mark.slow
 def test_workers_under_torchrun_can_use_a_long_grace_time(make_lab, torch_env):
-    """Slurm signals torchrun too, which by default kills its workers 30 s later."""
+    """Slurm signals torchrun too, which by default passes that on and kills its workers 30 s later."""
     cluster = slurm_lab(make_lab)
     torchrun = {"launch_launcher": "torchrun", "launch_venv": torch_env, "launch_save_grace": 100}
     stage = Stage(cluster, **TWO_NODES, **torchrun, launch_slurm_partition="grace").start(2)
-    stage.do([0, 1], "on_sigterm(lambda: (time.sleep(35), dcp_save(1), sys.exit(0)))")
+    stage.do([0, 1], "on_sigterm(lambda: (report('sigterm'), time.sleep(35), dcp_save(1), sys.exit(0)))")
     preempt(cluster)
     assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu02", "step-1")]
     assert requeues(finish(stage)) == [(1, "preempted", None)]
+    assert [event["rank"] for event in stage.events("sigterm")] == [0, 1]
 
 
 @pytest.mark.slow
@@ -287,7 +293,10 @@ def test_workers_get_one_sigterm_and_their_own_exit_code(make_lab, torch_env, pr
     stage = Stage(cluster, **TWO_NODES, launch_launcher=launcher, launch_venv=torch_env).start(2)
     handler = "on_sigterm(lambda: (report('sigterm'), time.sleep(3), dcp_save({}), sys.exit(0)))"
     stage.do([0, 1], handler.format(1))
-    preempt(cluster)
+    if proctrack == "linuxproc":  # where Slurm itself would signal a preempted job twice
+        ask(cluster, "scontrol", "requeue", "1")
+    else:
+        preempt(cluster)
     assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu02", "step-1")]
     stage.do([0, 1], handler.format(2))
     ask(cluster, "scancel", "1")
