@@ -24,7 +24,7 @@ def save_on_sigterm(stage, step):
 
 
 def save_on_first_sigterm(stage, step):
-    """With proctrack/linuxproc, Slurm 22.05 itself signals a preempted job's processes twice."""
+    """With proctrack/linuxproc, Slurm itself signals a preempted job's processes twice."""
     stage.do([0, 1], f"on_sigterm(lambda: (signal.signal(15, signal.SIG_IGN), dcp_save({step}), sys.exit(0)))")
 
 
