@@ -69,9 +69,9 @@ def write_scripts(batch: Path, folder: Path, spec: SupervisorSpec, rendezvous: S
     write_atomic(folder / "node.sh", "".join(f"export {name}={shlex.quote(str(v))}\n" for name, v in values.items()))
 
 
-def forward_stops(batch: Path, folder: Path, cancelled: list[bool], probe: SignalProbe) -> None:
+def forward_stops(batch: Path, folder: Path, guard: subprocess.Popen[bytes], cancelled: list[bool]) -> None:
     """Pass on Slurm's SIGTERM, and on node 0 the login node's stop file. Listing the folder makes NFS show that."""
-    node_state, is_forwarded = state.load(folder), False
+    probe, node_state, is_forwarded = SignalProbe(), state.load(folder), False
     while node_state and (supervisor := processes.find(node_state["supervisor"])):
         if cancelled and not is_forwarded:
             processes.send([supervisor], probe.reach())
@@ -79,7 +79,9 @@ def forward_stops(batch: Path, folder: Path, cancelled: list[bool], probe: Signa
         if node_state["node"] == node_state["run"]["nodes"][0]:
             # Slurm's time limit bounds the start, so we stand in for an attached controller.
             processes.send([supervisor], signal.SIGTERM if allocations.STOP in os.listdir(batch) else signal.SIGUSR1)
-        time.sleep(0.3)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            guard.wait(0.3)
+            return
 
 
 def exit_code(node_state: NodeState | None) -> int:
@@ -101,7 +103,7 @@ def main(batch: Path) -> int:
     signal.signal(signal.SIGTERM, lambda *_: cancelled.append(True))
     write_scripts(batch, folder, spec, rendezvous)
     guard, notifier = spawn_supervisor(Path.cwd(), folder, spec)
-    forward_stops(batch, folder, cancelled, SignalProbe())
+    forward_stops(batch, folder, guard, cancelled)
     guard.wait()
     if node == spec["run"]["nodes"][0]:
         deadline = time.monotonic() + CANCEL_TIMEOUT
@@ -110,6 +112,8 @@ def main(batch: Path) -> int:
     if notifier:
         with contextlib.suppress(subprocess.TimeoutExpired):
             notifier.wait(NOTIFY_TIMEOUT)
+    # srun signals the other tasks when node 0's fails. Python drops its handlers as it exits, and 143 would win.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return exit_code(state.load(folder))
 
 
