@@ -193,7 +193,12 @@ def test_every_kind_has_its_settings_and_its_faults():
     assert CATALOGUE.keys() == SETTINGS.keys() == {*FAULTS, "desktop"}
 
 
-@pytest.mark.parametrize("name", FAULTS)
+IN_CI = ("b200-ib", "mi300x-broadcom", "aws-p5", "gcp-a3-mega", "container")
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in IN_CI else pytest.param(name, marks=pytest.mark.slow) for name in FAULTS]
+)
 def test_a_healthy_cluster_launches_quietly_and_only_the_faulty_node_is_named(make_lab, tmp_path, name):
     kind = CATALOGUE[name]
     lab = nodes(make_lab, tmp_path, kind, kind)
@@ -215,6 +220,7 @@ def test_a_healthy_cluster_launches_quietly_and_only_the_faulty_node_is_named(ma
         assert words in alarms["node-1", check]["detail"]
 
 
+@pytest.mark.slow
 def test_a_desktop_trains_beside_its_remote_desktop_and_not_beside_another_job(make_lab, tmp_path):
     lab = nodes(make_lab, tmp_path, CATALOGUE["desktop"])
     result = launched(lab)
@@ -292,6 +298,7 @@ def test_efa_without_its_plugin_is_named_its_counters_are_read_and_perftest_is_n
     assert not (lab.hosts[0].home / "perftest-ran").exists()
 
 
+@pytest.mark.slow
 def test_an_environment_from_before_the_driver_worked_is_not_used_on_gpus_that_it_does_not_fit(make_lab, tmp_path):
     lab = make_lab(2)
     wheel(tmp_path / "wheels", "nvidia_cuda_runtime", "13.0.96")

@@ -82,7 +82,7 @@ def check_restart(run, framework, kill, attempt):
 @pytest.mark.parametrize(
     ("name", "moments"),
     [
-        pytest.param("dcp_async", FEW_KILLS, id="dcp_async-2_kills"),
+        pytest.param("dcp_async", FEW_KILLS, id="dcp_async-2_kills", marks=pytest.mark.slow),
         *(pytest.param(name, MANY_KILLS, id=f"{name}-20_kills", marks=pytest.mark.slow) for name in FRAMEWORKS),
     ],
 )

@@ -146,6 +146,7 @@ def test_if_one_node_cannot_start_its_supervisor_none_starts(make_lab):
     stage.wait_until_clear()
 
 
+@pytest.mark.slow
 def test_twelve_hosts_and_two_forks_start_in_natural_order(make_lab):
     stage = Stage(make_lab(12)).start(12, "--forks", "2")
     starts = stage.events("start")

@@ -242,6 +242,7 @@ def test_the_command_file_still_runs_by_hand(lab):
     assert (by_hand.returncode, by_hand.stdout) == (0, "rank 1 False\n")
 
 
+@pytest.mark.slow
 def test_workers_are_forked_under_slurm(make_lab):
     cluster = slurm_lab(make_lab)
     stage = preloading(cluster, launch_max_restarts=1, launch_time_limit=600).start(4)

@@ -92,6 +92,7 @@ def test_a_node_that_joins_later_gets_the_versions_of_the_others(lab, wheels):
     assert versions(lab, "later") == [["alpha==1.0"]] * 2
 
 
+@pytest.mark.slow
 def test_nodes_that_cannot_get_the_same_versions_are_named(make_lab, tmp_path):
     lab = make_lab(hosts=2)
     for number, host in enumerate(lab.hosts):

@@ -52,6 +52,7 @@ def output_of(result, succeeds=True):
     return " ".join(result.stdout.split())
 
 
+@pytest.mark.slow
 def test_provision_train_sample_fetch_and_teardown_on_sf_compute(lab, torch_env):
     def start(instance, script):
         host = boot(lab, instance["name"], script)

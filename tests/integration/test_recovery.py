@@ -136,6 +136,7 @@ def test_restarts_that_fail_at_once_back_off_and_a_stop_among_them_is_recorded(m
     assert pauses[:3] == ["", "1", "2"]
 
 
+@pytest.mark.slow
 def test_a_spare_takes_over_the_workers_of_node_0_when_its_gpu_is_bad(make_lab, torch_env):
     lab = make_lab(3)
     stage = Stage(lab, **SAVING, launch_spares=1, launch_venv=torch_env, launch_launcher="torchrun").start(2)
@@ -169,6 +170,7 @@ def test_restarts_run_out(make_lab):
     assert record["restarts"][0]["cause"]["node"] == "node-1"
 
 
+@pytest.mark.slow
 def test_the_smoke_workload_comes_wired_to_resume_and_to_be_sampled(make_lab, torch_env):
     stage = Stage(make_lab(2))
     stage.variables = {"launch_name": stage.name, "launch_venv": torch_env, "train_workload": "smoke"}

@@ -9,6 +9,7 @@ from support import eventually, hardware
 from support.stage import Stage
 
 
+@pytest.mark.slow
 def test_a_loop_of_detached_runs_is_a_sweep(lab):
     runs = []
     for rate in ("1e-3", "3e-4", "1e-4"):

@@ -50,7 +50,7 @@ def test_the_inventory_lists_the_partition(cluster):
     assert listed["_meta"]["hostvars"]["gpu02"].items() >= {"gpu_count": 2, "node_rank": 1}.items()
 
 
-@pytest.mark.parametrize("launcher", ["direct", "torchrun", "accelerate"])
+@pytest.mark.parametrize("launcher", ["direct", "torchrun", pytest.param("accelerate", marks=pytest.mark.slow)])
 def test_each_form_makes_one_world(cluster, launcher):
     stage = Stage(cluster, launch_venv=cache.torch_env_with("accelerate"), launch_launcher=launcher)
     result = stage.train(launch_script=JOBS / "reduce.py", launch_args=[f"--{launcher}"], launch_time_limit=600)

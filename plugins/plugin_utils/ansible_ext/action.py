@@ -212,6 +212,13 @@ class NodeAction(ActionBase):
         erase_bar()
         Display().warning(text)
 
+    def warn_at_once(self, text: str) -> None:
+        """Ansible holds a task's warnings back until the task ends."""
+        if self._task.no_log:
+            NodeAction.warn(self, text)
+        else:
+            self.say(f"[WARNING]: {text}", constants.COLOR_WARN)
+
     def confirm(self, question: str, variable: str) -> None:
         """Return only if the user types yes. For a `run_once` step, after it has shown what would happen."""
         if self._task.no_log:

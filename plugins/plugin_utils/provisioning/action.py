@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-from ansible import constants
-
 from ...module_utils.common.errors import MusterError
 from ..ansible_ext.inventory_action import InventoryAction
 from ..config.settings import Settings
@@ -27,11 +25,7 @@ class ProvisioningAction(InventoryAction):
         return self.settings(role)
 
     def warn(self, text: str) -> None:
-        """Print at once. Ansible holds a task's warnings back until it ends, which is after the confirmation."""
-        if self._task.no_log:
-            super().warn(text)
-        else:
-            self.say(f"[WARNING]: {text}", constants.COLOR_WARN)
+        self.warn_at_once(text)  # before the confirmation
 
     def load_provider(self) -> saved_provider.SavedProvider:
         """Call this on a host of `cluster`, or after `cluster_settings`."""
