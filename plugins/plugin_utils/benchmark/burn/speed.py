@@ -61,7 +61,7 @@ HOST_COPY = Rate(
 
 def gpu_rates(devices: Sequence[BurnedDevice], rate: Rate, thresholds: Thresholds) -> Iterator[Observation]:
     for values in _by_peer_group([device for device in devices if device.is_gpu], rate.value):
-        first = next(iter(values))
+        first, *__ = values
         expected = first.sheet and rate.expected(first.sheet)
         typical = _typical(list(values.values()))
         for device, value in values.items():

@@ -1,7 +1,7 @@
 """Get SF Compute's quotes, and choose each order's limit within the user's price cap."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Decimal
 
 from ....module_utils.common.errors import MusterError
@@ -41,7 +41,7 @@ class Quote:
 @dataclass(frozen=True)
 class Purchase:
     quotes: list[Quote]  # earliest first
-    planned_at: float = field(default_factory=lambda: time.time())
+    planned_at: float
 
     @property
     def spans(self) -> list[Span]:
@@ -98,7 +98,7 @@ def within_cap(quotes: list[Quote], sku: Resource, cap: Decimal | None, up_to_ca
     """Give each order some headroom above its quote, or with `up_to_cap` all that the cap allows."""
     if cap is None:
         raise MusterError(
-            f"{Purchase(quotes).notes[0]} Nothing was bought. To buy, set provision_max_price to the most that you "
+            f"{Purchase(quotes, time.time()).notes[0]} Nothing was bought. To buy, set provision_max_price to the most that you "
             "will pay per node-hour."
         )
     if (price := max(quote.price for quote in quotes)) > cap:
@@ -111,7 +111,7 @@ def within_cap(quotes: list[Quote], sku: Resource, cap: Decimal | None, up_to_ca
         allowed = min((cap - quote.flat_fee) / quote.fee_factor, MAX_LIMIT)
         return max(quote.rate, (allowed if up_to_cap else min(allowed, quote.rate * HEADROOM)) // TICK * TICK)
 
-    return Purchase([replace(quote, limit=limit(quote)) for quote in quotes])
+    return Purchase([replace(quote, limit=limit(quote)) for quote in quotes], time.time())
 
 
 def dollars(amount: Decimal) -> str:
