@@ -98,8 +98,8 @@ def within_cap(quotes: list[Quote], sku: Resource, cap: Decimal | None, up_to_ca
     """Give each order some headroom above its quote, or with `up_to_cap` all that the cap allows."""
     if cap is None:
         raise MusterError(
-            f"{Purchase(quotes, time.time()).notes[0]} Nothing was bought. To buy, set provision_max_price to the most that you "
-            "will pay per node-hour."
+            f"{Purchase(quotes, time.time()).notes[0]} Nothing was bought. To buy, set provision_max_price "
+            "to the most that you will pay per node-hour."
         )
     if (price := max(quote.price for quote in quotes)) > cap:
         raise MusterError(
