@@ -124,7 +124,11 @@ class SlurmNodeBackend(NodeBackend):
         allocation = allocations.load(batch, run_id)
         if folder == batch and allocation:
             return _batch_status(batch, node_state, job, allocation)
-        return _node_status(folder, node_state, job, allocation)
+        status = _node_status(folder, node_state, job, allocation)
+        # A job that `stop` has cancelled stays COMPLETING until Slurm gives up on a dead node, which writes no end.
+        if allocation and job["state"] == "COMPLETING" and (batch_state := state.load(batch)):
+            status["supervised"] &= _batch_status(batch, batch_state, job, allocation)["supervised"]
+        return status
 
     def stop(self, folder: Path, status: NodeStatus) -> None:
         job, nodes = status["slurm"], status["state"]["run"]["nodes"]
