@@ -85,7 +85,7 @@ def _kernel_events(device: BurnedDevice, sensors: SensorReport) -> Iterator[Obse
 def _no_errors(device: BurnedDevice, sensors: SensorReport) -> Observation:
     before, after = _vitals(device)
     if reason := sensors["unreadable"].get("xids"):
-        advice = "Run with --become, or add the login to the group adm or systemd-journal."
+        advice = xids.unreadable_log(reason).advice
         return Observation(
             device, Verdict.UNKNOWN, f"may have errors in the kernel log, which is closed: {reason}", advice
         )

@@ -88,6 +88,7 @@ def cpu_speeds(devices: Sequence[BurnedDevice], thresholds: Thresholds) -> Itera
     for values in _by_peer_group([device for device in devices if not device.is_gpu], MATMUL.value):
         typical = _typical([max(window["tflops"] for window in peer.output.events["window"]) for peer in values])
         shares = {device: device.output.last("runnable").get("share", 1) for device in values}
+        typical_share = _typical(list(shares.values()))
         for device, value in values.items():
             windows = device.output.events["window"]
             best, measured = (
@@ -99,7 +100,7 @@ def cpu_speeds(devices: Sequence[BurnedDevice], thresholds: Thresholds) -> Itera
                     f"{measured} and never passed {figure(best * 1000)}, where peers reach {figure(typical * 1000)}"
                 )
                 yield Observation(device, Verdict.FAIL, evidence, SLOW_CPU, windows[-1]["time"])
-            elif shares[device] < _typical(list(shares.values())) * thresholds.cpu_peers:
+            elif shares[device] < typical_share * thresholds.cpu_peers:
                 evidence = f"was paused or throttled for {1 - shares[device]:.0%} of the time, unlike its peers"
                 yield Observation(device, Verdict.FAIL, evidence, SLOW_CPU, windows[-1]["time"])
             else:
