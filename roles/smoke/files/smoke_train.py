@@ -119,6 +119,9 @@ def main() -> None:
     if world.distributed:
         world.means(0)  # a barrier: a launcher may end the job when any rank exits, so wait for rank 0 to save
         torch.distributed.destroy_process_group()
+        # A gloo thread that frees a tensor while Python shuts down aborts the process, so skip the shutdown.
+        sys.stdout.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":
