@@ -115,7 +115,9 @@ def test_a_package_that_is_copied_first_can_be_patched_for_one_run(job):
 
 
 def test_ranks_may_install_at_once_and_the_next_run_starts_afresh(job):
-    assert job.run("for i in 1 2 3 4; do (uv pip install -q beta==2.0; show) & done; wait") == ["2.0"] * 4
+    # Each rank has a file, since an unbuffered print writes its text and its newline apart.
+    line = "for i in 1 2 3 4; do (uv pip install -q beta==2.0; show) >rank-$i & done; wait; cat rank-?"
+    assert job.run(line) == ["2.0"] * 4
     job.layer.remove()
     job.layer.create(job.library)
     assert job.run("show") == ["1.0"]
