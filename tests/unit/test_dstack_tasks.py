@@ -41,9 +41,13 @@ def output(job, rank=0, **options):
     return subprocess.run(["bash", "-c", job.command], env=env, capture_output=True, text=True, **options).stdout
 
 
-def probed(job, gpus, name="NVIDIA H100 80GB HBM3", home="/root", slurm=None, **variables):
+def probed(job, gpus, name="NVIDIA H100 80GB HBM3", vendor="nvidia", home="/root", slurm=None, **variables):
     devices = [{"index": index, "name": name, "memory_mib": 81559} for index in range(gpus)]
-    facts = {"hardware": {"gpus": {"devices": devices}}, "paths": {"login_home": home}, "slurm": slurm}
+    facts = {
+        "hardware": {"gpus": {"vendor": vendor, "devices": devices}},
+        "paths": {"login_home": home},
+        "slurm": slurm,
+    }
     return ProbedHost(job=job, host_variables=variables, facts=facts, setup=[], volatile=set())
 
 
@@ -106,6 +110,15 @@ def test_harmless_keys_change_nothing(task):
 )
 def test_what_does_less_than_in_dstack_is_said(task, text, warning):
     assert re.search(warning, fitted(task(text), 8, home="/home/ubuntu").warnings)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "warns"),
+    [("amd", False), ("'AMD:MI300X:8'", False), ("MI300X", False), ("nvidia", True), ("'amd:MI250X'", True)],
+)
+def test_the_vendor_is_compared_with_the_nodes(task, gpu, warns):
+    warnings = fitted(task(f"resources: {{gpu: {gpu}}}"), 8, name="AMD Instinct MI300X", vendor="amd").warnings
+    assert ("are not those" in warnings) == warns
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...module_utils.common.errors import MusterError
 from ...module_utils.common.names import counted, listed
-from ...module_utils.probe.facts import Gpu
+from ...module_utils.probe.facts import Gpu, Gpus
 from ...module_utils.slurm.partitions import choose
 from ...module_utils.topology.overrides import read_overrides
 from ...module_utils.topology.placement import rank_keys
@@ -47,7 +47,8 @@ def fit_to_task(hosts: dict[str, ProbedHost]) -> tuple[dict[str, ProbedHost], li
     ranked = sorted(hosts, key=rank_keys(overrides).__getitem__)
     by_rank = [group for group in task.groups for __ in range(min(group.nodes, len(hosts)))]
     groups = {host: by_rank[min(rank, len(by_rank) - 1)] for rank, host in enumerate(ranked)}
-    devices = {host: probed.facts["hardware"]["gpus"]["devices"] for host, probed in hosts.items()}
+    gpus = {host: probed.facts["hardware"]["gpus"] for host, probed in hosts.items()}
+    devices = {host: each["devices"] for host, each in gpus.items()}
     counts = {
         host: len(devices[host]) if each.gpu_count is None else each.gpu_count for host, each in overrides.items()
     }
@@ -56,7 +57,7 @@ def fit_to_task(hosts: dict[str, ProbedHost]) -> tuple[dict[str, ProbedHost], li
             _check_count(hosts[host], group, host, counts[host])
     elif any(group.hardware.gpus.minimum for group in task.groups):
         warnings.append("launch_task asks for GPUs in `resources`, and the nodes have none that Muster can use.")
-    if others := [host for host in ranked if not all(_is_like(gpu, groups[host].hardware) for gpu in devices[host])]:
+    if others := [host for host in ranked if not _are_like(gpus[host], groups[host].hardware)]:
         warnings.append(
             f"The GPUs of {listed(others)} ({devices[others[0]][0]['name']}) are not those that launch_task asks for "
             "in `resources.gpu`. The job runs on them anyway."
@@ -95,14 +96,14 @@ def _limited(probed: ProbedHost, group: NodeGroup, present: int) -> ProbedHost:
     return replace(probed, job=replace(probed.job, gpus=list(range(int(most)))))
 
 
+def _are_like(gpus: Gpus, wanted: Hardware) -> bool:
+    return all(wanted.gpu_vendor in (None, gpus["vendor"]) and _is_like(gpu, wanted) for gpu in gpus["devices"])
+
+
 def _is_like(gpu: Gpu, wanted: Hardware) -> bool:
     """dstack writes names without spaces, as in RTX4090 for "NVIDIA GeForce RTX 4090"."""
     words = re.findall("[a-z0-9]+", gpu["name"].lower())
     names = {"".join(words[start:end]) for end in range(len(words) + 1) for start in range(end)}
     gigabytes, sizes = (gpu["memory_mib"] or 0) / 1024, wanted.gpu_memory
     has_size = sizes.minimum * (1 - MEMORY_TOLERANCE) <= gigabytes <= sizes.maximum * (1 + MEMORY_TOLERANCE)
-    return (
-        wanted.gpu_vendor in (None, "nvidia")
-        and (not wanted.gpu_names or not names.isdisjoint(wanted.gpu_names))
-        and (has_size or not gigabytes)
-    )
+    return (not wanted.gpu_names or not names.isdisjoint(wanted.gpu_names)) and (has_size or not gigabytes)
