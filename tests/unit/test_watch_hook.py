@@ -137,9 +137,9 @@ def worker(tmp_path):
     job, started = uuid.uuid4().hex, []
     env = {"PYTHONPATH": f"{ROOT}/training_library/hooks:{tmp_path}", "MUSTER_WATCH": "1", "MUSTER_JOB_ID": job}
 
-    def start(code):
+    def start(code, python=sys.executable):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        started.append(subprocess.Popen([sys.executable, "-c", code], env=env | {"RANK": "5"}, text=True, **pipes))
+        started.append(subprocess.Popen([python, "-c", code], env=env | {"RANK": "5"}, text=True, **pipes))
         return started[-1]
 
     with socket.create_server(socket_address(job), family=socket.AF_UNIX) as server:
@@ -181,3 +181,27 @@ def test_a_rank_s_forked_child_has_no_thread_and_does_not_hold_the_connection(wo
         assert connection.recv(4096)
         os.write(process.stdin.fileno(), b"\n")
         assert (process.stdout.readline(), connection.recv(4096)) == ("1\n", b"")
+
+
+# The first dump runs `work` in the watching thread, and the job ends in the middle of it.
+EXIT_DURING_A_DUMP = """
+import threading, time, torch.distributed
+entered, matrix = threading.Event(), torch.ones(400, 400)
+def dump(**options):
+    entered.set()
+    {work}
+torch._C._distributed_c10d._dump_fr_trace = dump
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+entered.wait()
+"""
+
+
+@pytest.mark.parametrize(
+    "work",
+    ["[matrix @ matrix for _ in range(50)]; raise OSError", "time.sleep(3600)"],
+    ids=["torch has released the GIL", "the dump never returns"],
+)
+def test_a_job_that_ends_while_it_is_read_exits_well(worker, torch_env, work):
+    start, _ = worker
+    process = start(EXIT_DURING_A_DUMP.format(work=work), python=torch_env / "bin/python")
+    assert (process.communicate(timeout=120), process.returncode) == (("", ""), 0)

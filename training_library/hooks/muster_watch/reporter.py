@@ -5,6 +5,7 @@ Messages are lines of JSON on a Unix socket. The other end is `supervisor/watch_
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import json
 import os
@@ -21,6 +22,7 @@ from .recorder import PausedCollector, Recorder, wall_ns
 
 INTERVAL = 1.0
 MAX_FRAMES = 100
+EXIT_TIMEOUT = 2.0
 
 
 def address(job_id: str) -> str:
@@ -37,6 +39,13 @@ class Reporter:
         self._unfinished = b""
         self.paused_collector = PausedCollector()
         os.register_at_fork(after_in_child=self.paused_collector.resume)
+        self._reading = threading.Lock()  # held while this thread can be inside torch, or free one of its objects
+        atexit.register(self._stop_reading, os.getpid())
+
+    def _stop_reading(self, owner: int) -> None:
+        """Once Python shuts down, it ends a thread that asks for the GIL. Inside C++ code, that aborts the process."""
+        if os.getpid() == owner:  # a forked child has no such thread, and its copy of the lock may be held
+            self._reading.acquire(timeout=EXIT_TIMEOUT)
 
     @property
     def rank(self) -> int | None:
@@ -63,8 +72,9 @@ class Reporter:
         polled, previous = time.monotonic(), None
         while True:
             now = time.monotonic()
-            # Time during which the whole job was suspended is no wait.
-            self._recorder.poll(min(now - polled, 2 * INTERVAL), self._main_frame())
+            with self._reading:
+                # Time during which the whole job was suspended is no wait.
+                self._recorder.poll(min(now - polled, 2 * INTERVAL), self._main_frame())
             polled = now
             if self.rank is None:
                 time.sleep(INTERVAL)
@@ -79,7 +89,7 @@ class Reporter:
 
     def _answer(self, question: dict[str, Any]) -> dict[str, Any]:
         began = time.thread_time()
-        with self.paused_collector:
+        with self._reading, self.paused_collector:
             if question["about"] == "timings":
                 return {**self._recorder.timings(question["budget"]), "cost": time.thread_time() - began}
             self._recorder.poll(0, self._main_frame())
