@@ -165,6 +165,15 @@ def test_an_unexplained_nccl_error_outranks_the_stop_that_follows():
     )
 
 
+@pytest.mark.parametrize("ending", [ended(0, 134), torchrun_failed(0, -6)])
+def test_an_abort_at_exit_is_explained_unless_an_error_came_first(ending):
+    abort = ["terminate called without an active exception", *ending]
+    cause = diagnose([*PROGRESS, *abort], failed=True)
+    assert (cause["id"], cause["rank"], "destroy_process_group" in cause["advice"]) == ("unknown", 0, True)
+    assert root_cause(raised("KeyError: 'x'"), abort) == ("user_exception", 0)
+    assert "destroy_process_group" not in diagnose(["ncclInternalError: check failed", *abort], failed=True)["advice"]
+
+
 def test_unknown_under_torchrun_shows_the_jobs_last_lines():
     cause = diagnose([*PROGRESS, "giving up", *torchrun_failed(11, 2)])
     assert "giving up" in cause["evidence"]

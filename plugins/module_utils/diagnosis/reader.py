@@ -14,6 +14,7 @@ from .divergence import DivergenceReader
 from .findings import OFTEN_CAUGHT, PROGRESS, LogFinding, LogFindings, strongest
 from .patterns import Pattern, PatternKind, compiled
 from .rules import Priority
+from .table_job import ABORT_AT_EXIT, ABORT_AT_EXIT_ADVICE
 from .tracebacks import Fate, LoggedException
 
 _LAST_LINES = 5
@@ -330,6 +331,8 @@ class _LogReader:
         if rank is None and self.found.vague:
             rank = self.found.vague.rank
         cause = _cause("unknown", "\n".join(lines) or "The log is empty.", rank)
+        if self.found.vague and ABORT_AT_EXIT in self.found.vague.evidence:
+            cause["advice"] = ABORT_AT_EXIT_ADVICE
         if silent:
             cause["weak"] = True
         return cause

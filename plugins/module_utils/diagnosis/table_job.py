@@ -4,6 +4,14 @@ from __future__ import annotations
 
 from .rules import Priority, Rule
 
+# An `unknown` failure with this message gets the advice below. The message says how the process died, and not why.
+ABORT_AT_EXIT = "terminate called without an active exception"
+ABORT_AT_EXIT_ADVICE = (
+    "This usually means that a thread was still running in C++ code when the process exited. If the log shows that "
+    "training had finished, its results are probably intact. End the script with "
+    "torch.distributed.destroy_process_group(), and close data loaders and streams before that."
+)
+
 RULES = (
     Rule(
         "duplicate_gpu",
