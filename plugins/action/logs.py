@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ..module_utils.common.errors import MusterError, not_none
 from ..module_utils.common.names import listed
-from ..module_utils.common.run_model import BATCH, Ending, NodeStatus, blame, is_live, past_tense
-from ..module_utils.operations.control import MAX_BYTES, is_allocated
+from ..module_utils.common.run_model import BATCH, Ending, NodeStatus, blame, has_leader, is_live, past_tense
+from ..module_utils.operations.control import MAX_BYTES
 from ..module_utils.runs.log_index import NOTES, SHARED
 from ..plugin_utils.ansible_ext.action import CALL_TIMEOUT, Result, Unreachable
 from ..plugin_utils.ansible_ext.next_command import next_command
@@ -100,7 +100,7 @@ class ActionModule(RunsAction):
             parts = {
                 each["state"]["node"]: each for each in with_members(status) if each["state"]["allocation"] == number
             }
-            if is_allocated(status) and parts.keys() != {BATCH, *status["state"]["run"]["nodes"]}:
+            if has_leader(status["members"]) and parts.keys() != {BATCH, *status["state"]["run"]["nodes"]}:
                 time.sleep(1)  # some tasks have not started yet
                 continue
             shown = [each for node, each in parts.items() if node in asked or "all" in asked]

@@ -28,3 +28,8 @@ def read_answer(output: str) -> tuple[int, str] | None:
     """The line's exit code and output, without the profile's. None if the shell never came to the line."""
     text, found, code = output.replace(f"{BEGIN}\r\n", f"{BEGIN}\n").partition(f"\n{BEGIN}\n")[2].partition(f"\n{END} ")
     return (int(code.split()[0]), text) if found else None
+
+
+def parse_variables(output: str) -> dict[str, str]:
+    """Parse the output of `env -0`."""
+    return dict(entry.split("=", 1) for entry in output.split("\0") if "=" in entry)

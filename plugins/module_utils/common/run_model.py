@@ -396,6 +396,11 @@ def is_requeue(ending: Ending | None) -> bool:
     return ending is not None and ending["state"] == RunState.PENDING
 
 
+def has_leader(statuses: list[NodeStatus]) -> bool:
+    """Whether one of these nodes is node 0, with a live supervisor. Only node 0 keeps the run's summary."""
+    return any(each["supervised"] and each["state"]["summary"] for each in statuses)
+
+
 def loss_of_head(statuses: list[NodeStatus]) -> Cause | None:
     """Why another node has given up on node 0, if node 0 has written no end of its own. Its status comes first."""
     head = statuses[0]["state"] if statuses else None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from ..common import processes
-from ..common.run_model import NodeState, NodeStatus, is_live
+from ..common.run_model import NodeState, NodeStatus, has_leader, is_live
 from ..runs import log, log_index, state
 from ..runs.status import backend_of, read_status
 
@@ -62,7 +62,7 @@ def _wait(folder: Path, run_id: str, offset: int, until: str, least: float, most
         if status["state"]["ending"] is None:
             if until == "started" and (not pending or status["state"].get("waiting_for")):
                 return
-            if until == "allocated" and is_allocated(status):
+            if until == "allocated" and has_leader(status["members"]):
                 return
             if until == "output" and now - began >= least and log.end(folder) > offset:
                 return
@@ -70,11 +70,6 @@ def _wait(folder: Path, run_id: str, offset: int, until: str, least: float, most
             touched = now
             processes.send([supervisor], signal.SIGUSR1)  # the controller is attached, so the start may take longer
         time.sleep(backend_of(status["state"]).poll_interval(now - began))
-
-
-def is_allocated(batch: NodeStatus) -> bool:
-    """Whether node 0 of a Slurm job leads an allocation now."""
-    return any(member["supervised"] and member["state"]["summary"] for member in batch["members"])
 
 
 def _status(folder: Path, run_id: str) -> NodeStatus | None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..common.login_shell import in_login_shell, read_answer
+from ..common.login_shell import in_login_shell, parse_variables, read_answer
 from .programs import Program
 
 TIMEOUT = 10
@@ -22,16 +22,12 @@ def is_network_variable(name: str) -> bool:
 def login_variables() -> dict[str, str] | None:
     """None if the profile exits, starts another shell or takes too long."""
     answer = read_answer(Program(in_login_shell("/usr/bin/env -0", TIMEOUT), TIMEOUT).result()[1])
-    return _parse(answer[1]) if answer else None
+    return parse_variables(answer[1]) if answer else None
 
 
 def variables_after(line: str) -> dict[str, str]:
     """Run a line in bash, and return the environment after it. It is empty if the line exits or takes too long."""
-    return _parse(Program(["bash", "-c", f"{{ {line}; }} >/dev/null 2>&1; exec env -0"], TIMEOUT).result()[1])
-
-
-def _parse(output: str) -> dict[str, str]:
-    return dict(entry.partition("=")[::2] for entry in output.split("\0") if "=" in entry)
+    return parse_variables(Program(["bash", "-c", f"{{ {line}; }} >/dev/null 2>&1; exec env -0"], TIMEOUT).result()[1])
 
 
 def library_path(variables: Mapping[str, str]) -> list[Path]:

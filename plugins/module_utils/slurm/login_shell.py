@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..common.files import write_atomic
-from ..common.login_shell import in_login_shell, read_answer
+from ..common.login_shell import in_login_shell, parse_variables, read_answer
 
 TIMEOUT = 30
 
@@ -39,7 +39,7 @@ def login_environment() -> LoginEnvironment:
             "variables. Make it finish without a terminal, or set what the job needs in muster_env."
         )
         return LoginEnvironment(dict(os.environ), warning)
-    variables = dict(entry.split("=", 1) for entry in answer[1].split("\0") if "=" in entry)
+    variables = parse_variables(answer[1])
     for name, value in os.environ.items():
         if name.endswith("PATH") and name in variables and value and value != variables[name]:
             # /etc/profile may start a search path anew. Whatever else is set already was set on purpose.

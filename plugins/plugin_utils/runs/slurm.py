@@ -1,7 +1,17 @@
 """Translate the state of a Slurm job into a run's state, its cause and a description."""
 
 from ...module_utils.common.errors import not_none
-from ...module_utils.common.run_model import AGAIN, Cause, NodeStatus, RunState, SlurmJob, Summary, cause, is_requeue
+from ...module_utils.common.run_model import (
+    AGAIN,
+    Cause,
+    NodeStatus,
+    RunState,
+    SlurmJob,
+    Summary,
+    cause,
+    has_leader,
+    is_requeue,
+)
 
 _WAITS = {
     "Resources": "the nodes that it needs are busy",
@@ -51,7 +61,7 @@ def outcome(batch: NodeStatus, summary: Summary) -> tuple[RunState, Cause | None
     if batch["supervised"] and summary["ended"]:  # launch_on_end still runs
         return summary["state"], summary["cause"]
     if batch["supervised"]:
-        is_leading = any(member["supervised"] and member["state"]["summary"] for member in batch["members"])
+        is_leading = has_leader(batch["members"])
         return (RunState.RUNNING if is_leading and summary["state"] == RunState.RUNNING else RunState.PENDING), None
     if any(map(is_requeue, endings)):  # and then cancelled in the queue
         endings = []

@@ -20,6 +20,7 @@ from ...common.run_model import (
     SupervisorSpec,
     cause,
     first_state,
+    has_leader,
     is_requeue,
     loss_of_head,
 )
@@ -82,7 +83,7 @@ def _batch_status(batch: Path, node_state: NodeState, job: SlurmJob, allocation:
             summary["warnings"].append(
                 f"{loss['evidence']} Slurm keeps the job until it marks {loss['node']} down. `stop` cancels it now."
             )
-    elif summary and not any(member["supervised"] and member["state"]["summary"] for member in members):
+    elif summary and not has_leader(members):
         allocations.note_killed_workers(summary)
     supervised = queue.is_active(job) and not (is_over or is_cancelled)
     node_state["run"]["nodes"] = allocation["nodes"]
@@ -134,7 +135,7 @@ class SlurmNodeBackend(NodeBackend):
         job, nodes = status["slurm"], status["state"]["run"]["nodes"]
         members = [member for member in status["members"] if member["state"]["node"] in nodes]
         if job and queue.is_active(job):
-            can_save = any(member["supervised"] and member["state"]["summary"] for member in members)
+            can_save = has_leader(members)
             # Once the workers have exited, only the copy of their checkpoint is left, and that is never cut short.
             saved = all(member["state"]["exit_code"] is not None for member in members)
             queue.stop(folder, job, can_save, math.inf if saved else status["state"]["limits"]["save_grace"] + 30)
