@@ -14,31 +14,27 @@ from ..checkpoints.model import display_name
 from ..common.errors import not_none
 from ..common.names import listed
 from ..common.run_model import (
-    BATCH,
     STOPS,
     Cause,
     Ending,
-    Restart,
     RunState,
     Summary,
     SupervisorSpec,
-    blame,
     first_summary,
     is_requeue,
     state_for,
 )
-from ..diagnosis.causes import remedy
 from ..metrics.recorder import MetricsRecorder
 from ..rpc.protocol import Message
-from ..slurm.allocations import STOP, RequeueRequest, is_on_shared_disk, note_requeue
+from ..slurm.allocations import is_on_shared_disk
 from . import failure_causes, restart_policy
+from .allocation_coordinator import AllocationCoordinator
 from .attempt import Attempt
 from .checkpoint_coordinator import CheckpointCoordinator
 from .membership import Membership
 from .notifications import introduce_notifiers
 from .output import Output
 from .peer import CallFailed, Peer, call_all
-from .requeue import ask_for_requeue
 from .restart_policy import FailedAttempt
 from .trace import logger
 from .watch_coordinator import WatchCoordinator
@@ -65,13 +61,15 @@ class Leader:
             )
         self._metrics = MetricsRecorder(spec, folder, self._set_warning, self._update)
         self._watch = WatchCoordinator(spec, self._note, self._set_warning, self._update, self._metrics)
-        self._failed_checks: list[str] = []  # nodes
         self._quick_failures = 0
         self._saves_are_shared = False  # with Slurm's login node
         self._attempt: Attempt | None = None
         self._stop: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
         self._joined_at = self._attached_at = time.monotonic()
         self._allocation = spec["allocation"]
+        self._slurm = None
+        if self._allocation:
+            self._slurm = AllocationCoordinator(spec, folder, self.membership, self._note, self._warn)
         carried = self._allocation["summary"] if self._allocation else None
         self._summary = carried or first_summary([peer.name for peer in self._active])
         self._warnings = {text: text for text in self._summary["warnings"][-MAX_WARNINGS // 2 :]}  # by topic
@@ -88,7 +86,7 @@ class Leader:
             self._introducing = asyncio.ensure_future(introduce_notifiers(list(self.membership.peers.values())))
         if self._allocation and self._allocation["summary"]:
             if restart := self._allocation["unannounced"]:
-                self._announce_requeue(restart)
+                not_none(self._slurm).announce_requeue(restart)
             self._note(f"The run goes on in a new allocation, with rank 0 on {self._spec['node']}.")
             await self._metrics.resume(self._summary)
         if (seconds := self._spec["deadline"]) is not None:
@@ -100,7 +98,10 @@ class Leader:
                 await self._checkpoints.finish()
         await self._metrics.close()
         finished = bool(self._checkpoints and self._checkpoints.has_no_torn_save)
-        ending = await self._ask_slurm(cause) or {"state": state_for(cause), "cause": cause, "agreed": True}
+        by_slurm = await self._slurm.ask_for_requeue(cause, self._summary) if self._slurm and cause else None
+        ending: Ending = by_slurm or {"state": state_for(cause), "cause": cause, "agreed": True}
+        if is_requeue(ending):
+            self._update()  # the login node sees the requeue before any node has ended
         logger.info("the run ends: cause %s", ending["cause"] and ending["cause"]["id"])
         # Node 0 writes its final state last, so that state means that no reachable node has a process left.
         others = [peer for peer in self.membership.peers.values() if peer is not self.membership.head]
@@ -113,32 +114,6 @@ class Leader:
         self._stop.cancel()  # nothing is left to stop, though launch_on_end may still run
         await self.membership.head.call("end", ending=ending, finished=finished)
 
-    async def _ask_slurm(self, cause: Cause | None) -> Ending | None:
-        """Returns the end if Slurm has a part in it. The job is then requeued, or the cause says why it is not."""
-        if not (self._allocation and cause):
-            return None
-        # Any other node would write to the same shared disk.
-        is_node_fault = remedy(cause["id"], cause["evidence"]) == "replace" and cause["id"] != "disk_full"
-        faulty = [cause["node"]] if cause["node"] and is_node_fault else []
-        if cause["id"] == "node_lost":
-            faulty = list(dict.fromkeys(not_none(each["node"]) for each in (cause, *self.membership.losses.values())))
-        request: RequeueRequest = {
-            "cause": cause,
-            "is_out_of_time": cause == failure_causes.allocation_ending(),
-            "faulty": faulty or self._failed_checks,
-            "newest_save": self._summary["newest_save"],
-        }
-        ending = await ask_for_requeue(self._folder.with_name(BATCH), self._allocation, request)
-        if ending and is_requeue(ending):
-            self._announce_requeue(not_none(note_requeue(self._summary, self._allocation, not_none(ending["cause"]))))
-            self._update()
-        return ending
-
-    def _announce_requeue(self, restart: Restart) -> None:
-        self._note(f"The job was requeued after {blame(restart['cause'])}: {restart['cause']['evidence']}")
-        if self._spec["notifier"]:
-            self.membership.head.call("notify", event="restart", restart=restart)
-
     async def _wait_for_start(self) -> Cause | None:
         if after := self._spec["after"]:
             # No controller need be attached by the time the wait is over, so only joining has a time limit.
@@ -148,35 +123,9 @@ class Leader:
             self._note(f"Waiting for {after} to end.")
             if cause := await self._call_all_nodes("wait_for_runs"):
                 return cause
-        return await self._call_all_nodes("register") or await self._check_allocation()
-
-    async def _check_allocation(self) -> Cause | None:
-        """Under Slurm, run the preflight and the proof of torch. launch_prepare may have installed that."""
-        if not self._allocation:
-            return None
-        from .allocation_checks import REPORT, judge_allocation  # a job over SSH does without their memory
-
-        answers = dict(zip(self._active, await call_all(self._active, "check", report=REPORT)))
-        if lost := self._lost_active():
-            return self.membership.losses[lost[0]]
-        reports = {peer.name: answer for peer, answer in answers.items() if isinstance(answer, dict)}
-        if unchecked := [peer.name for peer in answers if peer.name not in reports]:
-            self._warn(f"{listed(unchecked)} could not be checked. The node's log may say why.")
-        try:
-            verdict = await asyncio.to_thread(judge_allocation, reports, self._spec["checks"])  # type: ignore[arg-type]
-        except Exception as error:  # a check blocks only on proof
-            self._warn(f"The nodes could not be checked: {error!r}")
-            return None
-        for warning in verdict.warnings:
-            self._warn(warning)
-        if self._policy["require_rdma"] is None:
-            self._policy["require_rdma"] = verdict.expects_rdma
-        exports = [(peer, verdict.environments.get(peer.name)) for peer in self._active]
-        await asyncio.gather(*(peer.call("export", variables=variables) for peer, variables in exports if variables))
-        if verdict.cause:
-            self._note(f"Nothing was started. {verdict.cause['evidence']}")
-        self._failed_checks = verdict.faulty
-        return verdict.cause
+        if cause := await self._call_all_nodes("register"):
+            return cause
+        return await self._slurm.check_nodes(self._active) if self._slurm else None
 
     async def _call_all_nodes(self, method: str) -> Cause | None:
         """Wait until every node has done one step of the start, or one cannot. The last step prepares them."""
@@ -381,7 +330,7 @@ class Leader:
         if kind == "joined":
             self._joined_at = time.monotonic()
         elif kind == "stop" and not self._stop.done():
-            is_slurm = self._allocation and not (self._folder.with_name(BATCH) / STOP).exists()
+            is_slurm = self._slurm and not self._slurm.was_stopped_by_user
             self._request_stop(failure_causes.signalled_by_slurm() if is_slurm else failure_causes.stopped())
         elif kind == "gpu_idle" and event["attempt"] == self._summary["attempts"]:
             percent, seconds = self._policy["idle_percent"], self._policy["idle_timeout"] or 0
