@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from support import eventually
-from support.slurm import ask, slurm_lab
+from support.slurm import RESTART_SLURMD, ask, slurm_lab
 from support.stage import Stage
 from support.webhook import webhook
 
@@ -84,6 +84,14 @@ def test_a_preempted_job_saves_and_finishes_from_that_save_as_one_run(make_lab):
     assert record["goodput"]["faults"] > 0
 
 
+def kill_second_node(cluster, stage):
+    """Returns once the job waits for nothing but that node, as it does long before a real SlurmdTimeout is over."""
+    cluster.hosts[2].kill_all()
+    eventually(lambda: stage.state(cluster.hosts[1])["ending"], "node 0 to end")
+    waiting = ("RUNNING gpu[01-02]", "COMPLETING gpu02")  # before Slurm 23.02.2, and since
+    eventually(lambda: ask(cluster, "squeue", "-h", "-o", "%T %N") in waiting, "the job to wait for gpu02")
+
+
 @pytest.mark.slow
 def test_a_job_whose_node_is_drained_and_killed_finishes_without_it(make_lab):
     cluster = slurm_lab(make_lab, nodes=3)
@@ -92,12 +100,11 @@ def test_a_job_whose_node_is_drained_and_killed_finishes_without_it(make_lab):
     eventually(lambda: "rank 1 is up" in logs.log.read_text(), "the logs")
     train_and_save(stage, 1)
     ask(cluster, "scontrol", "update", "node=gpu02", "state=drain", "reason=bad memory")
-    cluster.hosts[2].kill_all()
-    eventually(lambda: "ExcNodeList=gpu02" in ask(cluster, "scontrol", "show", "job"), "the node to be excluded")
-    eventually(lambda: stage.state(cluster.hosts[1])["ending"], "node 0 to end")
+    kill_second_node(cluster, stage)
     assert (stage.status()["state"], requeues(stage.record)) == ("pending", [(1, "node_lost", "gpu02")])
     ask(cluster, "scontrol", "update", "node=gpu02", "state=down", "reason=Not responding")  # as SlurmdTimeout does
     assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu03", "step-1")]
+    assert "ExcNodeList=gpu02" in ask(cluster, "scontrol", "show", "job")
     assert "gpu02" not in stage.play("exec", exec_command="hostname").stdout
     record = finish(stage)
     assert requeues(record) == [(1, "node_lost", "gpu02")]
@@ -111,6 +118,40 @@ def test_a_job_whose_node_is_drained_and_killed_finishes_without_it(make_lab):
     assert f"{stage.name} succeeded." in shown
     assert stage.play("fetch").returncode == 0
     assert (stage.output / "files/out/step-1/__1_0.distcp").exists()
+
+
+@pytest.mark.slow
+def test_a_job_goes_on_if_its_dead_node_returns_before_slurm_has_missed_it(make_lab):
+    cluster = slurm_lab(make_lab, nodes=3)
+    stage = Stage(cluster, **TWO_NODES).start(2)
+    train_and_save(stage, 1)
+    kill_second_node(cluster, stage)
+    assert cluster.hosts[2].run(["bash", "-c", RESTART_SLURMD]).returncode == 0
+    assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu03", "step-1")]
+    assert requeues(finish(stage)) == [(1, "node_lost", "gpu02")]
+
+
+@pytest.mark.slow
+def test_stop_does_not_wait_for_slurm_to_give_up_on_another_dead_node(make_lab):
+    cluster = slurm_lab(make_lab, nodes=3)
+    stage = Stage(cluster, **TWO_NODES).start(2)
+    kill_second_node(cluster, stage)
+    assert stage.play("stop").returncode == 0
+    assert ask(cluster, "squeue", "-h", "-o", "%T") == "COMPLETING"
+    assert stage.finish()["cause"]["evidence"] == "Slurm's job 1 was cancelled by `stop`."
+    ask(cluster, "scontrol", "update", "node=gpu02", "state=down", "reason=Not responding")
+    eventually(lambda: not ask(cluster, "squeue", "-h"), "the queue to empty")
+    assert (stage.status()["state"], len(stage.events("start"))) == ("stopped", 2)
+
+
+@pytest.mark.slow
+def test_a_step_that_slurm_refuses_at_once_is_reported_in_its_words(make_lab):
+    cluster = slurm_lab(make_lab)
+    cluster.hosts[1].install("srun", "#!/bin/sh\necho 'srun: error: Unable to create step' >&2; exit 1")
+    stage = Stage(cluster, **TWO_NODES)
+    assert stage.train().returncode != 0
+    cause = stage.record["cause"]
+    assert (cause["id"], cause["evidence"]) == ("start_failed", "srun: error: Unable to create step")
 
 
 @pytest.mark.slow

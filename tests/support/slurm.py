@@ -44,6 +44,8 @@ PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF State=UP
     "cgroup.conf": "CgroupPlugin=cgroup/v1",
 }
 
+MUNGED = "munged --force --key-file=/etc/slurm/munge.key --log-file=/run/munge/log --seed-file=/run/munge/seed"
+RESTART_SLURMD = f"{MUNGED} && slurmd"
 BOOT = """
 set -e
 ip address add 10.88.0.{number}/24 dev {host.fabric_interface}
@@ -51,7 +53,7 @@ ip rule add priority 1 to 10.88.0.0/24 lookup main
 mkdir /run/munge /run/slurm
 mknod /run/nvidia0 c 1 3
 mknod /run/nvidia1 c 1 3
-munged --force --key-file=/etc/slurm/munge.key --log-file=/run/munge/log --seed-file=/run/munge/seed
+{munged}
 {daemon}
 """
 
@@ -70,9 +72,8 @@ def slurm_lab(make_lab, nodes=2, proctrack="linuxproc"):
         if number > 1:
             host.stop_sshd()
             host.install("nvidia-smi", nvidia_smi(2))
-        booted = host.run(
-            ["bash", "-c", BOOT.format(host=host, number=number, daemon="slurmd" if number > 1 else "slurmctld")]
-        )
+        daemon = "slurmd" if number > 1 else "slurmctld"
+        booted = host.run(["bash", "-c", BOOT.format(host=host, number=number, munged=MUNGED, daemon=daemon)])
         assert booted.returncode == 0, booted.stdout
     eventually(lambda: ask(lab, "sinfo", "-h", "-p", "gpu", "-o", "%T %D") == f"idle {nodes}", "Slurm's nodes")
     lab.inventory = lab.dir / "slurm.muster.yml"

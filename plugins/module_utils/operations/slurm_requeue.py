@@ -16,9 +16,11 @@ import time
 from pathlib import Path
 
 from ..common.errors import MusterError, not_none
+from ..common.names import listed
 from ..common.run_model import (
     AGAIN,
     Allocation,
+    Cause,
     Ending,
     RunState,
     Summary,
@@ -29,12 +31,13 @@ from ..common.run_model import (
 )
 from ..runs import log
 from ..runs.backends.slurm import SPEC_FILE, allocated_state
-from ..slurm import allocations, job_control, secret_transfer
+from ..slurm import allocations, dead_nodes, job_control, secret_transfer
 from ..slurm.allocations import RequeueRequest
 from ..slurm.requeue_policy import JobFacts, decide_requeue, not_requeued
 
 SIGNALS = {signal.SIGTERM, signal.SIGUSR1}
 POLL_INTERVAL = 0.2
+DEAD_NODE_INTERVAL = 20
 RETRY_PAUSES = (1, 5)
 
 
@@ -50,11 +53,14 @@ class RequeueMonitor:
         try:
             ending = self._wait_and_decide()
         finally:  # the leader waits for this
-            allocations.write_message(self._batch / allocations.DECISION, self._allocation, {"ending": ending})
+            self._answer(ending)
         if not is_requeue(ending):
             (self._batch / secret_transfer.PAD).unlink(missing_ok=True)
             with contextlib.suppress(MusterError):  # or a job that ends within a preemption's GraceTime would return
                 job_control.allow_requeue(self._job_id, False)
+
+    def _answer(self, ending: Ending | None) -> None:
+        allocations.write_message(self._batch / allocations.DECISION, self._allocation, {"ending": ending})
 
     def _wait_and_decide(self) -> Ending | None:
         while True:
@@ -99,6 +105,9 @@ class RequeueMonitor:
             why = decision.cause
             if not decision.requeue:
                 return {"state": state_for(why), "cause": why, "agreed": True}
+            job = self._wait_for_dead_nodes(job, request, why)
+            if job.is_ending and not (job.is_requeued or job.is_timed_out):  # cancelled during that wait
+                return {"state": RunState.PENDING, "cause": why, "agreed": True}
             if not job.is_requeued:
                 job_control.requeue(job, self._allocation)
         except MusterError as error:
@@ -113,6 +122,22 @@ class RequeueMonitor:
             except MusterError as error:
                 print(f"The job may get {', '.join(decision.exclude)} again: {error}", flush=True)
         return {"state": RunState.PENDING, "cause": why, "agreed": True}
+
+    def _wait_for_dead_nodes(self, job: JobFacts, request: RequeueRequest, why: Cause) -> JobFacts:
+        """Leave the requeue to Slurm where ours would break the job. Returns the job as it is after the wait."""
+        suspects = list(dict.fromkeys([*request["faulty"], *(node["name"] for node in job.down)]))
+        if job.is_requeued or job.is_ending or not (dead := dead_nodes.to_wait_for(suspects)):
+            return job
+        evidence = f"{why['evidence']} Slurm requeues the job once it has marked {listed(dead.names)} down."
+        self._answer({"state": RunState.PENDING, "cause": {**why, "evidence": evidence}, "agreed": True})
+        deadline = time.monotonic() + dead.timeout
+        while time.monotonic() < deadline:
+            signal.sigtimedwait({signal.SIGTERM}, DEAD_NODE_INTERVAL)
+            with contextlib.suppress(MusterError):  # the controller may be restarting
+                job = self._read_facts()
+                if job.is_requeued or job.is_ending or not dead_nodes.to_wait_for(dead.names):
+                    break
+        return job
 
     def _read_facts(self) -> JobFacts:
         for pause in RETRY_PAUSES:

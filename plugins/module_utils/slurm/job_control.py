@@ -54,7 +54,7 @@ def hostnames(expression: str) -> tuple[str, ...]:
 
 
 def _preempt_mode(job: scontrol.Fields) -> str:
-    config = dict(re.findall(r"(?m)^(Preempt\w+) *= *(\S+)", slurm("scontrol", "show", "config")))
+    config = scontrol.config()
     if not config.get("PreemptType", "").endswith("qos"):
         return scontrol.show("partition", job["Partition"])[0].get("PreemptMode", "")
     with contextlib.suppress(MusterError):

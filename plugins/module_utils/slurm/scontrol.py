@@ -18,3 +18,8 @@ def read_fields(line: str) -> Fields:
 def show(*words: str, env: Mapping[str, str] | None = None) -> list[Fields]:
     lines = slurm("scontrol", "--oneliner", "show", *words, env=env).splitlines()
     return [fields for fields in map(read_fields, lines) if fields]
+
+
+def config() -> Fields:
+    """The controller's settings. A value's unit, as in `300 sec`, is left out."""
+    return dict(re.findall(r"(?m)^(\w+) *= *(\S+)", slurm("scontrol", "show", "config")))

@@ -76,9 +76,11 @@ def _batch_status(batch: Path, node_state: NodeState, job: SlurmJob, allocation:
     if summary and decided and decided["cause"] and is_requeue(decided) and not is_over:
         allocations.note_requeue(summary, allocation, decided["cause"])
     was_stopped, is_cancelled = (batch / allocations.STOP).exists(), job["state"] == "CANCELLED"
-    if loss := loss_of_head(members):
+    loss = loss_of_head(members)
+    if was_stopped and job["state"] == "COMPLETING":  # as it stays until Slurm gives up on a dead node
+        is_cancelled = bool(loss) or is_requeue(decided)
+    if loss:
         members[0]["supervised"] = False
-        is_cancelled |= was_stopped and job["state"] == "COMPLETING"  # as it stays until Slurm gives up on that node
         if summary and queue.is_active(job) and not (is_cancelled or is_requeued):
             summary["warnings"].append(
                 f"{loss['evidence']} Slurm keeps the job until it marks {loss['node']} down. `stop` cancels it now."
