@@ -148,5 +148,12 @@ def test_a_real_sweep():
     assert found["adapters"]["0000000000100005"] == narrow
 
 
+@pytest.mark.parametrize(("layer", "count"), [("InfiniBand", 1), (None, 1), ("Ethernet", 0), ("Unknown", 0)])
+def test_a_port_is_swept_unless_it_names_another_link_layer(install, layer, count):
+    install("ibnetdiscover", printing(f"CA 2 1 0x{1:016x} 4x HDR - SW 1 1 0x{2:016x} ( 'node' - 'leaf' )"))
+    port = {"device": "mlx5_0", "number": 1, "link_layer": layer, "physical_state": "LinkUp"}
+    assert len(sweep.sweeps([{"node_local": None, "ports": [port]}], {"mlx5_0:1": {"guid": f"{1:016x}"}}, 60)) == count
+
+
 def test_the_inventorys_script_leaves_out_the_deep_probe():
     assert b"ibnetdiscover" not in payload.script()

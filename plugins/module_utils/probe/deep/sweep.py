@@ -23,7 +23,8 @@ def sweeps(adapters: list[Adapter], details: dict[str, PortDetail], timeout: flo
     deadline = time.monotonic() + timeout
     for port in (port for adapter in adapters if not adapter["node_local"] for port in adapter["ports"]):
         guid = details[f"{port['device']}:{port['number']}"]["guid"]
-        if not guid or port["link_layer"] != "InfiniBand" or port["physical_state"] != "LinkUp":
+        is_infiniband = port["link_layer"] in ("InfiniBand", None)  # libibumad assumes it where the file is missing
+        if not guid or not is_infiniband or port["physical_state"] != "LinkUp":
             continue
         if (remaining := deadline - time.monotonic()) > 0 and not any(guid in sweep["adapters"] for sweep in results):
             where = ("--Ca", port["device"], "--Port", str(port["number"]))
