@@ -127,6 +127,8 @@ def test_a_job_goes_on_if_its_dead_node_returns_before_slurm_has_missed_it(make_
     train_and_save(stage, 1)
     kill_second_node(cluster, stage)
     assert cluster.hosts[2].run(["bash", "-c", RESTART_SLURMD]).returncode == 0
+    # A newer Slurm has requeued the job already, and asks that node again after KillWait and twice MessageTimeout.
+    eventually(lambda: stage.events("start", attempt=2), "the next allocation", timeout=300)
     assert resumed(stage, attempt=2) == [("gpu01", "step-1"), ("gpu03", "step-1")]
     assert requeues(finish(stage)) == [(1, "node_lost", "gpu02")]
 
@@ -244,6 +246,7 @@ def test_a_job_that_is_killed_before_it_has_saved_is_requeued_and_can_be_stopped
     cluster = slurm_lab(make_lab)
     stage = Stage(cluster, **TWO_NODES).start(2)
     train_and_save(stage, 1)
+    wait_for_save(stage, cluster.hosts[1], "step-1")
     stage.do([0, 1], "on_sigterm(lambda: time.sleep(1000))")
     ask(cluster, "scontrol", "requeuehold", "1")
     eventually(lambda: "requeued once, is " in stage.screen, "the job to wait")
