@@ -13,6 +13,7 @@ from support.catalogue import CATALOGUE
 from support.node_files import NodeFiles, write
 
 UTC = r"; seen at 20\d\d-\d\d-\d\d \d\d:\d\d:\d\d UTC$"
+ONE_FLIP = "flip 4"  # the first timed product; on a busy machine, any later one may be that of whole numbers
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def workers(host):
 def test_a_slowed_worker_and_a_single_flipped_bit_are_named_and_the_healthy_node_is_not(make_lab, burn):
     lab = make_lab(hosts=3)
 
-    run = benchmark(lab, "--forks=2", **burn, **with_faults(lab, {"cpu": "slow"}, {}, {"cpu": "flip 20"}))
+    run = benchmark(lab, "--forks=2", **burn, **with_faults(lab, {"cpu": "slow"}, {}, {"cpu": ONE_FLIP}))
 
     assert run.code != 0 and "--limit node-1" in run.output
     slow, flipped = run.findings("fail", "warn", "unknown")
@@ -124,7 +125,7 @@ def test_the_errors_that_an_amd_gpu_has_under_load_are_named_with_its_serial(mak
         write(folder, {"serial_number": f"69235100{index}", "ras/umc_err_count": "ue: 0\nce: 40"})
     files.log("[2.0] amdgpu 0000:13:00.0: amdgpu: GPU reset begin!")  # before the burn-in
     files.mount_on(lab.hosts[0])
-    faults = with_faults(lab, {"slots": ["0000:23:00", "0000:13:00"], "cuda:0": "flip 20"})
+    faults = with_faults(lab, {"slots": ["0000:23:00", "0000:13:00"], "cuda:0": ONE_FLIP})
     play = lab.start_playbook("benchmark", burn | faults | {"benchmark_thresholds": {"peers": 0}})
     eventually(lambda: workers(lab.hosts[0]), "the workers")
 
