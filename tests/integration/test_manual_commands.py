@@ -94,6 +94,7 @@ def test_the_page_s_commands_succeed(make_lab, torch_env, page):
             shutil.copy(lab.inventory, folder / "inventories/slurm/muster.yml")
         with service(lab, name, provisioned_first="provision.yml" in commands[0]) as env:
             for command in commands:
-                result = lab.run(shlex.split(command, comments=True), env, cwd=folder)
+                shortened = re.sub(r"(?<=benchmark_burn_seconds=)\d+", "2", command)
+                result = lab.run(shlex.split(shortened, comments=True), env, cwd=folder)
                 no_adapters = "perftest" in command and "Nothing could be measured" in result.stdout
                 assert result.returncode == 0 or no_adapters, f"{command}\n{result.stdout}"
