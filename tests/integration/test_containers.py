@@ -196,8 +196,15 @@ def test_the_site_s_settings_devices_and_limits_reach_the_job(make_lab, runtime,
 
 # Stand-ins for a CUDA build of torch and for libibverbs, which list the device files that the container has.
 TORCH = {
-    "torch/__init__.py": "from . import cuda\n",
-    "torch/cuda.py": "import glob\ndef init(): pass\ndef device_count(): return len(glob.glob('/dev/nvidia[0-9]'))\n",
+    "torch/__init__.py": """
+import glob
+from types import SimpleNamespace as Object
+__version__, version = "2.6.0a0+nv", Object(cuda="12.6")
+cuda = Object(init=lambda: None, device_count=lambda: len(glob.glob("/dev/nvidia[0-9]")))
+cuda.get_device_capability = lambda index: (9, 0)
+def arange(count, device):
+    return Object(sum=lambda: Object(item=lambda: sum(range(count))))
+""",
     "torch-2.6.0a0+nv.dist-info/METADATA": "Metadata-Version: 2.1\nName: torch\nVersion: 2.6.0a0+nv\n",
     "torch-2.6.0a0+nv.dist-info/RECORD": "",
 }
@@ -233,7 +240,7 @@ def test_gpus_and_adapters_are_checked_from_inside(make_lab, tmp_path):
     stage = command_in(lab, line, launch_require_rdma=True, launch_preflight=False)
     assert "nvidia-ctk cdi generate" in refusal(stage)
     offer_gpus(1)
-    assert "sees 1 of the 2 GPUs" in refusal(stage)
+    assert "can use 1 of the 2 GPUs" in refusal(stage)
     offer_gpus(2)
     assert "libibverbs does not load in" in refusal(stage)
     stage.variables["launch_image"] = f"{lab.registry.public}/verbs:1"
