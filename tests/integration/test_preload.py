@@ -226,7 +226,8 @@ def test_stop_ends_what_outlived_both_supervisor_and_guard(lab):
 
 @pytest.mark.slow
 def test_a_hung_rank_is_named_with_its_stack(lab, torch_env):
-    stage = Stage(lab, launch_venv=torch_env, launch_nproc_per_node=2, launch_hang_timeout=15, launch_preload="torch")
+    # Nothing is printed while torch is preloaded, which takes over 15 s on a busy machine.
+    stage = Stage(lab, launch_venv=torch_env, launch_nproc_per_node=2, launch_hang_timeout=45, launch_preload="torch")
     stage.attach(launch_script=JOBS / "hang.py")
     cause = stage.finish()["cause"]
     assert (cause["id"], cause["rank"], "in load_batch" in cause["evidence"]) == ("hang", 2, True)
