@@ -33,7 +33,7 @@ from ..runs import log
 from ..runs.backends.slurm import SPEC_FILE, allocated_state
 from ..slurm import allocations, dead_nodes, job_control, secret_transfer
 from ..slurm.allocations import RequeueRequest
-from ..slurm.requeue_policy import JobFacts, decide_requeue, not_requeued
+from ..slurm.requeue_policy import JobFacts, decide_requeue, not_requeued, suspect_nodes
 
 SIGNALS = {signal.SIGTERM, signal.SIGUSR1}
 POLL_INTERVAL = 0.2
@@ -125,8 +125,7 @@ class RequeueMonitor:
 
     def _wait_for_dead_nodes(self, job: JobFacts, request: RequeueRequest, why: Cause) -> JobFacts:
         """Leave the requeue to Slurm where ours would break the job. Returns the job as it is after the wait."""
-        suspects = list(dict.fromkeys([*request["faulty"], *(node["name"] for node in job.down)]))
-        if job.is_requeued or job.is_ending or not (dead := dead_nodes.to_wait_for(suspects)):
+        if job.is_requeued or job.is_ending or not (dead := dead_nodes.to_wait_for(suspect_nodes(request, job))):
             return job
         evidence = f"{why['evidence']} Slurm requeues the job once it has marked {listed(dead.names)} down."
         self._answer({"state": RunState.PENDING, "cause": {**why, "evidence": evidence}, "agreed": True})

@@ -38,13 +38,18 @@ def is_counted(why: Cause, policy: RunPolicy) -> bool:
     return not (why["id"] == "time_limit" and policy["time_limit"] and policy["slurm_requeues"])
 
 
+def suspect_nodes(request: RequeueRequest, job: JobFacts) -> tuple[str, ...]:
+    """The nodes that the leader blames, and those that Slurm shows as down or not responding."""
+    return tuple(dict.fromkeys([*request["faulty"], *(node["name"] for node in job.down)]))
+
+
 def decide_requeue(
     request: RequeueRequest, job: JobFacts, allocation: Allocation, policy: RunPolicy
 ) -> RequeueDecision | None:
     """None if the run ends for a reason of its own, or was cancelled."""
     if not (why := explain(request, job)):
         return None
-    faulty = tuple(dict.fromkeys([*request["faulty"], *(node["name"] for node in job.down)]))
+    faulty = suspect_nodes(request, job)
     if why["node"] is None:  # when Slurm ends all tasks, the leader may see some go first
         faulty = ()
     can_replace = len(faulty) <= job.other_nodes and not set(faulty) & set(job.required)
