@@ -58,7 +58,8 @@ def test_each_form_makes_one_world(cluster, launcher):
     assert all(f"rank {rank} of 4 sees GPUs [0,1]" in stage.log(f"gpu0{1 + rank // 2}") for rank in range(4))
     assert "rank 0 of 4" in result.stdout and "WARNING" not in result.stdout
     job = job_of(cluster, stage.record)
-    assert all(word in job for word in ("JobState=COMPLETED", "TimeLimit=00:25:00", "CPUs/Task=32", "gpu:2"))
+    assert all(word in job for word in ("JobState=COMPLETED", "TimeLimit=00:25:00", "CPUs/Task=32"))
+    assert "gres:gpu:2" in job or "gres/gpu:2" in job  # Slurm 22.05, and 26.05
     assert (stage.output / "job.sbatch").read_text().splitlines()[-1].startswith("srun --kill-on-bad-exit=1 ")
 
 
